@@ -1,0 +1,28 @@
+"""The apps' side of tests.support.workers.Journal."""
+
+import asyncio
+import json
+import os
+import time
+from pathlib import Path
+
+FOLDER = Path(os.environ.get("JOURNAL", "."))
+
+
+def note(what, key=None, **more):
+    with (FOLDER / "journal").open("a") as journal:
+        journal.write(json.dumps({"what": what, "key": key, "pid": os.getpid(), **more}) + "\n")
+
+
+def is_open(gate=None):
+    return (FOLDER / (gate or "gate")).exists()
+
+
+def block_until(gate=None):
+    while not is_open(gate):
+        time.sleep(0.02)
+
+
+async def wait_for(gate=None):
+    while not is_open(gate):
+        await asyncio.sleep(0.02)

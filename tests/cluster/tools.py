@@ -1,0 +1,76 @@
+"""Installs the programs that the tests and the demo need, from conda-forge, into a cache folder.
+
+`python -m tests.cluster.tools GROUP` installs one group and prints its prefix.
+"""
+
+import asyncio
+import fcntl
+import os
+import shutil
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+CACHE = Path(
+    os.environ.get("DURABLE_POOLS_CACHE")
+    or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "durable-pools"
+).resolve()
+
+KUBERNETES = "1.34.3"
+GROUPS = {
+    "redis": ["redis-server=8.8"],
+    "node": ["nodejs=24"],
+    "clients": [f"kubernetes-client={KUBERNETES}", "kubernetes-helm=4.2"],
+    "linters": ["actionlint=1.7", "shellcheck=0.11"],
+    "kind": ["kubernetes-kind=0.31"],
+    "local-cluster": [
+        *(f"kubernetes-{part}={KUBERNETES}" for part in ("server", "node", "client")),
+        "runc=1.4",
+        "buildah=1.43",
+        "cni-plugins",
+        "coredns",
+    ],
+}
+
+
+def install(group):
+    """The group's prefix, installed first if it is absent or its package list has changed."""
+    prefix = CACHE / "tools" / group
+    stamp = prefix / ".installed"
+    wanted = " ".join(GROUPS[group])
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    with prefix.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not stamp.exists() or stamp.read_text() != wanted:
+            print(f"Installing {wanted} from conda-forge", file=sys.stderr)
+            shutil.rmtree(prefix, ignore_errors=True)
+            asyncio.run(_solve_and_link(GROUPS[group], prefix))
+            stamp.write_text(wanted)
+    return prefix
+
+
+async def _solve_and_link(specs, prefix):
+    import rattler
+
+    records = await rattler.solve(
+        ["conda-forge"],
+        specs,
+        gateway=rattler.Gateway(cache_dir=CACHE / "repodata"),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    await rattler.install(
+        records, prefix, cache_dir=CACHE / "packages", show_progress=sys.stderr.isatty()
+    )
+
+
+def program(group, name):
+    return str(install(group) / "bin" / name)
+
+
+def path_with(*groups):
+    """A value for PATH with the groups' programs first."""
+    return os.pathsep.join([*(str(install(group) / "bin") for group in groups), os.environ["PATH"]])
+
+
+if __name__ == "__main__":
+    print(install(sys.argv[1]))

@@ -1,0 +1,75 @@
+"""Runs the scripts in tests/engine, which use the real engine from npm."""
+
+import fcntl
+import json
+import os
+import subprocess
+import tempfile
+from functools import cache
+
+from tests.cluster import tools
+
+FOLDER = tools.ROOT / "tests" / "engine"
+
+
+@cache
+def node():
+    """The node program, once the locked packages are installed."""
+    stamp = FOLDER / "node_modules" / ".installed"
+    with (FOLDER / "package-lock.json").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        wanted = lock.read()
+        if not stamp.exists() or stamp.read_text() != wanted:
+            subprocess.run(
+                ["npm", "ci", "--no-audit", "--no-fund", "--loglevel=error"],
+                cwd=FOLDER,
+                env=os.environ | {"PATH": tools.path_with("node")},
+                check=True,
+            )
+            stamp.write_text(wanted)
+    return tools.program("node", "node")
+
+
+def command(script, *arguments):
+    return [node(), str(FOLDER / script), *map(str, arguments)]
+
+
+class Engine:
+    """Starts `count` runs of one step on the real engine. Run n gets the input {"n": n}."""
+
+    def __init__(self, url, step, count=1, *, namespace="-", partition="-", wait=90, **variables):
+        self._output = tempfile.TemporaryFile("w+")  # noqa: SIM115
+        extra = {name.upper(): json.dumps(value) for name, value in variables.items()}
+        self.process = subprocess.Popen(
+            command("engine.mjs", url, namespace, partition, step, count),
+            env=os.environ | {"WAIT_MS": str(wait * 1000)} | extra,
+            stdout=self._output,
+        )
+
+    @property
+    def is_running(self):
+        return self.process.poll() is None
+
+    def runs(self):
+        """Every run as it ended, in order."""
+        self.process.wait()
+        self._output.seek(0)
+        return json.loads(self._output.readlines()[-1])["results"]
+
+    def outputs(self):
+        runs = self.runs()
+        unfinished = [run for run in runs if run["status"] != "completed"]
+        assert not unfinished, f"{len(unfinished)} runs did not complete, such as {unfinished[0]}"
+        return [run.get("output") for run in runs]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+        self._output.close()
+
+
+if __name__ == "__main__":
+    node()

@@ -1,0 +1,3 @@
+from durable_pools.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Redis: key layouts, and the operations of each transport behind one interface."""

@@ -1,0 +1,1 @@
+"""The nestjs-durable transport: BullMQ queues."""

@@ -1,0 +1,67 @@
+"""Consumes BullMQ queues through BullMQ's own scripts."""
+
+from collections.abc import Collection, Iterable, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+from durable_pools.queues.consumer import Consumer, Terms
+from durable_pools.queues.endpoint import Endpoint
+from durable_pools.queues.link import Link
+
+# The number in each file name is the script's count of keys, so a changed signature fails loudly.
+_SCRIPTS = (
+    "addStandardJob-9",
+    "extendLock-2",
+    "moveJobFromActiveToWait-9",
+    "moveStalledJobsToWait-9",
+    "moveToActive-11",
+    "moveToFinished-14",
+)
+_BLOCK_SECONDS = 4
+
+
+class BullConsumer(Consumer):
+    default_max_stalls = 1
+
+    def __init__(self, endpoint: Endpoint, queues: Sequence[str], terms: Terms) -> None:
+        super().__init__(endpoint, queues, terms)
+        self._blocking = Link(endpoint, terms.patience)
+        self._doorbell = f"{queues[0]}wake:{self._holder}"
+        self._waits = 0
+
+    @classmethod
+    def operations(cls) -> str:
+        package = find_spec("bullmq")  # located, not imported: its Python is slow to load
+        assert package is not None
+        assert package.origin is not None
+        folder = Path(package.origin).with_name("commands")
+        functions = (
+            f"local function {name.partition('-')[0]}(KEYS, ARGV)\n"
+            f"{(folder / f'{name}.lua').read_text('utf-8')}\nend\n"
+            for name in _SCRIPTS
+        )
+        return "".join(functions) + Path(__file__).with_name("operations.lua").read_text()
+
+    async def wait(self, queues: Sequence[str]) -> Collection[str]:
+        # BZPOPMIN serves its keys in order, so each queue takes a turn at the front.
+        self._waits += 1
+        first = self._waits % len(queues)
+        markers = [f"{queue}marker" for queue in (*queues[first:], *queues[:first])]
+        popped = await self._blocking.call(
+            "BZPOPMIN", self._doorbell, *markers, _BLOCK_SECONDS, blocking=_BLOCK_SECONDS
+        )
+        if popped is None or (key := popped[0].decode()) == self._doorbell:
+            return ()
+        return (key.removesuffix("marker"),)
+
+    async def interrupt_wait(self) -> None:
+        await self._link.attempt(  # refused at maxmemory, when the wait just runs its course
+            [("ZADD", self._doorbell, 0, 0), ("PEXPIRE", self._doorbell, _BLOCK_SECONDS * 1000)]
+        )
+
+    async def pass_on(self, queues: Iterable[str]) -> None:
+        await self._link.attempt([("ZADD", f"{queue}marker", 0, 0) for queue in queues])
+
+    async def close(self) -> None:
+        await super().close()
+        await self._blocking.close()

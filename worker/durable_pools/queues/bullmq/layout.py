@@ -1,0 +1,60 @@
+"""BullMQ's keys."""
+
+from collections.abc import Iterable
+
+from durable_pools.queues.layout import Layout, commands
+from durable_pools.wire.messages import Kind
+
+_QUEUES = {Kind.RESULT: "results", Kind.DECISION: "decisions", Kind.STEP_EVENT: "step-events"}
+
+# Every command that BullMQ's scripts name, even on rare branches: a script that is denied
+# halfway is not rolled back. CLIENT SETINFO is absent because Redis 7.0 refuses the whole user.
+_COMMANDS = commands("""
+    del exists get set incr pttl pexpire persist
+    hget hgetall hmget hmset hset hdel hincrby hexists
+    lpush rpush rpop llen lindex lpos lrange lrem ltrim rpoplpush
+    sadd scard smembers srem xadd xtrim
+    zadd zcard zscore zpopmin zrange zrevrange zrangebyscore zrevrangebyscore
+    zrem zremrangebyscore zremrangebyrank
+    ping evalsha script|load bzpopmin publish subscribe
+""")
+
+
+class BullLayout(Layout):
+    @property
+    def beat_channel(self) -> str:
+        return f"{self.address.effective_prefix}-heartbeat"
+
+    def task_queue(self, token: str) -> str:
+        return self._named(f"tasks-{token}")
+
+    def queue(self, kind: Kind) -> str:
+        return self._named(_QUEUES[kind])
+
+    def waiting_key(self, token: str) -> str:
+        return f"{self.task_queue(token)}wait"
+
+    def _named(self, name: str) -> str:
+        return f"bull:{self.address.effective_prefix}-{name}:"
+
+    def _worker_basics(self) -> Iterable[str]:
+        return [*_COMMANDS, f"&{self.beat_channel}"]
+
+    def _engine_basics(self) -> Iterable[str]:
+        prefix = self.address.effective_prefix
+        queues = ("tasks-*", *_QUEUES.values(), "start-run", "run-request")
+        return [
+            *self._worker_basics(),
+            *commands("info scan mget eval script|exists unsubscribe client|setname multi exec"),
+            *commands("zcount type"),
+            *(f"~{self._named(name)}*" for name in queues),
+            f"&{prefix}-run-reply",
+            f"&{prefix}-tenant-events-*",
+        ]
+
+    def _producer_rights(self, queue: str) -> Iterable[str]:
+        return [
+            f"%W~{queue}[0-9]*",  # the jobs themselves
+            *(f"~{queue}{suffix}" for suffix in ("wait", "meta", "id", "events", "marker")),
+            f"%R~{queue}active",
+        ]

@@ -1,0 +1,17 @@
+"""The implementation of each transport."""
+
+from dataclasses import dataclass
+
+from durable_pools.queues.bullmq.consumer import BullConsumer
+from durable_pools.queues.bullmq.presence import BullPresence
+from durable_pools.queues.consumer import Consumer
+from durable_pools.queues.presence import Presence
+
+
+@dataclass(frozen=True)
+class Transport:
+    consumer: type[Consumer]
+    presence: type[Presence]
+
+
+TRANSPORTS = {"bullmq": Transport(BullConsumer, BullPresence)}

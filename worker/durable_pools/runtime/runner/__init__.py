@@ -1,0 +1,1 @@
+"""Runs user code. A runner never talks to Redis."""

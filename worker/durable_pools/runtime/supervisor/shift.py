@@ -1,0 +1,232 @@
+"""The worker at work: what becomes of each job between its claim and its settlement."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Collection, Iterable
+from typing import NoReturn
+
+from durable_pools import __version__
+from durable_pools.concurrency import resolve
+from durable_pools.errors import StartupError
+from durable_pools.queues.consumer import Terms
+from durable_pools.queues.jobs import Action, Job, Message, Order, Want
+from durable_pools.queues.layout import Layout
+from durable_pools.queues.layouts import layout_of
+from durable_pools.queues.transports import TRANSPORTS
+from durable_pools.runtime.logs import about
+from durable_pools.runtime.protocol import Manifest
+from durable_pools.runtime.supervisor.announcer import Announcer
+from durable_pools.runtime.supervisor.cancellations import Cancellations
+from durable_pools.runtime.supervisor.capacity import Capacity
+from durable_pools.runtime.supervisor.crew import Crew
+from durable_pools.runtime.supervisor.lanes import Claim, Lane
+from durable_pools.runtime.supervisor.meter import Meter
+from durable_pools.runtime.supervisor.pump import Pump
+from durable_pools.settings import Settings
+from durable_pools.wire.descriptor import describe
+from durable_pools.wire.messages import (
+    Json,
+    Kind,
+    cancellation,
+    failure,
+    now_ms,
+    timeout_failure,
+    worker_failure,
+)
+from durable_pools.wire.names import Address
+from durable_pools.wire.payloads import dumps
+
+log = logging.getLogger(__name__)
+
+_TICK = 0.1
+
+
+class Shift:
+    """Begins once a runner has said what it serves. It is the crew's listener."""
+
+    def __init__(self, settings: Settings, manifest: Manifest, crew: Crew) -> None:
+        self._crew = crew
+        self._limits = settings.limits
+        self._started_ms = now_ms()
+        self.draining = False
+        address = _address(settings, manifest)
+        layout = layout_of(address)
+        self.lanes = _lanes(layout, manifest)
+        self._lane_of = {layout.task_queue(t): lane for lane in self.lanes for t in lane.tokens}
+        self._routes = {kind.value: (kind, layout.queue(kind)) for kind in Kind}
+
+        transport = TRANSPORTS[address.transport]
+        terms = Terms(
+            settings.instance_id,
+            settings.lease_duration,
+            settings.max_stalls,
+            self._limits.max_bytes,
+        )
+        self._consumer = transport.consumer(settings.endpoint, list(self._lane_of), terms)
+        self._presence = transport.presence(settings.endpoint, layout, terms.patience)
+        self._meter = Meter(crew.pids)
+        option = manifest["concurrency"] if settings.concurrency is None else settings.concurrency
+        try:
+            self.capacity = Capacity(resolve(option), settings, self._lane_of, self._meter)
+        except ValueError as error:
+            raise StartupError(str(error)) from None
+        self.pump = Pump(self._consumer, self._wants, self._claimed)
+        self._cancellations = Cancellations()
+        registrations = [
+            {**entry, "group": layout.tokens(entry["name"])[0]}
+            for entry in manifest["registrations"]
+        ]
+        descriptor = describe(
+            settings.instance_id, __version__, address, manifest["steps"], registrations, now_ms()
+        )
+        self._announcer = Announcer(self._presence, self.lanes, descriptor, self._status)
+        log.info(
+            "serving %s from %s at %s",
+            ", ".join(token for lane in self.lanes for token in lane.tokens),
+            address.effective_prefix,
+            settings.endpoint,
+        )
+
+    async def run(self) -> None:
+        """Work until cancelled, then take the worker's keys out of Redis."""
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self.pump.run())
+                tasks.create_task(self.pump.watch())
+                tasks.create_task(self._cancellations.listen(self._presence, self._cancel_steps))
+                tasks.create_task(self._announcer.run())
+                tasks.create_task(self._keep_time())
+        finally:
+            if self.pump.connected:
+                await self._announcer.withdraw()
+            await self._consumer.close()
+            await self._presence.close()
+
+    def drain(self) -> None:
+        self.draining = True
+        self.pump.stop_claiming()
+        self._crew.drain()
+        self._announcer.refresh()
+
+    def hand_back(self, claim: Claim) -> None:
+        self.capacity.ended(claim, None)
+        self.pump.submit(Order(Action.RELEASE, claim.job))
+
+    def finished(self, claim: Claim, kind: str, payload: bytes, ok: bool) -> None:
+        self.capacity.ended(claim, ok)
+        self.pump.submit(Order(Action.COMPLETE, claim.job, Message(*self._routes[kind], payload)))
+        if claim.progress is not None:
+            self._announcer.show_progress(claim)
+
+    def rejected(self, claim: Claim, reason: str) -> None:
+        self._fail(claim, reason, retryable=False)
+
+    def timed_out(self, claim: Claim, seconds: float) -> None:
+        error = timeout_failure(seconds)
+        log.warning("%s", error["message"], extra=about(claim.head))
+        self._answer(claim, error)
+
+    def crashed(self, claim: Claim, how: str) -> bool:
+        claim.job.stalls += 1
+        if claim.job.stalls > self._consumer.max_stalls:
+            self._fail(claim, f"job stalled more than allowable limit: its runner {how}")
+            return False
+        self.pump.renew_now()  # which stores the count
+        return True
+
+    def event(self, claim: Claim, event: bytes) -> None:
+        self._announcer.event(claim, event)
+
+    def step_event(self, event: bytes) -> None:
+        self.pump.submit(Order(Action.SEND, message=Message(*self._routes[Kind.STEP_EVENT], event)))
+
+    def has_room_for_runner(self) -> bool:
+        used, limit = self._meter.memory()
+        return 2 * used < 0.8 * limit
+
+    def _wants(
+        self, ready: Iterable[str], backlogged: Collection[str], unsettled: Collection[str]
+    ) -> tuple[list[Want], float]:
+        if not self._crew.is_accepting:
+            return [], 0
+        return self.capacity.wants(ready, backlogged, unsettled)
+
+    def _claimed(self, jobs: list[Job]) -> None:
+        now, clock, runnable = time.monotonic(), now_ms(), []
+        for job in jobs:
+            claim = Claim(job, self._lane_of[job.queue], self._limits, now)
+            self.capacity.started(claim, max(clock - job.enqueued_ms, 0) / 1000)
+            if self.draining:  # the call that claimed it was already on its way
+                self.hand_back(claim)
+            elif job.doomed:
+                self._fail(claim, job.doomed)
+            elif job.size > self._limits.max_bytes:
+                self.rejected(claim, f"the task {self._limits.too_large(job.size)}")
+            elif self._cancellations.covers(claim) and claim.head and claim.head.step_id:
+                claim.cancelled = True
+                self._answer(claim, cancellation(claim.head.run_id))
+            else:
+                runnable.append(claim)
+        self._crew.assign(runnable)
+
+    def _answer(self, claim: Claim, error: Json) -> None:
+        assert claim.head is not None
+        self.finished(claim, Kind.RESULT, dumps(failure(claim.head, error)), ok=False)
+
+    def _fail(self, claim: Claim, reason: str, retryable: bool = True) -> None:
+        """Keep the job as failed, and tell the engine if we can, or its run would hang."""
+        job, head, message = claim.job, claim.head, None
+        log.error("job %s%s failed: %s", job.queue, job.id.decode(), reason, extra=about(head))
+        if head is not None and head.step_id is not None:
+            result = dumps(failure(head, worker_failure(reason, retryable)))
+            message = Message(*self._routes[Kind.RESULT], result)
+        self.capacity.ended(claim, ok=False)
+        self.pump.submit(Order(Action.FAIL, job, message, reason))
+
+    def _cancel_steps(self) -> None:
+        self._crew.cancel(self._cancellations.covers)
+
+    def _status(self) -> Json:
+        status = self.capacity.status()
+        status["startedAt"] = self._started_ms
+        if self.draining:
+            status["draining"] = True
+        return status
+
+    async def _keep_time(self) -> NoReturn:
+        connections = 1
+        while True:
+            await asyncio.sleep(_TICK)
+            self.capacity.tick(time.monotonic())
+            self.pump.poke()
+            if self.pump.connections > connections:  # Redis may have lost our keys
+                connections = self.pump.connections
+                self._announcer.refresh()
+
+
+def _address(settings: Settings, manifest: Manifest) -> Address:
+    for part, values in manifest["address"].items():
+        if len(values) > 1 and getattr(settings, part) is None:
+            raise StartupError(
+                f"the app's workers differ in their {part} ({', '.join(values)}), and a process "
+                f"serves one: choose it with --{part}"
+            )
+    try:
+        return settings.address(
+            {part: found[0] for part, found in manifest["address"].items() if found}
+        )
+    except ValueError as error:
+        raise StartupError(str(error)) from None
+
+
+def _lanes(layout: Layout, manifest: Manifest) -> list[Lane]:
+    lanes: dict[tuple[str, ...], Lane] = {}
+    for name in (*manifest["steps"], *(entry["name"] for entry in manifest["registrations"])):
+        tokens = layout.tokens(name)
+        lane = lanes.setdefault(
+            tokens, Lane(name, tokens, is_workflow=name not in manifest["steps"])
+        )
+        if name in manifest["timeouts"]:
+            lane.timeouts[name] = manifest["timeouts"][name]
+    return list(lanes.values())

@@ -1,0 +1,85 @@
+"""What a worker tells the engine that it can do."""
+
+import struct
+from collections.abc import Iterable, Sequence
+
+from durable_pools.wire.messages import Json
+from durable_pools.wire.names import DEFAULT, Address
+from durable_pools.wire.payloads import dumps
+
+# What the engine assumes of a protocol 1 worker. With fewer, it parks runs that require one.
+CAPABILITIES = (
+    "saga",
+    "signals",
+    "search-attributes",
+    "priority",
+    "entities",
+    "child-workflows",
+    "singleton",
+    "schedules",
+    "continue-as-new",
+    "queries",
+    "cancellation",
+)
+
+
+def describe(
+    instance: str,
+    version: str,
+    address: Address,
+    steps: Sequence[str],
+    registrations: Sequence[Json],
+    started_ms: int,
+) -> Json:
+    optional = {
+        "registrations": list(registrations) or None,
+        "partition": None if address.partition == DEFAULT else address.partition,
+        "namespace": None if address.namespace == DEFAULT else address.namespace,
+    }
+    return {
+        "instanceId": instance,
+        "runtime": "python",
+        "sdk": {"name": "durable-pools", "version": version},
+        "protocol": {"version": 1, "range": [1, 1]},
+        "capabilities": list(CAPABILITIES),
+        "workflows": sorted(registration["name"] for registration in registrations),
+        "steps": sorted(steps),
+        **{key: value for key, value in optional.items() if value is not None},
+        "startedAt": started_ms,
+    }
+
+
+def descriptor_hash(descriptor: Json) -> str:
+    """The engine's change detector. It is FNV-1a only for ASCII: both bytes share one multiply."""
+    canonical = {key: descriptor[key] for key in ("instanceId", "runtime", "sdk", "protocol")}
+    for key in ("capabilities", "workflows", "steps"):
+        canonical[key] = sorted(set(descriptor[key]), key=_utf16)
+    if "registrations" in descriptor:
+        canonical["registrations"] = _sorted_set(map(_registration, descriptor["registrations"]))
+    canonical |= {key: descriptor.get(key) for key in ("partition", "namespace", "startedAt")}
+
+    value = 0xCBF29CE484222325
+    for high, low in struct.iter_unpack("BB", _utf16(dumps(canonical).decode())):
+        value = ((value ^ low ^ high) * 0x100000001B3) % 2**64
+    return f"{value:016x}"
+
+
+def _registration(entry: Json) -> Json:
+    canonical = {key: entry.get(key) for key in ("name", "version", "group", "requires", "origin")}
+    if canonical["requires"] is not None:
+        canonical["requires"] = sorted(set(entry["requires"]), key=_utf16)
+    if "onError" in entry:
+        canonical["onError"] = _sorted_set(
+            {"code": route.get("code"), "workflow": route["workflow"]} for route in entry["onError"]
+        )
+    return canonical
+
+
+def _sorted_set(entries: Iterable[Json]) -> list[Json]:
+    by_text = {_utf16(dumps(entry).decode()): entry for entry in entries}
+    return [by_text[text] for text in sorted(by_text)]
+
+
+def _utf16(text: str) -> bytes:
+    """Bytes that sort as JavaScript sorts the string."""
+    return text.encode("utf-16-be")

@@ -1,0 +1,102 @@
+"""Strict JSON that a JavaScript engine can read, within limits of size and nesting."""
+
+import json
+import re
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+MAX_SAFE_INTEGER = 2**53 - 1
+
+
+class PayloadError(ValueError):
+    """A value cannot travel as a message. The text completes "the input ..."."""
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    max_bytes: int = 32 * 2**20
+    max_depth: int = 128
+
+    def check(self, data: bytes) -> None:
+        if len(data) > self.max_bytes:
+            raise self.too_large(len(data))
+        could_be_deep = data.count(b"[") + data.count(b"{") > self.max_depth
+        if could_be_deep and _depth(data) > self.max_depth:
+            raise self.too_deep()
+
+    def too_large(self, size: int) -> PayloadError:
+        return PayloadError(
+            f"is {size} bytes, over the limit of {self.max_bytes}: pass a reference to the data, "
+            "or raise --max-payload-bytes"
+        )
+
+    def too_deep(self) -> PayloadError:
+        return PayloadError(
+            f"is nested deeper than the limit of {self.max_depth}: flatten it, or raise "
+            "--max-payload-depth"
+        )
+
+
+_STRUCTURE = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # +1 and -1, as signed bytes
+_CONTENT = bytes(set(range(256)) - set(b'[]{}"'))
+
+
+def _depth(data: bytes) -> int:
+    """The deepest nesting, found without parsing, since parsing is what deep input breaks."""
+    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    structure = unescaped.translate(_STRUCTURE, _CONTENT).replace(b'""', b"")
+    outside_strings = b"".join(structure.split(b'"')[::2])
+    return max(accumulate(memoryview(outside_strings).cast("b")), default=0)
+
+
+def _simplify(value: object) -> Any:
+    from pydantic_core import to_jsonable_python  # slow to import, and plain values never need it
+
+    return to_jsonable_python(value)
+
+
+_encode = json.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_simplify
+).encode
+
+
+def dumps(value: object) -> bytes:
+    """JSON for a value that is known to be plain."""
+    text = _encode(value)
+    try:
+        return text.encode()
+    except UnicodeEncodeError:  # half a surrogate pair, which Redis's JSON parser refuses
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
+
+
+def encode(value: object, limits: Limits) -> bytes:
+    """JSON for a value from user code."""
+    try:
+        data = dumps(value)
+    except RecursionError:
+        raise limits.too_deep() from None
+    except Exception as error:  # converting a value can run user code
+        raise PayloadError(f"cannot be written as JSON: {error}") from error
+    limits.check(data)
+    return data
+
+
+def decode(data: bytes, limits: Limits) -> Any:
+    limits.check(data)
+    try:
+        return json.loads(data.decode())
+    except ValueError as error:
+        raise PayloadError(f"is not JSON: {error}") from error
+
+
+_LONG_INTEGER = re.compile(rb"[\[:,]-?[0-9]{16,}[,\]}]")
+
+
+def unsafe_integer(data: bytes) -> int | None:
+    """An integer in this JSON that JavaScript would round, if there is one."""
+    if not _LONG_INTEGER.search(data):
+        return None
+    integers: list[str] = []
+    json.loads(data, parse_int=integers.append)  # the match may have been inside a string
+    return next((n for n in map(int, integers) if abs(n) > MAX_SAFE_INTEGER), None)

@@ -1,0 +1,98 @@
+"""WorkerStatus: the engine's standard fields, and our counters for the queue it is filed under."""
+
+import json
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from durable_pools.wire.messages import Json
+
+# Upper bounds in seconds. Workers and operators of different releases read each other's counts
+# by position, so this list cannot change.
+BUCKETS = (
+    *(0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 3, 5, 7.5, 10, 15, 20, 30, 45, 60),
+    *(120, 300, 600, 1200, 3600, math.inf),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Counters:
+    """One worker's totals for one queue since it started."""
+
+    in_flight: int = 0
+    finished: int = 0
+    failed: int = 0
+    run_ms: int = 0  # the durations of the finished steps
+    busy_ms: int = 0  # the same, plus the ages of those in flight
+    waits: tuple[int, ...] = ()  # started steps by their wait, a count for each of BUCKETS
+
+    def to_wire(self) -> Json:
+        return {
+            "inFlight": self.in_flight,
+            "finished": self.finished,
+            "failed": self.failed,
+            "runMs": self.run_ms,
+            "busyMs": self.busy_ms,
+            "waits": self.waits,
+        }
+
+    @classmethod
+    def from_wire(cls, wire: Json) -> "Counters":
+        totals = (
+            _count(wire[key]) for key in ("inFlight", "finished", "failed", "runMs", "busyMs")
+        )
+        in_flight, finished, failed, run_ms, busy_ms = totals
+        waits = tuple(map(_count, wire["waits"][: len(BUCKETS)]))
+        return cls(in_flight, finished, failed, run_ms, busy_ms, waits)
+
+
+@dataclass(frozen=True, slots=True)
+class Heartbeat:
+    """What a reader can use of any worker's heartbeat. Only our own workers have counters."""
+
+    at_ms: int = 0
+    limit: int | None = None
+    max_limit: int | None = None  # only when the limit is adaptive
+    in_flight: int = 0
+    brake: str | None = None  # why the limit last fell, or is being held down
+    rss_bytes: int | None = None
+    draining: bool = False
+    started_ms: int = 0
+    counters: Counters | None = None
+    status: Json = field(default_factory=dict, compare=False)
+
+
+def read_heartbeat(data: bytes) -> Heartbeat:
+    """A worker is alive whenever its key exists, so an odd value is just one that says nothing."""
+    try:
+        return _read(json.loads(data))
+    except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
+        return Heartbeat()
+
+
+def _read(value: Any) -> Heartbeat:
+    if not isinstance(value, dict):
+        value = {"ts": value}
+    at = _count(value.get("ts", 0))
+    at_ms = at * 1000 if at < 1e12 else at
+    status = value.get("status")
+    if not isinstance(status, dict):
+        return Heartbeat(at_ms, draining=status in ("draining", "quiescing", "stopped"))
+    concurrency = status["concurrency"]
+    reason = status.get("heldBy") or status.get("lastAdjust", {}).get("reason")
+    return Heartbeat(
+        at_ms,
+        limit=_count(concurrency["limit"]),
+        max_limit=_count(concurrency["max"]) if "max" in concurrency else None,
+        in_flight=_count(status.get("inFlight", 0)),
+        brake=None if reason in (None, "grow") else str(reason),
+        rss_bytes=_count(status["rssBytes"]) if "rssBytes" in status else None,
+        draining=status.get("draining") is True,
+        started_ms=_count(status.get("startedAt", 0)),
+        counters=Counters.from_wire(status["queue"]) if "queue" in status else None,
+        status=status,
+    )
+
+
+def _count(value: Any) -> int:
+    return min(max(int(value), 0), 2**53)

@@ -1,0 +1,79 @@
+"""The app that a step author writes."""
+
+import math
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from durable_pools.concurrency import ConcurrencyOption, resolve
+from durable_pools.steps import Step
+from durable_pools.wire.names import check_name
+
+if TYPE_CHECKING:
+    import asyncio
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Lifespan = Callable[[], AbstractAsyncContextManager[Any]]
+
+
+class Worker:
+    """A set of steps.
+
+    `lifespan` is entered once in each runner before any step, and what it yields is `ctx.state`.
+    `concurrency` applies where neither the pool nor the command line sets one.
+    """
+
+    def __init__(
+        self, *, lifespan: Lifespan | None = None, concurrency: ConcurrencyOption = 1
+    ) -> None:
+        self.lifespan = lifespan
+        self.concurrency = resolve(concurrency)
+        self.steps: dict[str, Step] = {}
+
+    @overload
+    def step(self, name: Function, /) -> Function: ...
+
+    @overload
+    def step(
+        self, name: str | None = None, *, timeout: float | None = None
+    ) -> Callable[[Function], Function]: ...
+
+    def step(self, name: Any = None, *, timeout: float | None = None) -> Any:
+        """Register a function as the step `name`, by default its own name, and return it unchanged.
+
+        An `async def` runs on the runner's event loop and a `def` on a thread. After `timeout`
+        seconds the step fails, and the engine may retry it.
+        """
+        if callable(name):
+            return self.step()(name)
+        if timeout is not None and not (
+            isinstance(timeout, int | float) and 0 < timeout < math.inf
+        ):
+            raise ValueError(f"a step's timeout is a positive number of seconds, not {timeout!r}")
+
+        def register(function: Function) -> Function:
+            step = Step(function.__name__ if name is None else name, function, timeout)
+            check_name("the step name", step.name)
+            if step.name in self.steps:
+                raise ValueError(f"the step {step.name!r} is defined twice")
+            self.steps[step.name] = step
+            return function
+
+        return register
+
+    async def serve(
+        self,
+        redis_url: str = "redis://localhost:6379",
+        *,
+        stop: "asyncio.Event | None" = None,
+        **settings: Any,
+    ) -> None:
+        """Serve on the running event loop until `stop` is set or the task is cancelled, then drain.
+
+        `settings` are the options of `durable-pools run`, with durations in seconds. Steps share
+        the loop with the leases here, so one that blocks it for longer than a lease may run twice.
+        """
+        from durable_pools.runtime.embedded import serve
+        from durable_pools.settings import Settings
+
+        await serve(self, Settings(redis_url=redis_url, **settings), stop)
