@@ -15,7 +15,7 @@ def note(what, key=None, **more):
 
 
 def is_open(gate=None):
-    return (FOLDER / (gate or "gate")).exists()
+    return (FOLDER / (gate if isinstance(gate, str) else "gate")).exists()
 
 
 def block_until(gate=None):

@@ -105,7 +105,7 @@ async def die(how, ctx):
 
 @worker.step("raise")
 async def raise_async(name):
-    raise getattr(builtins, name, asyncio.CancelledError)("on purpose")
+    raise getattr(builtins, str(name), asyncio.CancelledError)("on purpose")
 
 
 @worker.step("raise-sync")

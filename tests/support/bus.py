@@ -145,6 +145,13 @@ class BullBus(Bus):
         jobs = self.redis.zrange(f"{queue}failed", 0, -1)
         return [tuple(self.redis.hmget(queue + job, "data", "failedReason")) for job in jobs]
 
+    def expire_lease(self, token, job):
+        self.redis.delete(f"{self.queue(token)}{job}:lock")
+
+    def allow_sweep(self, token):
+        """Let the next sweep go ahead, however recent the last."""
+        self.redis.delete(f"{self.queue(token)}stalled-check")
+
     def break_queue(self, token):
         self.redis.set(f"{self.queue(token)}wait", "not a list")
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from typing import Any, get_type_hints
 
 from durable_pools.errors import FatalError, StartupError
-from durable_pools.wire.payloads import dumps
+from durable_pools.wire.payloads import dumps, refuse_non_finite
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
@@ -65,6 +65,7 @@ class Binding:
             return value
         valid = self._validated("output", self._output.validate_python, value)
         try:
+            refuse_non_finite(self._output.dump_python(valid))
             return self._output.dump_python(valid, mode="json", by_alias=True)
         except ValueError as error:
             message = f"the output of {self._step.name} cannot be written as JSON: {error}"

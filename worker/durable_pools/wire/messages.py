@@ -37,10 +37,10 @@ class Head:
 
     @classmethod
     def of(cls, task: Any) -> "Head":
-        match task:
-            case {"runId": str(run_id), "stepId": str(step_id), "seq": int(seq)}:
+        if type(task) is dict and type(run_id := task.get("runId")) is str:
+            if type(step_id := task.get("stepId")) is str and type(seq := task.get("seq")) is int:
                 return cls(run_id, str(task.get("name")), seq, step_id)
-            case {"runId": str(run_id), "workflow": str(name), "history": list()}:
+            if type(name := task.get("workflow")) is str and type(task.get("history")) is list:
                 return cls(run_id, name)
         raise PayloadError("lacks the runId, seq and stepId of a step, and is not a workflow turn")
 

@@ -1,7 +1,6 @@
 """Strict JSON that a JavaScript engine can read, within limits of size and nesting."""
 
 import json
-import re
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
@@ -21,7 +20,9 @@ class Limits:
     def check(self, data: bytes) -> None:
         if len(data) > self.max_bytes:
             raise self.too_large(len(data))
-        could_be_deep = data.count(b"[") + data.count(b"{") > self.max_depth
+        could_be_deep = (
+            len(data) > 2 * self.max_depth and data.count(b"[") + data.count(b"{") > self.max_depth
+        )
         if could_be_deep and _depth(data) > self.max_depth:
             raise self.too_deep()
 
@@ -53,11 +54,22 @@ def _depth(data: bytes) -> int:
 def _simplify(value: object) -> Any:
     from pydantic_core import to_jsonable_python  # slow to import, and plain values never need it
 
+    if hasattr(value, "__pydantic_serializer__"):
+        refuse_non_finite(value.__pydantic_serializer__.to_python(value))
     return to_jsonable_python(value)
 
 
+def refuse_non_finite(value: object) -> None:
+    """Raise ValueError for a NaN or an infinity, which pydantic may quietly turn into null."""
+    json.dumps(value, allow_nan=False, skipkeys=True, default=lambda _: None)
+
+
 _encode = json.JSONEncoder(
-    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_simplify
+    ensure_ascii=False,
+    allow_nan=False,
+    check_circular=False,
+    separators=(",", ":"),
+    default=_simplify,
 ).encode
 
 
@@ -82,20 +94,28 @@ def encode(value: object, limits: Limits) -> bytes:
     return data
 
 
+_decode = json.JSONDecoder().raw_decode
+
+
 def decode(data: bytes, limits: Limits) -> Any:
     limits.check(data)
     try:
-        return json.loads(data.decode())
+        text = data.decode().strip()
+        value, end = _decode(text)  # half the cost of json.loads, for a small task
     except ValueError as error:
         raise PayloadError(f"is not JSON: {error}") from error
+    if end < len(text):
+        raise PayloadError(f"is not JSON: it goes on after its end, at character {end}")
+    return value
 
 
-_LONG_INTEGER = re.compile(rb"[\[:,]-?[0-9]{16,}[,\]}]")
+_SHAPES = bytes.maketrans(b"0123456789[,-", b"0000000000:::")
+_LONG_INTEGER = b":" + 16 * b"0"
 
 
 def unsafe_integer(data: bytes) -> int | None:
     """An integer in this JSON that JavaScript would round, if there is one."""
-    if not _LONG_INTEGER.search(data):
+    if _LONG_INTEGER not in data.translate(_SHAPES):
         return None
     integers: list[str] = []
     json.loads(data, parse_int=integers.append)  # the match may have been inside a string

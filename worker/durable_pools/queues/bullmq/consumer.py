@@ -40,7 +40,11 @@ class BullConsumer(Consumer):
             f"{(folder / f'{name}.lua').read_text('utf-8')}\nend\n"
             for name in _SCRIPTS
         )
-        return "".join(functions) + Path(__file__).with_name("operations.lua").read_text()
+        before, after = (
+            Path(__file__).with_name(name).read_text()
+            for name in ("environment.lua", "operations.lua")
+        )
+        return before + "".join(functions) + after
 
     async def wait(self, queues: Sequence[str]) -> Collection[str]:
         # BZPOPMIN serves its keys in order, so each queue takes a turn at the front.

@@ -2,7 +2,6 @@
 -- function of (KEYS, ARGV).
 
 local ops = {}
-local pack = cmsgpack.pack
 local DAY = 86400
 
 local function cached(make)
@@ -26,16 +25,16 @@ end)
 -- Retry options belong to the job, so the engine's handling of results depends on ours.
 local job_options = cached(function(kind)
   if kind == "result" then
-    return pack({removeOnComplete = true, removeOnFail = {age = DAY}, attempts = 5,
-                 backoff = {type = "exponential", delay = 500}})
+    return {removeOnComplete = true, removeOnFail = {age = DAY}, attempts = 5,
+                 backoff = {type = "exponential", delay = 500}}
   end
-  return pack({removeOnComplete = true, removeOnFail = true, attempts = 0})
+  return {removeOnComplete = true, removeOnFail = true, attempts = 0}
 end)
 
 function ops.add(q, kind, payload)
   local keys = add_keys(q)
   local ok, problem = pcall(addStandardJob, keys,
-                            {pack({q, "", kind, NOW}), payload, job_options(kind)})
+                            {{q, "", kind, NOW}, payload, job_options(kind)})
   -- The script can fail after the job is queued, and then it must not be added again.
   if not ok and call("LINDEX", keys[1], 0) ~= (call("GET", keys[4]) or "") then error(problem, 0) end
 end
@@ -46,7 +45,7 @@ end
 
 function ops.claim(q, lease, taken)
   local keys = claim_keys(q)
-  local reply = moveToActive(keys, {q, NOW, pack({token = lease, lockDuration = LEASE_MS})})
+  local reply = moveToActive(keys, {q, NOW, {token = lease, lockDuration = LEASE_MS}})
   local fields, id, limited_ms, due = reply[1], reply[2], reply[3], reply[4]
   if fields == 0 then
     if limited_ms > 0 then return nil, NOW + limited_ms end
@@ -102,7 +101,7 @@ local function finish(q, id, lease, state, field, value, keep)
   local k = claim_keys(q)
   local keys = {k[1], k[2], k[3], k[4], k[5], k[6], k[7], k[8], k[9], k[10],
                 q .. state, q .. id, q .. "metrics:" .. state, k[11]}
-  local options = pack({token = lease, keepJobs = keep, attempts = 0, maxMetricsSize = ""})
+  local options = {token = lease, keepJobs = keep, attempts = 0, maxMetricsSize = ""}
   local code = moveToFinished(keys, {id, NOW, field, value, state, "0", q, options, ""})
   if code ~= 0 then error("BullMQ could not finish job " .. id .. ": code " .. code, 0) end
 end

@@ -42,20 +42,22 @@ class _Latency:
     """One name's durations. Names are kept apart, or a slow one would look like queuing."""
 
     recent: deque[float] = field(default_factory=lambda: deque(maxlen=_WINDOW))
-    fresh: deque[float] = field(default_factory=lambda: deque(maxlen=_WINDOW))  # not yet judged
+    # Not yet judged: each duration, with how many were in flight when that step started.
+    fresh: deque[tuple[float, int]] = field(default_factory=lambda: deque(maxlen=_WINDOW))
     baseline: float | None = None
-    before_shrink: float | None = None
+    before_shrink: tuple[float, float] = (math.inf, 0)
 
     def gradient(self, at_minimum: bool) -> float:
-        p50 = median(self.fresh)
+        p50, crowd = map(median, zip(*self.fresh, strict=True))
         self.fresh.clear()
         # If running fewer did not make them quicker, the steps are just slower than they were.
-        not_our_doing = self.before_shrink is not None and p50 > _STEADY * self.before_shrink
+        p50_before, crowd_before = self.before_shrink
+        not_our_doing = crowd <= 0.8 * crowd_before and p50 > _STEADY * p50_before
         if self.baseline is None or p50 < self.baseline or not_our_doing or at_minimum:
             self.baseline = p50
         gradient = (2 * self.baseline + _JITTER) / p50 if p50 else math.inf
-        self.before_shrink = p50 if gradient < _QUEUING else None
-        return gradient
+        self.before_shrink = (p50, crowd) if gradient < _QUEUING else (math.inf, 0)
+        return float(gradient)
 
 
 class AdaptiveLimit:
@@ -75,11 +77,12 @@ class AdaptiveLimit:
         """A step started, and its name now has this many in flight."""
         self._saturated |= in_flight >= _SATURATED * self.limit
 
-    def settled(self, name: str, duration: float, ok: bool, now: float) -> None:
+    def settled(self, name: str, duration: float, crowd: int, ok: bool, now: float) -> None:
+        """`crowd` is how many of its name were in flight when the step started."""
         latency = self._latency[name]
         latency.recent.append(duration)
         if now - duration >= self._lowered_at:  # an earlier step says nothing of the new limit
-            latency.fresh.append(duration)
+            latency.fresh.append((duration, crowd))
         self._settled += 1
         self._failed += not ok
         self._since_decision += 1

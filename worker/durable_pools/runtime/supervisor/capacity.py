@@ -89,7 +89,8 @@ class Capacity:
         lane.waits.add(waited)
         self.in_flight += 1
         if self._adaptive:
-            self._adaptive.started(len(lane.running))
+            claim.crowd = len(lane.running)
+            self._adaptive.started(claim.crowd)
 
     def ended(self, claim: Claim, ok: bool | None) -> None:
         """`ok` is None for a job that is handed back."""
@@ -105,7 +106,7 @@ class Capacity:
             return
         self._recent.append((now, duration))
         if self._adaptive and self._gate and not claim.cancelled:
-            self._adaptive.settled(lane.name, duration, ok, now)
+            self._adaptive.settled(lane.name, duration, claim.crowd, ok, now)
             self._gate.finished(lane.name)
 
     def tick(self, now: float) -> None:

@@ -54,6 +54,7 @@ class Claim:
     lane: Lane
     limits: Limits
     claimed_at: float
+    crowd: int = 0  # how many of its lane were in flight when it started
     timer: asyncio.TimerHandle | None = None
     cancelled: bool = False
     beat_at: float = 0
