@@ -12,6 +12,15 @@ from tests.cluster import tools
 from tests.support.waiting import free_port, until
 
 
+def answers(client):
+    try:
+        return client.ping()
+    except redis.AuthenticationError:
+        return True
+    except (redis.ConnectionError, redis.TimeoutError):
+        return False
+
+
 class RedisServer:
     def __init__(self, folder, *options, program=None):
         folder.mkdir(parents=True, exist_ok=True)
@@ -32,16 +41,8 @@ class RedisServer:
         arguments = ["--port", str(self.port), "--bind", "127.0.0.1", "--save", ""]
         arguments += ["--dir", str(self.folder), "--logfile", "redis.log", *self.options]
         self._process = subprocess.Popen([self._program, *arguments])
-        until(self._answers, what=f"Redis to start; see {self.folder}/redis.log")
+        until(lambda: answers(self.client), what=f"Redis to start; see {self.folder}/redis.log")
         return self
-
-    def _answers(self):
-        try:
-            return self.client.ping()
-        except redis.AuthenticationError:
-            return True
-        except redis.ConnectionError:
-            return False
 
     def stop(self):
         if self._process is not None:

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from durable_pools.queues.endpoint import Endpoint
+from durable_pools.queues.endpoint import Endpoint, Host
 from durable_pools.wire.descriptor import descriptor_hash
 from durable_pools.wire.durations import format_duration, parse_duration
 from durable_pools.wire.messages import Head, cancelled_run, read_head
@@ -127,8 +127,9 @@ def test_a_bad_duration_says_what_one_is(text):
 
 @given(st.text(min_size=1), st.text(min_size=1))
 def test_any_login_survives_being_put_in_a_url(username, password):
-    endpoint = Endpoint("::1", 6380, 3, username, password, tls=True)
-    assert Endpoint.parse(endpoint.url) == endpoint
+    direct = Endpoint((Host("::1", 6380),), None, 3, username, password, tls=True)
+    sentinels = Endpoint((Host("a", 1), Host("b", 2)), "my/master", 3, username, password)
+    assert (Endpoint.parse(direct.url), Endpoint.parse(sentinels.url)) == (direct, sentinels)
 
 
 def test_an_endpoint_never_shows_its_password():

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from durable_pools.concurrency import ConcurrencyOption, resolve
 from durable_pools.errors import StartupError
@@ -34,6 +35,7 @@ class Settings:
     """None leaves a choice to the app, or else to the transport. Durations are in seconds."""
 
     redis_url: str = field(default="redis://localhost:6379", repr=False)
+    redis_ca_file: str | None = None
     transport: str = "bullmq"
     prefix: str | None = None
     namespace: str | None = None
@@ -59,7 +61,8 @@ class Settings:
             raise StartupError(str(error)) from None
 
     def _check(self) -> None:
-        Endpoint.parse(self.redis_url)
+        if self.endpoint.ca_file and not Path(self.endpoint.ca_file).is_file():
+            raise ValueError(f"redis-ca-file: there is no file {self.redis_ca_file}")
         if self.transport not in LAYOUTS:
             raise ValueError(f"the transport is {' or '.join(LAYOUTS)}, not {self.transport!r}")
         self.address({})
@@ -75,7 +78,7 @@ class Settings:
 
     @property
     def endpoint(self) -> Endpoint:
-        return Endpoint.parse(self.redis_url)
+        return replace(Endpoint.parse(self.redis_url), ca_file=self.redis_ca_file)
 
     @property
     def limits(self) -> Limits:

@@ -37,6 +37,7 @@ def one_line_errors() -> Iterator[None]:
 
 _WHERE = "Where the work is"
 RedisUrl = Annotated[str, option("redis-url", "redis:// or rediss://, with any login.", _WHERE)]
+RedisCaFile = Annotated[str | None, option("redis-ca-file", "CA certificates, as PEM.", _WHERE)]
 Transport = Annotated[str, option("transport", "The engine's transport.", _WHERE)]
 Prefix = Annotated[str | None, option("prefix", "The engine's prefix, if not durable.", _WHERE)]
 Namespace = Annotated[str | None, option("namespace", "The engine's namespace.", _WHERE)]

@@ -37,6 +37,7 @@ def run(
         typer.Argument(envvar="DURABLE_APP", help="module:attribute of a Worker, or of a list."),
     ] = "",
     redis_url: options.RedisUrl = Settings.redis_url,
+    redis_ca_file: options.RedisCaFile = None,
     transport: options.Transport = Settings.transport,
     prefix: options.Prefix = None,
     namespace: options.Namespace = None,
@@ -109,6 +110,7 @@ def run(
         }
         settings = Settings(
             redis_url=redis_url,
+            redis_ca_file=redis_ca_file,
             transport=transport,
             prefix=prefix,
             namespace=namespace,

@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 from durable_pools.queues.endpoint import Endpoint
 from durable_pools.queues.jobs import Action, Exchanged, Job, Order, Outcome, Want
 from durable_pools.queues.link import Argument, Link, Script
+from durable_pools.queues.readings import Holder
 from durable_pools.wire.messages import HEAD_BYTES, now_ms
 
 _OUTCOMES = {outcome.encode(): outcome for outcome in Outcome}
@@ -51,7 +52,7 @@ class Consumer(ABC):
         self.max_stalls = self.default_max_stalls if terms.max_stalls is None else terms.max_stalls
         self._link = Link(endpoint, terms.patience)
         # A restarted container keeps its instance id, and must not be taken for its former self.
-        self._holder = f"{terms.instance}:{now_ms()}:{os.urandom(4).hex()}:"
+        self._holder = f"{Holder(terms.instance, now_ms()).lease_prefix}{os.urandom(4).hex()}:"
         self._calls = count()
 
     @classmethod
@@ -114,10 +115,15 @@ class Consumer(ABC):
 
     async def recover(self, held: Iterable[Job]) -> int:
         """Hand back any job that we claimed in a call whose reply was lost."""
-        leases = (job.lease for job in held)
-        return int(
-            await self._run("recover", self._holder, len(self.queues), *self.queues, *leases)
-        )
+        return await self._take_from(self._holder, "release", *(job.lease for job in held))
+
+    async def bury(self, holder: Holder) -> int:
+        """Requeue the jobs of a worker that is known to be dead, each with a stall counted."""
+        return await self._take_from(holder.lease_prefix, "strand")
+
+    async def _take_from(self, holder: str, operation: str, *spared: bytes) -> int:
+        queues: list[Argument] = [len(self.queues), *self.queues]
+        return int(await self._run("recover", operation, holder, *queues, *spared))
 
     async def close(self) -> None:
         await self._link.close()

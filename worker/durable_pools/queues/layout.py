@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from typing import ClassVar
 
 from durable_pools.wire.messages import Kind
 from durable_pools.wire.names import Address, token
@@ -14,6 +15,9 @@ class Layout(ABC):
 
     address: Address
 
+    # Whether the engine finds workers by heartbeat keys in Redis, so that a key can stand in.
+    reads_heartbeat_keys: ClassVar[bool]
+
     def tokens(self, name: str) -> tuple[str, ...]:
         """The tokens under which the engine may queue a step or workflow."""
         return (token(name, self.address.partition),)
@@ -23,6 +27,10 @@ class Layout(ABC):
 
     def descriptor_key(self, token: str, instance: str) -> str:
         return f"{self.address.effective_prefix}-worker-descriptor:{token}:{instance}"
+
+    def starting_key(self, token: str, instance: str) -> str:
+        """Set by a worker that can reach Redis but whose app is still loading."""
+        return f"{self.task_queue(token)}starting:{instance}"
 
     @property
     def control_channel(self) -> str:

@@ -1,17 +1,18 @@
 """One Redis connection that never sends a command twice and never waits for ever."""
 
 import asyncio
+from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from hashlib import sha1
-from typing import Any, cast
+from typing import Any, Self, cast
 
 from hiredis import pack_command
 from redis import exceptions
 from redis.asyncio.connection import Connection, SSLConnection
 
-from durable_pools.queues.endpoint import Endpoint
+from durable_pools.queues.endpoint import Endpoint, Host
 from durable_pools.queues.errors import (
     BrokerAuthFailed,
     BrokerError,
@@ -43,6 +44,13 @@ class Link:
         self._timeout = timeout
         self._connection: Connection | None = None
         self._turn = asyncio.Lock()
+        self._sentinels = deque(endpoint.hosts)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
 
     async def call(self, *command: Argument, blocking: float = 0) -> Any:
         (reply,) = await self.pipeline([command], blocking)
@@ -95,6 +103,8 @@ class Link:
     async def _read(self, connection: Connection) -> Any:
         try:
             return await connection.read_response()
+        except exceptions.ReadOnlyError:
+            raise  # it has been made a replica, and a new connection will find the primary
         except exceptions.ResponseError as error:
             refusal = BrokerRefused(f"Redis at {self.endpoint} refused a command: {error}")
             refusal.__cause__ = error
@@ -102,9 +112,12 @@ class Link:
 
     async def _connect(self) -> Connection:
         endpoint = self.endpoint
-        connection = self._connection = (SSLConnection if endpoint.tls else Connection)(
-            host=endpoint.host,
-            port=endpoint.port,
+        host = await self._find_primary() if endpoint.master_name else endpoint.hosts[0]
+        ca: dict[str, Any] = {"ssl_ca_certs": endpoint.ca_file, "ssl_ca_data": endpoint.ca_text}
+        factory: Any = partial(SSLConnection, **ca) if endpoint.tls else Connection
+        connection: Connection = factory(
+            host=host.name,
+            port=host.port,
             db=endpoint.db,
             username=endpoint.username,
             password=endpoint.password,
@@ -113,11 +126,28 @@ class Link:
             socket_connect_timeout=None,
             driver_info=None,  # CLIENT SETINFO cannot be granted on Redis 7.0
         )
+        self._connection = connection
         await connection.send_command("HELLO")
-        reply = await connection.read_response()
-        self.server = {reply[at].decode(): reply[at + 1] for at in range(0, len(reply), 2)}
+        self.server = fields(await connection.read_response())
         self._require_supported()
+        if endpoint.master_name and self.server["role"] != b"master":
+            raise BrokerError(f"Redis at {host} is not yet the primary that {endpoint} says it is")
         return connection
+
+    async def _find_primary(self) -> Host:
+        """Asks each Sentinel in turn, starting with the last one that answered."""
+        endpoint, problem = self.endpoint, "none knows that master name"
+        for _ in endpoint.hosts:
+            sentinel = self._sentinels[0]
+            self._sentinels.rotate(-1)  # now, in case the whole call runs out of time on this one
+            try:
+                command = ("SENTINEL", "GET-MASTER-ADDR-BY-NAME", str(endpoint.master_name))
+                if reply := await ask_sentinel(endpoint, sentinel, *command):
+                    self._sentinels.rotate(1)
+                    return Host(reply[0].decode(), int(reply[1]))
+            except BrokerError as error:
+                problem = str(error)
+        raise BrokerError(f"the Sentinels at {endpoint} gave no primary: {problem}")
 
     def _require_supported(self) -> None:
         version = self.server["version"].decode()
@@ -134,8 +164,26 @@ class Link:
             case exceptions.AuthenticationError():
                 user = self.endpoint.username or "default"
                 return BrokerAuthFailed(f"Redis at {self.endpoint} refused user {user}: {error}")
+            case exceptions.ResponseError() if not isinstance(error, exceptions.ReadOnlyError):
+                return BrokerRefused(f"Redis at {self.endpoint} refused the connection: {error}")
             case TimeoutError():
                 return BrokerError(f"Redis at {self.endpoint} gave no answer in {self._timeout:g}s")
             case exceptions.RedisError() | OSError():
                 return BrokerError(f"Redis at {self.endpoint} cannot be reached: {error}")
         return error
+
+
+def fields(reply: list[Any]) -> dict[str, Any]:
+    """A reply of alternating names and values."""
+    return {reply[at].decode(): reply[at + 1] for at in range(0, len(reply), 2)}
+
+
+async def ask_sentinel(endpoint: Endpoint, sentinel: Host, *command: Argument) -> Any:
+    """Sentinels have their own users. The server's login is offered only if one is demanded."""
+    with_login = endpoint.node(sentinel)
+    try:
+        async with Link(replace(with_login, username=None, password=None), 1) as link:
+            return await link.call(*command)
+    except BrokerAuthFailed:
+        async with Link(with_login, 1) as link:
+            return await link.call(*command)

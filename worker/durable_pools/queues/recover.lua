@@ -1,20 +1,21 @@
--- Hands back the jobs that were claimed by a call whose reply never arrived.
--- ARGV after the header: what this consumer's leases start with, the number of queues, the
--- queues, then the leases that the consumer knows it has. Returns the number handed back.
+-- Takes jobs away from a holder that will not run them, without waiting for their leases to end.
+-- ARGV after the header: the operation (release or strand), what the holder's leases start with,
+-- the number of queues, the queues, then any leases to leave alone. Returns the number taken.
 
-local mine, last_queue = ARGV[FIRST], FIRST + 1 + tonumber(ARGV[FIRST + 1])
-local known, released = {}, 0
-for i = last_queue + 1, #ARGV do known[ARGV[i]] = true end
+local operation, holder = ops[ARGV[FIRST]], ARGV[FIRST + 1]
+local last_queue = FIRST + 2 + tonumber(ARGV[FIRST + 2])
+local spared, taken = {}, 0
+for i = last_queue + 1, #ARGV do spared[ARGV[i]] = true end
 
 local function recover(queue)
   for id, lease in pairs(ops.leases(queue)) do
-    if string.sub(lease, 1, #mine) == mine and not known[lease] then
-      ops.release(queue, id, lease)
-      released = released + 1
+    if string.sub(lease, 1, #holder) == holder and not spared[lease] then
+      operation(queue, id, lease)
+      taken = taken + 1
     end
   end
 end
 
 -- A broken queue is reported by the next claim from it.
-for i = FIRST + 2, last_queue do pcall(recover, ARGV[i]) end
-return released
+for i = FIRST + 3, last_queue do pcall(recover, ARGV[i]) end
+return taken

@@ -2,8 +2,8 @@
 
 import json
 import math
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from durable_pools.wire.messages import Json
 
@@ -13,6 +13,8 @@ BUCKETS = (
     *(0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 3, 5, 7.5, 10, 15, 20, 30, 45, 60),
     *(120, 300, 600, 1200, 3600, math.inf),
 )
+MAX_POISONS = 5
+_MAX_TEXT = 500
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +48,15 @@ class Counters:
         return cls(in_flight, finished, failed, run_ms, busy_ms, waits)
 
 
+class Poison(NamedTuple):
+    """A job that was failed because it kept killing whatever ran it."""
+
+    at_ms: int
+    step: str
+    run_id: str
+    reason: str
+
+
 @dataclass(frozen=True, slots=True)
 class Heartbeat:
     """What a reader can use of any worker's heartbeat. Only our own workers have counters."""
@@ -59,7 +70,9 @@ class Heartbeat:
     draining: bool = False
     started_ms: int = 0
     counters: Counters | None = None
-    status: Json = field(default_factory=dict, compare=False)
+    crashes_in_a_row: int = 0  # of its runners, with no step ending well in between
+    last_crash: str = ""
+    poisons: tuple[Poison, ...] = ()
 
 
 def read_heartbeat(data: bytes) -> Heartbeat:
@@ -90,7 +103,12 @@ def _read(value: Any) -> Heartbeat:
         draining=status.get("draining") is True,
         started_ms=_count(status.get("startedAt", 0)),
         counters=Counters.from_wire(status["queue"]) if "queue" in status else None,
-        status=status,
+        crashes_in_a_row=_count(status.get("crashesInARow", 0)),
+        last_crash=str(status.get("lastCrash", ""))[:_MAX_TEXT],
+        poisons=tuple(
+            Poison(_count(at), *(str(text)[:_MAX_TEXT] for text in (step, run_id, reason)))
+            for at, step, run_id, reason in status.get("poisons", ())[:MAX_POISONS]
+        ),
     )
 
 

@@ -21,6 +21,8 @@ _COMMANDS = commands("""
 
 
 class BullLayout(Layout):
+    reads_heartbeat_keys = True
+
     @property
     def beat_channel(self) -> str:
         return f"{self.address.effective_prefix}-heartbeat"

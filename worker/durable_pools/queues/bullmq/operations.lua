@@ -139,3 +139,11 @@ function ops.leases(q)
   end
   return leases
 end
+
+-- What a sweep would do to the job once its lease had run out.
+function ops.strand(q, id, lease)
+  if call("HINCRBY", q .. id, "stc", 1) > MAX_STALLS then
+    call("HSET", q .. id, "defa", "job stalled more than allowable limit")
+  end
+  ops.release(q, id, lease)
+end

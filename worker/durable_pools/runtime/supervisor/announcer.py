@@ -112,7 +112,9 @@ class Announcer:
         if everything:
             self._all_at = now + _ALL_STATUS
         layout, status, values = self._presence.layout, self._status(), {}
-        telling = [status.get(key) for key in ("concurrency", "draining", "heldBy", "runners")]
+        telling = [
+            status.get(key) for key in ("concurrency", "draining", "heldBy", "crashesInARow")
+        ]
         for lane in self._lanes:
             counters = lane.counters(now)
             if not everything and self._written.get(lane) == (counters, telling):

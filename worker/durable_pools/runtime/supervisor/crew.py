@@ -78,6 +78,7 @@ class Seat:
 
     def finished(self, ticket: int, kind: str, payload: bytes, ok: bool) -> None:
         if claim := self.take(ticket):
+            self._crew.crashes_in_a_row = 0
             self._crew.listener.finished(claim, kind, payload, ok)
 
     def rejected(self, ticket: int, reason: str) -> None:
@@ -134,7 +135,7 @@ class Crew:
         self._draining = self._closing = self._crowded = False
         self.manifest: Manifest | None = None
         self.failure: StartupError | None = None
-        self.crashes = 0
+        self.crashes = self.crashes_in_a_row = 0
         self.last_crash: str | None = None
 
     @property
@@ -320,6 +321,7 @@ class Crew:
     def _crashed(self, seat: Seat, how: str) -> None:
         claims = seat.take_all()
         self.crashes += 1
+        self.crashes_in_a_row += 1
         self.last_crash = how
         log.error("a runner %s with %d steps in flight", how, len(claims))
         if len(claims) != 1 or seat.overdue:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections import deque
 from collections.abc import Collection, Iterable
 from typing import NoReturn
 
@@ -10,9 +11,11 @@ from durable_pools import __version__
 from durable_pools.concurrency import resolve
 from durable_pools.errors import StartupError
 from durable_pools.queues.consumer import Terms
+from durable_pools.queues.errors import BrokerError
 from durable_pools.queues.jobs import Action, Job, Message, Order, Want
 from durable_pools.queues.layout import Layout
 from durable_pools.queues.layouts import layout_of
+from durable_pools.queues.link import Link
 from durable_pools.queues.transports import TRANSPORTS
 from durable_pools.runtime.logs import about
 from durable_pools.runtime.protocol import Manifest
@@ -36,6 +39,7 @@ from durable_pools.wire.messages import (
 )
 from durable_pools.wire.names import Address
 from durable_pools.wire.payloads import dumps
+from durable_pools.wire.status import MAX_POISONS, Poison
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +54,7 @@ class Shift:
         self._limits = settings.limits
         self._started_ms = now_ms()
         self.draining = False
+        self._poisons: deque[Poison] = deque(maxlen=MAX_POISONS)
         address = _address(settings, manifest)
         layout = layout_of(address)
         self.lanes = _lanes(layout, manifest)
@@ -130,7 +135,7 @@ class Shift:
     def crashed(self, claim: Claim, how: str) -> bool:
         claim.job.stalls += 1
         if claim.job.stalls > self._consumer.max_stalls:
-            self._fail(claim, f"job stalled more than allowable limit: its runner {how}")
+            self._give_up(claim, f"job stalled more than allowable limit: its runner {how}")
             return False
         self.pump.renew_now()  # which stores the count
         return True
@@ -160,7 +165,7 @@ class Shift:
             if self.draining:  # the call that claimed it was already on its way
                 self.hand_back(claim)
             elif job.doomed:
-                self._fail(claim, job.doomed)
+                self._give_up(claim, job.doomed)
             elif job.size > self._limits.max_bytes:
                 self.rejected(claim, f"the task {self._limits.too_large(job.size)}")
             elif self._cancellations.covers(claim) and claim.head and claim.head.step_id:
@@ -173,6 +178,11 @@ class Shift:
     def _answer(self, claim: Claim, error: Json) -> None:
         assert claim.head is not None
         self.finished(claim, Kind.RESULT, dumps(failure(claim.head, error)), ok=False)
+
+    def _give_up(self, claim: Claim, reason: str) -> None:
+        run_id = claim.head.run_id if claim.head else "unknown"
+        self._poisons.append(Poison(now_ms(), claim.lane.name, run_id, reason))
+        self._fail(claim, reason)
 
     def _fail(self, claim: Claim, reason: str, retryable: bool = True) -> None:
         """Keep the job as failed, and tell the engine if we can, or its run would hang."""
@@ -192,6 +202,11 @@ class Shift:
         status["startedAt"] = self._started_ms
         if self.draining:
             status["draining"] = True
+        if self._poisons:
+            status["poisons"] = list(self._poisons)
+        if self._crew.crashes_in_a_row:
+            status["crashesInARow"] = self._crew.crashes_in_a_row
+            status["lastCrash"] = self._crew.last_crash
         return status
 
     async def _keep_time(self) -> NoReturn:
@@ -218,6 +233,21 @@ def _address(settings: Settings, manifest: Manifest) -> Address:
         )
     except ValueError as error:
         raise StartupError(str(error)) from None
+
+
+async def say_starting(settings: Settings) -> NoReturn:
+    """Until cancelled, let the operator tell a slow start from a pod that cannot reach Redis."""
+    layout = layout_of(settings.address({}))
+    first = min(settings.steps or settings.workflows)
+    key = layout.starting_key(layout.tokens(first)[0], settings.instance_id)
+    await asyncio.sleep(2)  # most apps have started by now
+    async with Link(settings.endpoint) as link:
+        while True:
+            try:
+                await link.call("SET", key, 1, "EX", 6)
+            except BrokerError as error:
+                log.debug("%s", error)  # it is warned of once the app has started
+            await asyncio.sleep(2)
 
 
 def _lanes(layout: Layout, manifest: Manifest) -> list[Lane]:

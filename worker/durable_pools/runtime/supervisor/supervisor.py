@@ -11,7 +11,7 @@ from durable_pools.queues.errors import BrokerUnsupported
 from durable_pools.runtime.protocol import Reports
 from durable_pools.runtime.supervisor.crew import Crew, RunnerHandle
 from durable_pools.runtime.supervisor.probes import serve_probes
-from durable_pools.runtime.supervisor.shift import Shift
+from durable_pools.runtime.supervisor.shift import Shift, say_starting
 from durable_pools.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -64,7 +64,11 @@ class Supervisor:
 
     async def _work(self, tasks: asyncio.TaskGroup) -> bool:
         crew, settings = self._crew, self._settings
+        knows_its_names = settings.steps or settings.workflows
+        starting = tasks.create_task(say_starting(settings)) if knows_its_names else None
         await self._until(lambda: crew.manifest or crew.failure or self._stopping)
+        if starting:
+            starting.cancel()
         if crew.manifest is None or crew.failure or self._stopping:
             await crew.close()
             return True

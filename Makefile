@@ -1,0 +1,56 @@
+PYTHON ?= python3
+UV_VERSION := 0.13.15
+BIN := $(CURDIR)/.venv/bin
+CLUSTER := $(BIN)/python -m tests.cluster
+export UV := $(CURDIR)/.uv/bin/uv
+
+.PHONY: help demo test check lint integration e2e bench images cluster-up cluster-down shell crds
+
+help: ## Show this list
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
+
+demo: .venv/.synced ## Start a cluster, and watch real workflows scale a pool up from zero
+	@$(CLUSTER) demo
+
+test: check integration e2e ## Everything: lint, types, import rules and all the tests
+
+check: lint ## Lint, types, import rules and the unit tests, in seconds
+	$(BIN)/pytest -q tests/unit
+
+lint: .venv/.synced
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+integration: .venv/.synced ## The tests that need Redis and the real engine, but no cluster
+	$(BIN)/pytest -q -n 4 --dist worksteal tests/integration tests/interop
+
+e2e: .venv/.synced ## The tests that need a cluster, on a new one that is stopped afterwards
+	$(CLUSTER) with tests/e2e/run
+
+bench: .venv/.synced ## The benchmarks; ONLY=worker runs just one
+	$(BIN)/python -m tests.benchmarks $(ONLY)
+
+images: .venv/.synced ## Build the worker, operator and example images
+	@$(CLUSTER) images
+
+cluster-up: .venv/.synced ## Start a new, empty cluster with the images loaded
+	@$(CLUSTER) up
+
+cluster-down: .venv/.synced ## Stop it
+	@$(CLUSTER) down
+
+shell: .venv/.synced ## A shell in which kubectl and helm reach that cluster
+	@$(CLUSTER) exec bash --norc
+
+crds: .venv/.synced ## Regenerate the CRDs and the reference page from the models
+	$(BIN)/python -m durable_operator.api.generate
+
+$(UV):
+	$(PYTHON) -m venv .uv
+	.uv/bin/pip install --quiet uv==$(UV_VERSION)
+
+.venv/.synced: pyproject.toml uv.lock | $(UV)
+	$(UV) sync --locked --all-extras
+	@touch $@

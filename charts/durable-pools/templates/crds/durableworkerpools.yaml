@@ -1,0 +1,503 @@
+{{- if .Values.crds.install }}
+# Generated from operator/durable_operator/api by `make crds`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: durableworkerpools.durablepools.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: durablepools.dev
+  scope: Namespaced
+  names:
+    kind: DurableWorkerPool
+    plural: durableworkerpools
+    singular: durableworkerpool
+    shortNames:
+    - dwp
+    categories:
+    - durable
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Ready
+      type: string
+      jsonPath: .status.ready
+    - name: Waiting
+      type: integer
+      jsonPath: .status.waiting
+    - name: Oldest
+      type: string
+      jsonPath: .status.oldest
+    - name: Active
+      type: integer
+      jsonPath: .status.active
+    - name: Reason
+      type: string
+      jsonPath: .status.reason
+    - name: Draining
+      type: integer
+      jsonPath: .status.drainingReplicas
+      priority: 1
+    - name: Wait
+      type: string
+      jsonPath: .status.observedWait
+      priority: 1
+    - name: Why
+      type: string
+      jsonPath: .status.scalingReason
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Python workers for some of an engine's steps, scaled from zero by the work that is
+          waiting.
+        required:
+        - spec
+        x-kubernetes-validations:
+        - rule: self.metadata.name.size() <= 63
+          message: metadata.name may have at most 63 characters, because it is used as a label
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              steps:
+                items:
+                  maxLength: 200
+                  type: string
+                  x-kubernetes-validations:
+                  - message: may not be empty, or contain white space or any of * ? [ ] \ @ ,
+                    rule: self.matches(r'^[^\p{Z}\p{C}*?\[\]\\@,]+$')
+                maxItems: 200
+                type: array
+                x-kubernetes-list-type: set
+                description: The step names that these pods serve.
+              workflows:
+                items:
+                  maxLength: 200
+                  type: string
+                  x-kubernetes-validations:
+                  - message: may not be empty, or contain white space or any of * ? [ ] \ @ ,
+                    rule: self.matches(r'^[^\p{Z}\p{C}*?\[\]\\@,]+$')
+                maxItems: 200
+                type: array
+                x-kubernetes-list-type: set
+                description: The Python workflows that these pods replay.
+              broker:
+                default: default
+                description: The DurableBroker whose Redis holds the queues.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+              namespace:
+                default: default
+                description: The engine's namespace. The broker must grant it to this Kubernetes namespace.
+                maxLength: 63
+                type: string
+                x-kubernetes-validations:
+                - message: must be lower-case letters and digits, with single hyphens between
+                  rule: self.matches(r'^[a-z0-9]+(-[a-z0-9]+)*$')
+                - message: 'may not have the word tasks or tenant-events: its keys would be another namespace''s'
+                  rule: '!self.matches(r''(^|-)(tasks|tenant-events)(-|$)'')'
+              partition:
+                maxLength: 100
+                type: string
+                x-kubernetes-validations:
+                - message: 'may not be empty, or contain white space or any of * ? [ ] \ @ , :'
+                  rule: self.matches(r'^[^\p{Z}\p{C}*?\[\]\\@,:]+$')
+                description: The partition to serve. Partitions route work; they do not protect it.
+              concurrency:
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: must be adaptive, or a number from 1 to 10000 without quotes
+                  rule: 'type(self) == string ? self == ''adaptive'' : self >= 1 && self <= 10000'
+                description: 'Steps at once for each name in each pod: a number, or adaptive. Unset, it
+                  is what the app''s Worker asks for, which by default is 1.'
+              adaptive:
+                properties:
+                  min:
+                    default: 1
+                    description: The lowest that the limit may fall.
+                    maximum: 10000
+                    minimum: 1
+                    type: integer
+                  max:
+                    default: 32
+                    description: The highest that the limit may rise.
+                    maximum: 10000
+                    minimum: 1
+                    type: integer
+                  start:
+                    maximum: 10000
+                    minimum: 1
+                    type: integer
+                    description: The limit of a new pod. Unset, it is min.
+                  ramCeilingPct:
+                    default: 85
+                    description: The share of the container's memory limit at which the limit is cut.
+                    maximum: 100
+                    minimum: 1
+                    type: integer
+                  cpuCeilingPct:
+                    maximum: 100
+                    minimum: 1
+                    type: integer
+                    description: The share of the container's CPU at which the limit is lowered. Unset,
+                      there is none.
+                  tickMs:
+                    default: 2000
+                    description: Milliseconds between decisions.
+                    maximum: 600000
+                    minimum: 100
+                    type: integer
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .min
+                  message: may not be above max
+                  rule: self.min <= self.max
+                - fieldPath: .start
+                  message: must be from min to max
+                  rule: '!has(self.start) || (self.min <= self.start && self.start <= self.max)'
+                description: Bounds and brakes for adaptive concurrency.
+              maxInFlightPerPod:
+                maximum: 100000
+                minimum: 1
+                type: integer
+                description: A cap on the steps in one pod, across all of its names.
+              suspend:
+                default: false
+                description: True drains the pool to no pods. Work waits in its queues.
+                type: boolean
+              worker:
+                properties:
+                  image:
+                    description: An image with your steps and the durable-pools command.
+                    maxLength: 1000
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be an image name, with no white space
+                      rule: self.matches(r'^\S+$')
+                  app:
+                    maxLength: 300
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be module:attribute, such as payments.steps:worker
+                      rule: self.matches(r'^[\pL_][\pL\pN_.]*:[\pL_][\pL\pN_.]*$')
+                    description: The Worker to serve, as module:attribute. Unset, it is the image's own
+                      DURABLE_APP.
+                  processes:
+                    default: 1
+                    description: Runner processes in each pod. More than one helps only steps that hold
+                      the GIL.
+                    maximum: 64
+                    minimum: 1
+                    type: integer
+                  startupTimeout:
+                    default: 5m
+                    description: How long the app's import and lifespan may take.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration in ms, s, m or h, such as 30s or 1h30m (a day is 24h)
+                      rule: self.matches(r'^(?:([0-9]{1,6}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$')
+                    - message: must be from 1s to 24h
+                      rule: '!self.matches(r''^(?:([0-9]{1,6}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$'') ||
+                        (duration(self) >= duration(''1s'') && duration(self) <= duration(''24h''))'
+                  drainTimeout:
+                    default: 1h
+                    description: How long a pod that is being removed may go on with its steps before
+                      it hands them back.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration in ms, s, m or h, such as 30s or 1h30m (a day is 24h)
+                      rule: self.matches(r'^(?:([0-9]{1,6}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$')
+                    - message: must be from 0s to 720h
+                      rule: '!self.matches(r''^(?:([0-9]{1,6}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$'') ||
+                        (duration(self) >= duration(''0s'') && duration(self) <= duration(''720h''))'
+                  leaseDuration:
+                    default: 30s
+                    description: How long a pod that has gone silent keeps its jobs.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration in ms, s, m or h, such as 30s or 1h30m (a day is 24h)
+                      rule: self.matches(r'^(?:([0-9]{1,6}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$')
+                    - message: must be from 1s to 24h
+                      rule: '!self.matches(r''^(?:([0-9]{1,6}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$'') ||
+                        (duration(self) >= duration(''1s'') && duration(self) <= duration(''24h''))'
+                  maxStalls:
+                    maximum: 1000
+                    minimum: 0
+                    type: integer
+                    description: 'How often a job is rerun after its process dies. Unset: 1 on bullmq,
+                      3 on adonis-queue.'
+                  resources:
+                    properties:
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: object
+                        description: 'Where neither this nor limits names them: 100m of cpu and 128Mi
+                          of memory.'
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: object
+                        description: 'Set a memory limit with adaptive concurrency: it is what the RAM
+                          brake measures against.'
+                    type: object
+                    default: {}
+                    description: The worker container's requests and limits.
+                  env:
+                    items:
+                      properties:
+                        name:
+                          description: The variable's name.
+                          minLength: 1
+                          type: string
+                        value:
+                          type: string
+                          description: Its value.
+                        valueFrom:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          description: Where its value comes from, as in a container.
+                      required:
+                      - name
+                      type: object
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                    description: More variables for the worker container.
+                  envFrom:
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                    description: Secrets and ConfigMaps to take variables from, as in a container.
+                required:
+                - image
+                type: object
+                description: The worker container.
+              podTemplate:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                description: 'Merged into the pod template last, containers by name: GPUs, volumes, sidecars.'
+              scaling:
+                properties:
+                  minReplicas:
+                    default: 0
+                    description: The fewest pods. Equal to maxReplicas, it pins the pool.
+                    maximum: 10000
+                    minimum: 0
+                    type: integer
+                  maxReplicas:
+                    default: 10
+                    description: The most pods, not counting those that are draining.
+                    maximum: 10000
+                    minimum: 1
+                    type: integer
+                  targetWait:
+                    default: 10s
+                    description: 'The aim: 95% of steps start within this.'
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration in ms, s, m or h, such as 30s or 1h30m (a day is 24h)
+                      rule: self.matches(r'^(?:([0-9]{1,6}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$')
+                    - message: must be from 100ms to 24h
+                      rule: '!self.matches(r''^(?:([0-9]{1,6}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$'') ||
+                        (duration(self) >= duration(''100ms'') && duration(self) <= duration(''24h''))'
+                  idleTimeout:
+                    default: 60s
+                    description: How long the pool must be quiet before its last pod goes.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration in ms, s, m or h, such as 30s or 1h30m (a day is 24h)
+                      rule: self.matches(r'^(?:([0-9]{1,6}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$')
+                    - message: must be from 0s to 720h
+                      rule: '!self.matches(r''^(?:([0-9]{1,6}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$'') ||
+                        (duration(self) >= duration(''0s'') && duration(self) <= duration(''720h''))'
+                  detectSaturation:
+                    default: true
+                    description: Stop adding pods when that only makes the steps slower.
+                    type: boolean
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .minReplicas
+                  message: may not be above maxReplicas
+                  rule: self.minReplicas <= self.maxReplicas
+                default: {}
+                description: How many pods to run.
+            required:
+            - worker
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .steps
+              message: name at least one step, or one workflow under workflows
+              rule: (has(self.steps) && size(self.steps) > 0) || (has(self.workflows) && size(self.workflows)
+                > 0)
+            - fieldPath: .adaptive
+              message: 'applies only with concurrency: adaptive'
+              rule: '!has(self.adaptive) || (has(self.concurrency) && type(self.concurrency) == string)'
+            description: What is wanted.
+          status:
+            properties:
+              observedGeneration:
+                default: -1
+                description: The generation of the spec that this describes.
+                type: integer
+              conditions:
+                items:
+                  properties:
+                    type:
+                      description: What the condition is about.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: The cause, as one word.
+                      type: string
+                    message:
+                      description: The cause and the mend, in a sentence.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that it describes.
+                      type: integer
+                    lastTransitionTime:
+                      description: When its status last changed.
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+                description: Ready, ScalingLimited and EngineBehind.
+              reason:
+                type: string
+                description: The reason that most needs attention, from the conditions.
+              replicas:
+                type: integer
+                description: The pods wanted.
+              readyReplicas:
+                type: integer
+                description: The pods that are taking work.
+              drainingReplicas:
+                type: integer
+                description: The pods that are finishing their last steps.
+              ready:
+                type: string
+                description: readyReplicas/replicas.
+              waiting:
+                type: integer
+                description: Jobs that could start now, in all queues. Absent while Redis cannot be read.
+              active:
+                type: integer
+                description: Jobs that some worker holds, in all queues.
+              oldest:
+                type: string
+                description: How long the oldest waiting job has waited.
+              observedWait:
+                type: string
+                description: 95% of recent steps started within this.
+              scalingReason:
+                type: string
+                description: Why the pool has this many pods.
+              startupSeconds:
+                type: number
+                description: How long a new pod has lately taken to start work.
+              queues:
+                items:
+                  properties:
+                    name:
+                      description: The step or workflow.
+                      type: string
+                    key:
+                      description: The Redis key in which its jobs wait.
+                      type: string
+                    waiting:
+                      type: integer
+                      description: Jobs that could start now.
+                    active:
+                      type: integer
+                      description: Jobs that some worker holds.
+                    delayed:
+                      type: integer
+                      description: Jobs that are not yet due.
+                    paused:
+                      type: boolean
+                      description: Present while the queue is paused.
+                  required:
+                  - name
+                  - key
+                  type: object
+                type: array
+                description: Each queue that the pool serves.
+              pods:
+                items:
+                  properties:
+                    name:
+                      description: The pod.
+                      type: string
+                    state:
+                      description: starting, working, stuck or draining.
+                      type: string
+                    inFlight:
+                      type: integer
+                      description: Steps that it is running.
+                    limit:
+                      type: integer
+                      description: Its concurrency limit, for each name.
+                    memoryMib:
+                      type: integer
+                      description: The memory that it is using.
+                  required:
+                  - name
+                  - state
+                  type: object
+                type: array
+                description: The first 100 pods.
+              credentials:
+                properties:
+                  generation:
+                    default: 0
+                    description: How many times the pool's password has been rotated.
+                    type: integer
+                  requested:
+                    type: string
+                    description: The value of the durablepools.dev/rotate annotation that was last acted
+                      on.
+                type: object
+                description: The state of password rotation.
+            type: object
+            default:
+              observedGeneration: -1
+            description: Written by the operator.
+{{- end }}

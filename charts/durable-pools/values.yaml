@@ -1,0 +1,76 @@
+operator:
+  image:
+    # No image is published. Build one with `make images`, and push it to your own registry.
+    repository: localhost/durable-pools-operator
+    tag: ""  # the chart's appVersion
+    pullPolicy: IfNotPresent
+  imagePullSecrets: []
+  replicas: 2  # one leads, and the rest stand by
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 512Mi}
+  priorityClassName: ""
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+crds:
+  install: true  # they are upgraded with the chart, and kept when it is uninstalled
+
+rbac:
+  # Whoever can edit a pool can run any image in its namespace, and gets the Redis rights that
+  # the namespace is granted. True gives that to everyone with Kubernetes's edit or admin role.
+  aggregateToEdit: false
+
+# The DurableBroker named "default". Apart from `create`, this is its spec: see docs/reference.md.
+broker:
+  create: true
+  transport: bullmq
+  prefix: durable
+  isolation: ACL
+  # To use your own Redis, set redis.enabled to false and give its url (or sentinel) here, with
+  # credentialsSecretRef and caSecretRef as it needs.
+  redis: {}
+  namespaces:
+    - name: default
+      allowFrom: [default]
+      engineSecret: {namespace: default, name: durable-engine}
+
+# The bundled Redis: one server, with an append-only file, no eviction and no open default user.
+redis:
+  enabled: true
+  image:
+    repository: docker.io/library/redis
+    tag: "8.2"
+    pullPolicy: IfNotPresent
+  maxmemory: 1gb  # well below the memory limit, since rewriting the file forks the server
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 2Gi}
+  persistence:
+    enabled: true  # the volume is kept when the chart is uninstalled
+    size: 8Gi
+    storageClass: ""  # the cluster's default
+  podSecurityContext:  # on OpenShift, set these three to null
+    runAsUser: 999
+    runAsGroup: 999
+    fsGroup: 999
+  nodeSelector: {}
+  tolerations: []
+
+podDisruptionBudget:
+  enabled: false  # keeps one operator up through node drains
+
+networkPolicy:
+  # Lets only the operator, worker pods and `engines` reach the bundled Redis, and only
+  # `monitoring` reach the operator. Each is a list of NetworkPolicy peers.
+  enabled: false
+  engines: []
+  monitoring: []
+
+monitoring:
+  labels: {}  # for the Prometheus Operator's selectors
+  podMonitor: false  # for the operator and for every worker pod
+  alerts: false  # a PrometheusRule
+  dashboard: false  # a ConfigMap that Grafana's sidecar picks up

@@ -1,0 +1,351 @@
+# Generated from operator/durable_operator/api by `make crds`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: durablebrokers.durablepools.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: durablepools.dev
+  scope: Cluster
+  names:
+    kind: DurableBroker
+    plural: durablebrokers
+    singular: durablebroker
+    shortNames:
+    - dbr
+    categories:
+    - durable
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Transport
+      type: string
+      jsonPath: .spec.transport
+    - name: Version
+      type: string
+      jsonPath: .status.version
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Safety
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Safe")].reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: A Redis server that engines use, and who may run workers for which of its namespaces.
+        required:
+        - spec
+        x-kubernetes-validations:
+        - rule: self.metadata.name.size() <= 63
+          message: metadata.name may have at most 63 characters, because it is used as a label
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              transport:
+                default: bullmq
+                description: The engine's transport.
+                type: string
+                enum:
+                - bullmq
+              prefix:
+                default: durable
+                description: The engine's prefix.
+                maxLength: 100
+                type: string
+                x-kubernetes-validations:
+                - message: 'may not be empty, or contain white space or any of * ? [ ] \ @ , :'
+                  rule: self.matches(r'^[^\p{Z}\p{C}*?\[\]\\@,:]+$')
+              redis:
+                properties:
+                  url:
+                    maxLength: 300
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be redis://host[:port][/db] or rediss://; a login goes in credentialsSecretRef
+                      rule: self.matches(r'^rediss?://([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?(/[0-9]{0,5})?$')
+                    description: The server, as redis://host:port/db, or rediss:// for TLS. Pods use the
+                      same address.
+                  sentinel:
+                    properties:
+                      addresses:
+                        description: The Sentinels, as host:port.
+                        items:
+                          maxLength: 300
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be host:port
+                            rule: self.matches(r'^([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?$')
+                        maxItems: 16
+                        minItems: 1
+                        type: array
+                      masterName:
+                        description: The name under which they monitor the primary.
+                        maxLength: 200
+                        minLength: 1
+                        type: string
+                      tls:
+                        default: false
+                        description: Use TLS to the Sentinels and to the servers. caSecretRef also turns
+                          it on.
+                        type: boolean
+                    required:
+                    - addresses
+                    - masterName
+                    type: object
+                    description: Find the server through Sentinels.
+                  credentialsSecretRef:
+                    properties:
+                      name:
+                        description: A Secret in the operator's namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                    description: The operator's own login, in the keys username and password. It never
+                      reaches a pod.
+                  caSecretRef:
+                    properties:
+                      name:
+                        description: A Secret in the operator's namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                    description: One CA certificate or several, in the key ca.crt. Pods are given them
+                      too.
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .url
+                  message: set either url or sentinel
+                  rule: has(self.url) != has(self.sentinel)
+                - fieldPath: .caSecretRef
+                  message: needs a url that starts with rediss://
+                  rule: '!has(self.caSecretRef) || !has(self.url) || self.url.startsWith(''rediss://'')'
+                description: The server. Redis 7.0 or later, or Valkey; not Redis Cluster.
+              isolation:
+                default: ACL
+                description: ACL has the operator make a user for each pool. With External, users are
+                  made elsewhere.
+                enum:
+                - ACL
+                - External
+                type: string
+              selfService:
+                properties:
+                  namespaceSelector:
+                    properties:
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                        description: Labels that must all be present.
+                      matchExpressions:
+                        items:
+                          properties:
+                            key:
+                              description: A label.
+                              type: string
+                            operator:
+                              description: How it is tested.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              items:
+                                type: string
+                              type: array
+                              description: For In and NotIn.
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                        description: Tests that must all pass.
+                    type: object
+                    description: The Kubernetes namespaces that may serve themselves. An empty selector
+                      takes them all.
+                required:
+                - namespaceSelector
+                type: object
+                description: Lets a Kubernetes namespace use the engine namespace of its own name, unless
+                  that is listed under namespaces or is default. It gets an engine Secret named durable-engine.
+              namespaces:
+                items:
+                  properties:
+                    name:
+                      description: The engine's namespace.
+                      maxLength: 63
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be lower-case letters and digits, with single hyphens between
+                        rule: self.matches(r'^[a-z0-9]+(-[a-z0-9]+)*$')
+                      - message: 'may not have the word tasks or tenant-events: its keys would be another
+                          namespace''s'
+                        rule: '!self.matches(r''(^|-)(tasks|tenant-events)(-|$)'')'
+                    allowFrom:
+                      items:
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                        type: string
+                      maxItems: 1000
+                      type: array
+                      description: The Kubernetes namespaces whose pools may use it.
+                    engineSecret:
+                      properties:
+                        namespace:
+                          description: Where the engine runs.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        name:
+                          description: The Secret to make.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                        revision:
+                          default: 0
+                          description: Raise this to change the password. Open connections last; restart
+                            the engine for new ones.
+                          minimum: 0
+                          type: integer
+                      required:
+                      - namespace
+                      - name
+                      type: object
+                      description: Have the operator make a Redis user for the engine, and a Secret with
+                        its login.
+                    database:
+                      maximum: 99999
+                      minimum: 0
+                      type: integer
+                      description: A Redis database of its own, which hides its key names from other engines'
+                        scans.
+                    workerCredentialsSecretRef:
+                      properties:
+                        name:
+                          description: A Secret in the operator's namespace.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                      description: 'With isolation: External, the login that its pools are given.'
+                  required:
+                  - name
+                  type: object
+                maxItems: 1000
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+                description: The engine namespaces, and who may use each.
+            required:
+            - redis
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .selfService
+              message: 'needs isolation: ACL, because the operator must make the users'
+              rule: self.isolation == 'ACL' || !has(self.selfService)
+            - fieldPath: .namespaces
+              message: 'with isolation: External, each needs a workerCredentialsSecretRef and no engineSecret'
+              rule: self.isolation == 'ACL' || !has(self.namespaces) || self.namespaces.all(n, has(n.workerCredentialsSecretRef)
+                && !has(n.engineSecret))
+            - fieldPath: .namespaces
+              message: 'workerCredentialsSecretRef needs isolation: External'
+              rule: self.isolation == 'External' || !has(self.namespaces) || self.namespaces.all(n, !has(n.workerCredentialsSecretRef))
+            description: What is wanted.
+          status:
+            properties:
+              observedGeneration:
+                default: -1
+                description: The generation of the spec that this describes.
+                type: integer
+              conditions:
+                items:
+                  properties:
+                    type:
+                      description: What the condition is about.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: The cause, as one word.
+                      type: string
+                    message:
+                      description: The cause and the mend, in a sentence.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that it describes.
+                      type: integer
+                    lastTransitionTime:
+                      description: When its status last changed.
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+                description: Ready and Safe.
+              reachable:
+                type: boolean
+                description: Whether the operator can talk to the server.
+              version:
+                type: string
+                description: The server's name and version.
+              warnings:
+                items:
+                  properties:
+                    reason:
+                      description: What is wrong, as one word.
+                      type: string
+                    message:
+                      description: The risk and the mend.
+                      type: string
+                  required:
+                  - reason
+                  - message
+                  type: object
+                type: array
+                description: What could lose work or let a stranger in, and any namespaces that were refused.
+            type: object
+            default:
+              observedGeneration: -1
+            description: Written by the operator.

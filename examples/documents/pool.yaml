@@ -1,0 +1,13 @@
+apiVersion: durablepools.dev/v1alpha1
+kind: DurableWorkerPool
+metadata:
+  name: documents
+spec:
+  steps: [documents.keywords, documents.fingerprint, documents.render-page]
+  concurrency: 8
+  worker:
+    image: localhost/durable-pools-example:0.1.0
+  scaling:
+    maxReplicas: 5
+    targetWait: 5s
+    idleTimeout: 10s

@@ -1,0 +1,168 @@
+"""DurableBroker."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from durable_operator.api.base import (
+    Conditions,
+    EngineNamespace,
+    KeyPart,
+    KubernetesNamespace,
+    Model,
+    ObjectName,
+    matches,
+    rule,
+    schema,
+    text,
+)
+
+_HOST = r"([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\])"
+Url = Annotated[
+    str,
+    text(
+        300,
+        matches(
+            f"^rediss?://{_HOST}(:[0-9]{{1,5}})?(/[0-9]{{0,5}})?$",
+            "must be redis://host[:port][/db] or rediss://; a login goes in credentialsSecretRef",
+        ),
+    ),
+]
+HostPort = Annotated[str, text(300, matches(f"^{_HOST}(:[0-9]{{1,5}})?$", "must be host:port"))]
+Database = Annotated[int, Field(ge=0, le=99_999)]
+
+
+class SecretRef(Model):
+    name: ObjectName
+    """A Secret in the operator's namespace."""
+
+
+class Sentinel(Model):
+    addresses: Annotated[list[HostPort], Field(min_length=1, max_length=16)]
+    """The Sentinels, as host:port."""
+    master_name: Annotated[str, Field(min_length=1, max_length=200)]
+    """The name under which they monitor the primary."""
+    tls: bool = False
+    """Use TLS to the Sentinels and to the servers. caSecretRef also turns it on."""
+
+
+class Redis(Model):
+    rules = (
+        rule("has(self.url) != has(self.sentinel)", "set either url or sentinel", "url"),
+        rule(
+            "!has(self.caSecretRef) || !has(self.url) || self.url.startsWith('rediss://')",
+            "needs a url that starts with rediss://",
+            "caSecretRef",
+        ),
+    )
+    url: Url | None = None
+    """The server, as redis://host:port/db, or rediss:// for TLS. Pods use the same address."""
+    sentinel: Sentinel | None = None
+    """Find the server through Sentinels."""
+    credentials_secret_ref: SecretRef | None = None
+    """The operator's own login, in the keys username and password. It never reaches a pod."""
+    ca_secret_ref: SecretRef | None = None
+    """One CA certificate or several, in the key ca.crt. Pods are given them too."""
+
+
+class Requirement(Model):
+    key: str
+    """A label."""
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    """How it is tested."""
+    values: list[str] | None = None
+    """For In and NotIn."""
+
+
+class Selector(Model):
+    match_labels: dict[str, str] | None = None
+    """Labels that must all be present."""
+    match_expressions: list[Requirement] | None = None
+    """Tests that must all pass."""
+
+
+class SelfService(Model):
+    namespace_selector: Selector
+    """The Kubernetes namespaces that may serve themselves. An empty selector takes them all."""
+
+
+class EngineSecret(Model):
+    namespace: KubernetesNamespace
+    """Where the engine runs."""
+    name: ObjectName
+    """The Secret to make."""
+    revision: Annotated[int, Field(ge=0)] = 0
+    """Raise this to change the password. Open connections last; restart the engine for new ones."""
+
+
+class Grant(Model):
+    name: EngineNamespace
+    """The engine's namespace."""
+    allow_from: Annotated[list[KubernetesNamespace], Field(max_length=1000)] | None = None
+    """The Kubernetes namespaces whose pools may use it."""
+    engine_secret: EngineSecret | None = None
+    """Have the operator make a Redis user for the engine, and a Secret with its login."""
+    database: Database | None = None
+    """A Redis database of its own, which hides its key names from other engines' scans."""
+    worker_credentials_secret_ref: SecretRef | None = None
+    """With isolation: External, the login that its pools are given."""
+
+
+class BrokerSpec(Model):
+    rules = (
+        rule(
+            "self.isolation == 'ACL' || !has(self.selfService)",
+            "needs isolation: ACL, because the operator must make the users",
+            "selfService",
+        ),
+        rule(
+            "self.isolation == 'ACL' || !has(self.namespaces) || "
+            "self.namespaces.all(n, has(n.workerCredentialsSecretRef) && !has(n.engineSecret))",
+            "with isolation: External, each needs a workerCredentialsSecretRef and no engineSecret",
+            "namespaces",
+        ),
+        rule(
+            "self.isolation == 'External' || !has(self.namespaces) || "
+            "self.namespaces.all(n, !has(n.workerCredentialsSecretRef))",
+            "workerCredentialsSecretRef needs isolation: External",
+            "namespaces",
+        ),
+    )
+    transport: Literal["bullmq"] = "bullmq"
+    """The engine's transport."""
+    prefix: KeyPart = "durable"
+    """The engine's prefix."""
+    redis: Redis
+    """The server. Redis 7.0 or later, or Valkey; not Redis Cluster."""
+    isolation: Literal["ACL", "External"] = "ACL"
+    """ACL has the operator make a user for each pool. With External, users are made elsewhere."""
+    self_service: SelfService | None = None
+    """Lets a Kubernetes namespace use the engine namespace of its own name, unless that is listed
+    under namespaces or is default. It gets an engine Secret named durable-engine."""
+    namespaces: (
+        Annotated[
+            list[Grant], Field(max_length=1000), schema(list_type="map", list_map_keys=["name"])
+        ]
+        | None
+    ) = None
+    """The engine namespaces, and who may use each."""
+
+
+class Notice(Model):
+    reason: str
+    """What is wrong, as one word."""
+    message: str
+    """The risk and the mend."""
+
+
+class BrokerStatus(Model):
+    observed_generation: int = -1
+    """The generation of the spec that this describes."""
+    conditions: Conditions | None = None
+    """Ready and Safe."""
+    reachable: bool | None = None
+    """Whether the operator can talk to the server."""
+    version: str | None = None
+    """The server's name and version."""
+    warnings: list[Notice] | None = None
+    """What could lose work or let a stranger in, and any namespaces that were refused."""

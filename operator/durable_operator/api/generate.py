@@ -1,0 +1,73 @@
+"""`make crds`: writes the CRDs, the chart's copy of them and the reference page."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import yaml
+
+from durable_operator.api.crds import BROKER, POOL, Json
+
+_NOTICE = "Generated from operator/durable_operator/api by `make crds`. Do not edit."
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+def generated_files() -> dict[str, str]:
+    files = {"docs/reference.md": _reference()}
+    for definition in (POOL, BROKER):
+        body = yaml.dump(definition.manifest(), Dumper=_Dumper, sort_keys=False, width=100)
+        name = f"{definition.plural}.yaml"
+        files[f"crds/{name}"] = text = f"# {_NOTICE}\n{body}"
+        # Templates, because Helm never upgrades what is in a chart's crds folder.
+        files[f"charts/durable-pools/templates/crds/{name}"] = (
+            f"{{{{- if .Values.crds.install }}}}\n{text}{{{{- end }}}}\n"
+        )
+    return files
+
+
+def _reference() -> str:
+    lines = [f"<!-- {_NOTICE} -->", "", "# Pool and broker reference"]
+    for definition in (POOL, BROKER):
+        lines += ["", f"## {definition.kind}", "", definition.description]
+        lines += [f"{definition.scope}; short name `{definition.short_name}`."]
+        for part in ("spec", "status"):
+            lines += ["", "| Field | Type | Default | Meaning |", "|---|---|---|---|"]
+            lines += _rows(part, definition.schema()["properties"][part])
+    return "\n".join(lines) + "\n"
+
+
+def _rows(path: str, node: Json) -> Iterator[str]:
+    for name, field in node.get("properties", {}).items():
+        default = field.get("default", {})
+        shown = (
+            ""
+            if default == {}
+            else f"`{str(default).lower() if isinstance(default, bool) else default}`"
+        )
+        if name in node.get("required", ()) and path.startswith("spec"):
+            shown = "required"
+        yield f"| `{path}.{name}` | {_type(field)} | {shown} | {field['description']} |"
+        yield from _rows(f"{path}.{name}", field)
+        yield from _rows(f"{path}.{name}[]", field.get("items", {}))
+
+
+def _type(field: Json) -> str:
+    if "enum" in field:
+        return ", ".join(f"`{value}`" for value in field["enum"])
+    if "items" in field:
+        return f"list of {_type(field['items'])}"
+    if "maximum" in field:
+        return f"{field['minimum']} to {field['maximum']}"
+    rules = [each["message"] for each in field.get("x-kubernetes-validations", ())]
+    if rules and "duration" in rules[0]:
+        return f"duration {rules[1].removeprefix('must be ')}"
+    return str(field.get("type", "integer or string"))
+
+
+if __name__ == "__main__":
+    for file, content in generated_files().items():
+        Path(file).parent.mkdir(parents=True, exist_ok=True)
+        Path(file).write_text(content)

@@ -1,0 +1,248 @@
+"""DurableWorkerPool."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, WithJsonSchema
+
+from durable_operator.api.base import (
+    AnyObject,
+    Conditions,
+    EngineNamespace,
+    KeyPart,
+    Model,
+    ObjectName,
+    StepName,
+    duration,
+    matches,
+    rule,
+    schema,
+    text,
+)
+
+Names = Annotated[list[StepName], Field(max_length=200), schema(list_type="set")]
+Concurrency = Annotated[
+    int | Literal["adaptive"],
+    WithJsonSchema(
+        {
+            "x-kubernetes-int-or-string": True,
+            "x-kubernetes-validations": [
+                rule(
+                    "type(self) == string ? self == 'adaptive' : self >= 1 && self <= 10000",
+                    "must be adaptive, or a number from 1 to 10000 without quotes",
+                )
+            ],
+        }
+    ),
+]
+Quantities = Annotated[
+    dict[str, str | int | float],
+    WithJsonSchema(
+        # Not int-or-string, which would refuse `cpu: 0.5`.
+        {"type": "object", "additionalProperties": {"x-kubernetes-preserve-unknown-fields": True}}
+    ),
+]
+Slots = Annotated[int, Field(ge=1, le=10_000)]
+Percent = Annotated[int, Field(ge=1, le=100)]
+
+
+class Adaptive(Model):
+    rules = (
+        rule("self.min <= self.max", "may not be above max", "min"),
+        rule(
+            "!has(self.start) || (self.min <= self.start && self.start <= self.max)",
+            "must be from min to max",
+            "start",
+        ),
+    )
+    min: Slots = 1
+    """The lowest that the limit may fall."""
+    max: Slots = 32
+    """The highest that the limit may rise."""
+    start: Slots | None = None
+    """The limit of a new pod. Unset, it is min."""
+    ram_ceiling_pct: Percent = 85
+    """The share of the container's memory limit at which the limit is cut."""
+    cpu_ceiling_pct: Percent | None = None
+    """The share of the container's CPU at which the limit is lowered. Unset, there is none."""
+    tick_ms: Annotated[int, Field(ge=100, le=600_000)] = 2000
+    """Milliseconds between decisions."""
+
+
+class Resources(Model):
+    requests: Quantities | None = None
+    """Where neither this nor limits names them: 100m of cpu and 128Mi of memory."""
+    limits: Quantities | None = None
+    """Set a memory limit with adaptive concurrency: it is what the RAM brake measures against."""
+
+
+class EnvVar(Model):
+    name: Annotated[str, Field(min_length=1)]
+    """The variable's name."""
+    value: str | None = None
+    """Its value."""
+    value_from: AnyObject | None = None
+    """Where its value comes from, as in a container."""
+
+
+class WorkerSpec(Model):
+    image: Annotated[
+        str, text(1000, matches(r"^\S+$", "must be an image name, with no white space"))
+    ]
+    """An image with your steps and the durable-pools command."""
+    app: (
+        Annotated[
+            str,
+            text(
+                300,
+                matches(
+                    r"^[\pL_][\pL\pN_.]*:[\pL_][\pL\pN_.]*$",
+                    "must be module:attribute, such as payments.steps:worker",
+                ),
+            ),
+        ]
+        | None
+    ) = None
+    """The Worker to serve, as module:attribute. Unset, it is the image's own DURABLE_APP."""
+    processes: Annotated[int, Field(ge=1, le=64)] = 1
+    """Runner processes in each pod. More than one helps only steps that hold the GIL."""
+    startup_timeout: Annotated[str, duration("1s", "24h")] = "5m"
+    """How long the app's import and lifespan may take."""
+    drain_timeout: Annotated[str, duration("0s", "720h")] = "1h"
+    """How long a pod that is being removed may go on with its steps before it hands them back."""
+    lease_duration: Annotated[str, duration("1s", "24h")] = "30s"
+    """How long a pod that has gone silent keeps its jobs."""
+    max_stalls: Annotated[int, Field(ge=0, le=1000)] | None = None
+    """How often a job is rerun after its process dies. Unset: 1 on bullmq, 3 on adonis-queue."""
+    resources: Resources = Resources()
+    """The worker container's requests and limits."""
+    env: Annotated[list[EnvVar], schema(list_type="map", list_map_keys=["name"])] | None = None
+    """More variables for the worker container."""
+    env_from: list[AnyObject] | None = None
+    """Secrets and ConfigMaps to take variables from, as in a container."""
+
+
+class Scaling(Model):
+    rules = (
+        rule("self.minReplicas <= self.maxReplicas", "may not be above maxReplicas", "minReplicas"),
+    )
+    min_replicas: Annotated[int, Field(ge=0, le=10_000)] = 0
+    """The fewest pods. Equal to maxReplicas, it pins the pool."""
+    max_replicas: Annotated[int, Field(ge=1, le=10_000)] = 10
+    """The most pods, not counting those that are draining."""
+    target_wait: Annotated[str, duration("100ms", "24h")] = "10s"
+    """The aim: 95% of steps start within this."""
+    idle_timeout: Annotated[str, duration("0s", "720h")] = "60s"
+    """How long the pool must be quiet before its last pod goes."""
+    detect_saturation: bool = True
+    """Stop adding pods when that only makes the steps slower."""
+
+
+class PoolSpec(Model):
+    rules = (
+        rule(
+            "(has(self.steps) && size(self.steps) > 0) || "
+            "(has(self.workflows) && size(self.workflows) > 0)",
+            "name at least one step, or one workflow under workflows",
+            "steps",
+        ),
+        rule(
+            "!has(self.adaptive) || (has(self.concurrency) && type(self.concurrency) == string)",
+            "applies only with concurrency: adaptive",
+            "adaptive",
+        ),
+    )
+    steps: Names | None = None
+    """The step names that these pods serve."""
+    workflows: Names | None = None
+    """The Python workflows that these pods replay."""
+    broker: ObjectName = "default"
+    """The DurableBroker whose Redis holds the queues."""
+    namespace: EngineNamespace = "default"
+    """The engine's namespace. The broker must grant it to this Kubernetes namespace."""
+    partition: KeyPart | None = None
+    """The partition to serve. Partitions route work; they do not protect it."""
+    concurrency: Concurrency | None = None
+    """Steps at once for each name in each pod: a number, or adaptive. Unset, it is what the
+    app's Worker asks for, which by default is 1."""
+    adaptive: Adaptive | None = None
+    """Bounds and brakes for adaptive concurrency."""
+    max_in_flight_per_pod: Annotated[int, Field(ge=1, le=100_000)] | None = None
+    """A cap on the steps in one pod, across all of its names."""
+    suspend: bool = False
+    """True drains the pool to no pods. Work waits in its queues."""
+    worker: WorkerSpec
+    """The worker container."""
+    pod_template: AnyObject | None = None
+    """Merged into the pod template last, containers by name: GPUs, volumes, sidecars."""
+    scaling: Scaling = Scaling()
+    """How many pods to run."""
+
+
+class QueueStatus(Model):
+    name: str
+    """The step or workflow."""
+    key: str
+    """The Redis key in which its jobs wait."""
+    waiting: int | None = None
+    """Jobs that could start now."""
+    active: int | None = None
+    """Jobs that some worker holds."""
+    delayed: int | None = None
+    """Jobs that are not yet due."""
+    paused: bool | None = None
+    """Present while the queue is paused."""
+
+
+class PodStatus(Model):
+    name: str
+    """The pod."""
+    state: str
+    """starting, working, stuck or draining."""
+    in_flight: int | None = None
+    """Steps that it is running."""
+    limit: int | None = None
+    """Its concurrency limit, for each name."""
+    memory_mib: int | None = None
+    """The memory that it is using."""
+
+
+class Credentials(Model):
+    generation: int = 0
+    """How many times the pool's password has been rotated."""
+    requested: str | None = None
+    """The value of the durablepools.dev/rotate annotation that was last acted on."""
+
+
+class PoolStatus(Model):
+    observed_generation: int = -1
+    """The generation of the spec that this describes."""
+    conditions: Conditions | None = None
+    """Ready, ScalingLimited and EngineBehind."""
+    reason: str | None = None
+    """The reason that most needs attention, from the conditions."""
+    replicas: int | None = None
+    """The pods wanted."""
+    ready_replicas: int | None = None
+    """The pods that are taking work."""
+    draining_replicas: int | None = None
+    """The pods that are finishing their last steps."""
+    ready: str | None = None
+    """readyReplicas/replicas."""
+    waiting: int | None = None
+    """Jobs that could start now, in all queues. Absent while Redis cannot be read."""
+    active: int | None = None
+    """Jobs that some worker holds, in all queues."""
+    oldest: str | None = None
+    """How long the oldest waiting job has waited."""
+    observed_wait: str | None = None
+    """95% of recent steps started within this."""
+    scaling_reason: str | None = None
+    """Why the pool has this many pods."""
+    startup_seconds: float | None = None
+    """How long a new pod has lately taken to start work."""
+    queues: list[QueueStatus] | None = None
+    """Each queue that the pool serves."""
+    pods: list[PodStatus] | None = None
+    """The first 100 pods."""
+    credentials: Credentials | None = None
+    """The state of password rotation."""

@@ -1,0 +1,83 @@
+"""The `durable-operator` command."""
+
+import asyncio
+import logging
+import secrets
+import sys
+from collections.abc import Awaitable, Callable
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from durable_operator.cluster.client import Api
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.callback(invoke_without_command=True)
+def operate(
+    context: typer.Context,
+    namespace: Annotated[
+        str,
+        typer.Option(
+            envvar="DURABLE_OPERATOR_NAMESPACE",
+            help="The operator's own namespace, which holds its Lease and the brokers' Secrets.",
+        ),
+    ],
+    http_port: Annotated[
+        int | None,
+        typer.Option(envvar="DURABLE_HTTP_PORT", help="Serve /healthz, /readyz and /metrics."),
+    ] = None,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", help="Log Kopf's own activity too.")
+    ] = False,
+) -> None:
+    """Run the operator for every namespace, in a cluster or from a kubeconfig."""
+    require_operator_extra()
+    context.obj = namespace
+    if context.invoked_subcommand is None:
+        import kopf
+
+        from durable_operator.main import Operator
+
+        form = kopf.LogFormat.FULL if sys.stderr.isatty() else kopf.LogFormat.JSON
+        kopf.configure(verbose=verbose, log_format=form)
+        logging.getLogger("kopf").setLevel(logging.DEBUG if verbose else logging.WARNING)
+        _with_api(lambda api: Operator(api, namespace).run(http_port))
+
+
+@app.command()
+def ensure_login(context: typer.Context, secret: str) -> None:
+    """Make a Secret with a username and a random password, unless it exists."""
+    from durable_operator.cluster.vault import ensure_secret
+    from durable_operator.plan.objects import Key
+
+    login = {"username": "admin", "password": secrets.token_hex(32)}
+    _with_api(lambda api: ensure_secret(api, Key(context.obj, secret), login))
+
+
+def require_operator_extra() -> None:
+    if find_spec("kopf") is None:
+        sys.exit('This command needs the operator extra: pip install "durable-pools[operator]"')
+
+
+def _with_api(action: Callable[["Api"], Awaitable[object]]) -> None:
+    from durable_operator.cluster.client import Api, ApiError
+
+    async def connected() -> None:
+        api = await Api.connect()
+        try:
+            await action(api)
+        finally:
+            await api.close()
+
+    try:
+        asyncio.run(connected())
+    except ApiError as error:
+        sys.exit(f"durable-operator: {error}")
+
+
+def main() -> None:
+    app()

@@ -1,0 +1,168 @@
+"""The Kubernetes API, in plain dicts."""
+
+import json
+import os
+from collections.abc import AsyncIterator, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import aiohttp
+from kubernetes.aio import config
+from kubernetes.aio.client.api_client import ApiClient
+from kubernetes.aio.client.configuration import Configuration
+
+from durable_operator.api import crds
+from durable_operator.api.base import API_VERSION
+from durable_operator.plan.objects import MANAGER, Json, Key
+
+_TIMEOUT = 15
+_PAGE = 200
+
+
+@dataclass(frozen=True)
+class Resource:
+    api_version: str
+    plural: str
+
+    def path(self, key: Key) -> str:
+        root = "apis" if "/" in self.api_version else "api"
+        scope = f"namespaces/{key.namespace}" if key.namespace else ""
+        return "/" + "/".join(filter(None, (root, self.api_version, scope, self.plural, key.name)))
+
+
+POOLS = Resource(API_VERSION, crds.POOL.plural)
+BROKERS = Resource(API_VERSION, crds.BROKER.plural)
+DEPLOYMENTS = Resource("apps/v1", "deployments")
+PODS = Resource("v1", "pods")
+SECRETS = Resource("v1", "secrets")
+NAMESPACES = Resource("v1", "namespaces")
+EVENTS = Resource("v1", "events")
+LEASES = Resource("coordination.k8s.io/v1", "leases")
+
+
+class ApiError(Exception):
+    """`status` is 0 when there was no answer."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Api:
+    def __init__(self, client: Any, may_write: Callable[[], bool] = lambda: True) -> None:
+        self._client = client
+        self._may_write = may_write
+        self.configuration = client.configuration
+
+    @classmethod
+    async def connect(cls, context: str | None = None, kubeconfig: str | None = None) -> Self:
+        """With the pod's service account in a cluster, and from a kubeconfig outside one."""
+        configuration = Configuration()
+        try:
+            if "KUBERNETES_SERVICE_HOST" in os.environ and not (
+                kubeconfig or os.getenv("KUBECONFIG")
+            ):
+                config.load_incluster_config(configuration)
+            else:
+                await config.load_kube_config(
+                    kubeconfig, context, configuration, persist_config=False
+                )
+        except (config.ConfigException, OSError) as error:
+            raise ApiError(0, f"cannot find a cluster: {error}") from None
+        return cls(ApiClient(configuration))
+
+    def fenced(self, may_write: Callable[[], bool]) -> "Api":
+        """The same connection, but each write is refused unless `may_write` says so."""
+        return Api(self._client, may_write)
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def get(self, resource: Resource, key: Key) -> Json | None:
+        try:
+            return await self._request("GET", resource.path(key))
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def pages(
+        self, resource: Resource, selector: str = "", namespace: str = ""
+    ) -> AsyncIterator[Json]:
+        query = {"limit": str(_PAGE), "labelSelector": selector}
+        while True:
+            page = await self._request("GET", resource.path(Key(namespace, "")), query)
+            yield page
+            query["continue"] = page["metadata"].get("continue")
+            if not query["continue"]:
+                return
+
+    async def create(self, resource: Resource, body: Json) -> Json:
+        collection = Key(body["metadata"].get("namespace", ""), "")
+        return await self._write("POST", resource.path(collection), body)
+
+    async def replace(self, resource: Resource, body: Json) -> Json:
+        return await self._write("PUT", resource.path(Key.of(body)), body)
+
+    async def apply(self, resource: Resource, body: Json) -> Json:
+        path = resource.path(Key.of(body))
+        return await self._write("PATCH", path, body, "apply-patch+yaml", force="true")
+
+    async def merge(self, resource: Resource, key: Key, patch: Json) -> Json:
+        return await self._write("PATCH", resource.path(key), patch, "merge-patch+json")
+
+    async def set_part(self, resource: Resource, key: Key, uid: str, part: str, value: Any) -> Json:
+        """Replace one top-level part of an object whole, if it is still the same object."""
+        patch = [
+            {"op": "test", "path": "/metadata/uid", "value": uid},
+            {"op": "add", "path": f"/{part}", "value": value},
+        ]
+        path = resource.path(key) + ("/status" if part == "status" else "")
+        return await self._write("PATCH", path, patch, "json-patch+json")
+
+    async def delete(self, resource: Resource, key: Key, uid: str) -> None:
+        try:
+            await self._write("DELETE", resource.path(key), {"preconditions": {"uid": uid}})
+        except ApiError as error:
+            if error.status not in (404, 409):  # gone, or another object has the name
+                raise
+
+    async def _write(
+        self, method: str, path: str, body: Any, form: str = "json", **query: str
+    ) -> Json:
+        if not self._may_write():
+            raise ApiError(0, "this replica is not the leader")
+        return await self._request(method, path, {"fieldManager": MANAGER, **query}, body, form)
+
+    async def _request(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None = None,
+        body: Any = None,
+        form: str = "json",
+    ) -> Json:
+        headers = {"Accept": "application/json", "Content-Type": f"application/{form}"}
+        try:
+            _, url, headers, _, _ = await self._client.param_serialize(
+                method,
+                path,
+                None,
+                list((query or {}).items()),
+                headers,
+                auth_settings=["BearerToken"],
+            )
+            response = await self._client.call_api(
+                method, url, headers, body, _request_timeout=aiohttp.ClientTimeout(_TIMEOUT)
+            )
+            data = await response.read()
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise ApiError(0, f"the API server cannot be reached: {error or 'no answer'}") from None
+        if response.status < 300:
+            reply: Json = json.loads(data)
+            return reply
+        try:
+            message = json.loads(data)["message"]
+        except (ValueError, KeyError, TypeError):  # from a proxy
+            message = data.decode(errors="replace").strip()[:200]
+        raise ApiError(response.status, message)

@@ -1,0 +1,77 @@
+"""Leadership, through a Lease. Only this process's own clock is trusted."""
+
+import asyncio
+import logging
+import math
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import NoReturn
+
+from durable_operator.cluster.client import LEASES, Api, ApiError
+from durable_operator.plan.objects import Json, Key
+
+log = logging.getLogger(__name__)
+
+# Seconds. A standby waits out _DURATION from when it last saw the Lease change. The leader stops
+# writing at _DEADLINE from when it began its last renewal, which leaves a margin between the two.
+_DURATION = 15
+_DEADLINE = 10
+_RENEW = 2
+_POLL = 1
+
+
+class Leadership:
+    def __init__(self, api: Api, namespace: str, identity: str) -> None:
+        self._api = api
+        self._key = Key(namespace, "durable-operator")
+        self._identity = identity
+        self._until = -math.inf
+        self._seen: tuple[str | None, float] = (None, 0)
+
+    def is_leader(self) -> bool:
+        return time.monotonic() < self._until
+
+    async def campaign(self) -> NoReturn:
+        while True:
+            try:
+                await asyncio.wait_for(self._try(), _DEADLINE / 2)
+            except (ApiError, TimeoutError) as error:
+                if getattr(error, "status", 0) != 409:  # that is only the other replica winning
+                    log.warning("cannot read or renew the Lease: %s", str(error) or "no answer")
+            await asyncio.sleep(_RENEW if self.is_leader() else _POLL)
+
+    async def resign(self) -> None:
+        """Call once all writing has stopped."""
+        self._until = -math.inf
+        with suppress(ApiError, TimeoutError):  # it runs out by itself
+            async with asyncio.timeout(3):
+                lease = await self._api.get(LEASES, self._key)
+                if lease and lease["spec"].get("holderIdentity") == self._identity:
+                    await self._api.replace(LEASES, lease | {"spec": {}})
+
+    async def _try(self) -> None:
+        began = time.monotonic()
+        lease = await self._api.get(LEASES, self._key)
+        if lease is None:
+            await self._api.create(LEASES, {"metadata": self._key._asdict(), "spec": self._spec()})
+        else:
+            version, holder = (
+                lease["metadata"]["resourceVersion"],
+                lease["spec"].get("holderIdentity"),
+            )
+            if version != self._seen[0]:
+                self._seen = (version, time.monotonic())
+            if holder and holder != self._identity:
+                self._until = -math.inf
+                if time.monotonic() - self._seen[1] < _DURATION:
+                    return
+            await self._api.replace(LEASES, lease | {"spec": self._spec()})
+        self._until = began + _DEADLINE
+
+    def _spec(self) -> Json:
+        return {
+            "holderIdentity": self._identity,
+            "leaseDurationSeconds": _DURATION,
+            "renewTime": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+        }

@@ -1,0 +1,111 @@
+"""Keeps the cache true: Kopf's watches for speed, and our own listings for certainty.
+
+Kopf does not say when its first listing is complete, and reports no deletion that happened while
+a watch was down.
+"""
+
+import asyncio
+import logging
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain, repeat
+from typing import Any, NoReturn
+
+import kopf
+
+from durable_operator.cluster.cache import Cache, Store
+from durable_operator.cluster.client import Api, ApiError
+from durable_operator.plan.objects import Key
+
+log = logging.getLogger(__name__)
+
+_RELIST = 120  # seconds
+_WATCH = 20  # seconds; a watch that has gone silent is replaced soon after
+
+
+class _Backoffs:
+    """Kopf ends the process when these run out, and a standby should outlast an outage."""
+
+    def __iter__(self) -> Iterator[float]:
+        return chain((0.5, 1, 1), repeat(2))
+
+
+class Watches:
+    def __init__(self, api: Api, cache: Cache) -> None:
+        self._api = api
+        self._cache = cache
+        self._stale = set(cache.stores)
+        self._suspect = asyncio.Event()
+        self.synced = asyncio.Event()
+
+    async def run_kopf(self) -> None:
+        """Returns on SIGTERM or SIGINT."""
+        registry, settings = kopf.OperatorRegistry(), kopf.OperatorSettings()
+        settings.posting.enabled = False
+        settings.scanning.disabled = True
+        settings.queueing.idle_timeout = 0.5
+        settings.networking.connect_timeout = 5
+        settings.networking.request_timeout = 30
+        settings.networking.error_backoffs = _Backoffs()
+        settings.watching.chunk_size = 200
+        settings.watching.server_timeout = _WATCH
+        settings.watching.client_timeout = _WATCH + 5
+        settings.watching.reconnect_backoff = 0.5
+        kopf.on.login(registry=registry)(self._login)
+        for store in self._cache.stores:
+            resource = (store.resource.api_version, store.resource.plural)
+            kopf.on.event(*resource, registry=registry, id=store.resource.plural, param=store)(
+                self._hear
+            )
+            if store.selector:
+                settings.watching.label_selectors[resource] = store.selector
+        await kopf.operator(registry=registry, settings=settings, clusterwide=True, standalone=True)
+
+    async def relist(self) -> NoReturn:
+        while True:
+            self._suspect.clear()
+            try:
+                for store in [store for store in self._cache.stores if store in self._stale]:
+                    self._stale.discard(store)
+                    await self._list(store)
+            except ApiError as error:
+                log.warning("cannot list %s: %s", store.resource.plural, error)
+                self._stale.add(store)
+            else:
+                self.synced.set()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._suspect.wait(), _RELIST)
+                if not self._suspect.is_set():
+                    self._stale.update(self._cache.stores)
+            await asyncio.sleep(1)
+
+    async def _list(self, store: Store[Any]) -> None:
+        present = set()
+        async for page in self._api.pages(store.resource, store.selector):
+            for body in page["items"]:
+                present.add(Key.of(body))
+                store.put(body)
+        store.prune(present, int(page["metadata"]["resourceVersion"]))
+
+    async def _hear(self, event: Any, param: Any = None, **_: Any) -> None:
+        store, body = param, event["object"]
+        if event["type"] == "DELETED":
+            store.drop(Key.of(body), int(body["metadata"]["resourceVersion"]))
+        else:
+            store.put(body)
+        if event["type"] is None:  # Kopf is listing, so its watch may have had a gap
+            self._stale.add(store)
+            self._suspect.set()
+
+    async def _login(self, **_: Any) -> kopf.ConnectionInfo:
+        configuration = self._api.configuration
+        header = (await configuration.auth_settings()).get("BearerToken", {}).get("value") or ""
+        return kopf.ConnectionInfo(
+            server=configuration.host,
+            ca_path=configuration.ssl_ca_cert,
+            insecure=not configuration.verify_ssl,
+            token=header.rpartition(" ")[2] or None,
+            certificate_path=configuration.cert_file,
+            private_key_path=configuration.key_file,
+            proxy_url=configuration.proxy,
+        )

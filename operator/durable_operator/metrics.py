@@ -1,0 +1,65 @@
+"""The operator's Prometheus metrics. A pool's series come from its last plan, and go with it."""
+
+import time
+from collections.abc import Iterator, Mapping
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily, Metric
+
+from durable_operator.plan.objects import Key
+from durable_operator.plan.pool import Plan
+from durable_pools.wire.durations import parse_duration
+
+_POOL = ["pool_namespace", "pool"]  # Prometheus gives `namespace` to the operator's own
+_GAUGES = {
+    "desired_replicas": ("Pods wanted.", _POOL),
+    "ready_replicas": ("Pods that are taking work.", _POOL),
+    "draining_replicas": ("Pods that are finishing their last steps.", _POOL),
+    "target_wait_seconds": ("The pool's targetWait.", _POOL),
+    "condition": ("1 if the condition holds, and otherwise 0.", [*_POOL, "type", "reason"]),
+    "waiting_jobs": ("Jobs that could start now.", [*_POOL, "step"]),
+    "active_jobs": ("Jobs that the pool's working pods hold.", [*_POOL, "step"]),
+    "oldest_wait_seconds": ("How long the oldest waiting job has waited.", [*_POOL, "step"]),
+}
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        self.plans: Mapping[Key, Plan] = {}
+        self.ticked_at = time.monotonic()
+        self.leader = Gauge("durable_operator_leader", "1 on the leader.", registry=registry)
+        self.errors = Counter(
+            "durable_operator_errors", "Failed writes and plans.", ["kind"], registry=registry
+        )
+        self._ticks = Histogram(
+            "durable_operator_tick_seconds", "Time for one pass of the loop.", registry=registry
+        )
+        self.errors.labels("plan")
+        self.errors.labels("api")
+        ProcessCollector(registry=registry)
+        registry.register(self)
+
+    def ticked(self, seconds: float) -> None:
+        self.ticked_at = time.monotonic()
+        self._ticks.observe(seconds)
+
+    def collect(self) -> Iterator[Metric]:
+        gauges = {
+            name: GaugeMetricFamily(f"durable_pool_{name}", text, labels=labels)
+            for name, (text, labels) in _GAUGES.items()
+        }
+        for key, plan in self.plans.items():
+            target = parse_duration(plan.pool.spec.scaling.target_wait)
+            gauges["desired_replicas"].add_metric(key, plan.replicas)
+            gauges["ready_replicas"].add_metric(key, plan.status["readyReplicas"])
+            gauges["draining_replicas"].add_metric(key, plan.status["drainingReplicas"])
+            gauges["target_wait_seconds"].add_metric(key, target)
+            for each in plan.status["conditions"]:
+                labels = (*key, each["type"], each["reason"])
+                gauges["condition"].add_metric(labels, each["status"] == "True")
+            for queue in (plan.signals and plan.signals.queues) or ():
+                gauges["waiting_jobs"].add_metric((*key, queue.name), queue.waiting)
+                gauges["active_jobs"].add_metric((*key, queue.name), queue.active)
+                gauges["oldest_wait_seconds"].add_metric((*key, queue.name), queue.oldest)
+        yield from gauges.values()

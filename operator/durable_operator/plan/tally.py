@@ -1,0 +1,119 @@
+"""Turns running totals from Redis into the autoscaler's signals."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate, zip_longest
+
+from durable_operator.plan.fleet import Member
+from durable_operator.plan.identity import Access
+from durable_operator.plan.observation import Observation, lanes
+from durable_operator.scaling.signals import PodSignals, PodState, QueueSignals
+from durable_pools.queues.readings import QueueReading
+from durable_pools.wire.names import pod_instance
+from durable_pools.wire.status import BUCKETS, Counters
+
+_WAIT_MEMORY = 120  # seconds
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    """The totals as they last stood."""
+
+    since: float  # a worker that started before this has a past that we did not see
+    at: float = 0
+    added: Mapping[str, int] = field(default_factory=dict)
+    counters: Mapping[tuple[str, int, str], Counters] = field(default_factory=dict)
+    waits: tuple[float, ...] = ()  # recent steps by their wait, the older ones counting for less
+
+    def wait_p95(self) -> float | None:
+        if not any(self.waits):
+            return None
+        rank = 0.95 * sum(self.waits)
+        index, below = next((i, n) for i, n in enumerate(accumulate(self.waits)) if n >= rank)
+        low, high = (0, *BUCKETS)[index], BUCKETS[index]
+        return low if high == math.inf else high - (high - low) * (below - rank) / self.waits[index]
+
+
+def pod_signals(fleet: Sequence[Member], now: float) -> tuple[PodSignals, ...]:
+    signals = []
+    for member in fleet:
+        beat = member.latest
+        limits = (beat.limit, beat.max_limit, beat.brake) if beat else (None, None, None)
+        age = now - member.pod.meta.created
+        signals.append(PodSignals(member.pod.name, member.state, age, member.in_flight, *limits))
+    return tuple(signals)
+
+
+def count(
+    before: Tally, access: Access, fleet: Sequence[Member], seen: Observation
+) -> tuple[Tally, tuple[QueueSignals, ...]]:
+    layout = access.layout
+    states = {pod_instance(member.pod.name): member.state for member in fleet}
+    # A pod's totals are kept while it lives, or a gap in its heartbeat would count them all again.
+    counters = {
+        key: each for key, each in before.counters.items() if pod_instance(key[0]) in states
+    }
+    added, signals, new_waits = {}, [], []
+    for name, tokens in lanes(access).items():
+        finished = run_ms = busy_ms = 0
+        for member in fleet:
+            beat = member.heartbeats.get(name)
+            if beat is None or (totals := beat.counters) is None:
+                continue
+            key = (member.pod.name, beat.started_ms, name)
+            past = counters.get(
+                key, Counters() if beat.started_ms / 1000 >= before.since else totals
+            )
+            counters[key] = totals
+            finished += max(totals.finished - past.finished, 0)
+            run_ms += max(totals.run_ms - past.run_ms, 0)
+            busy_ms += max(totals.busy_ms - past.busy_ms, 0)
+            new_waits.append(
+                [max(a - b, 0) for a, b in zip_longest(totals.waits, past.waits, fillvalue=0)]
+            )
+
+        readings = [seen.queues[layout.task_queue(token)] for token in tokens]
+        if (
+            readings[0].added is None
+        ):  # no counter: what came is what left, plus the change in depth
+            added[name] = sum(reading.depth for reading in readings)
+            arrived = added[name] - before.added.get(name, added[name]) + finished
+        else:
+            added[name] = sum(reading.added or 0 for reading in readings)
+            arrived = added[name] - before.added.get(name, added[name])
+        flow = (max(arrived, 0), finished, run_ms / 1000, busy_ms / 1000)
+        signals.append(_queue_signals(name, readings, states, seen.at, flow))
+
+    waits = before.waits
+    if any(map(any, new_waits)):
+        fade = math.exp((before.at - seen.at) / _WAIT_MEMORY)
+        waits = tuple(map(sum, zip_longest([n * fade for n in waits], *new_waits, fillvalue=0)))
+    at = before.at if waits is before.waits else seen.at
+    return Tally(before.since, at, added, counters, waits), tuple(signals)
+
+
+def _queue_signals(
+    name: str,
+    readings: Sequence[QueueReading],
+    states: Mapping[str, PodState],
+    now: float,
+    flow: tuple[int, int, float, float],
+) -> QueueSignals:
+    foreign = draining = 0
+    for reading in readings:
+        for holder, held in reading.holders.items():
+            foreign += held * (holder.instance not in states)
+            draining += held * (states.get(holder.instance) is PodState.DRAINING)
+    orphaned = sum(reading.orphaned for reading in readings)
+    queued = [reading.oldest_ms / 1000 for reading in readings if reading.oldest_ms]
+    return QueueSignals(
+        name,
+        sum(reading.waiting for reading in readings) + orphaned,
+        sum(reading.upcoming for reading in readings),
+        max(now - min(queued, default=now), 0),
+        sum(reading.active for reading in readings) - orphaned - foreign - draining,
+        foreign,
+        any(reading.paused for reading in readings),
+        *flow,
+    )

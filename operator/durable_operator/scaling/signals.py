@@ -1,0 +1,63 @@
+"""What the autoscaler is given. Times are in seconds."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    min_replicas: int = 0
+    max_replicas: int = 10
+    target_wait: float = 10
+    idle_timeout: float = 60
+    concurrency: int = 1  # what a pod is taken to run for each name, until one has said
+    max_in_flight: int | None = None
+    suspend: bool = False
+    detect_saturation: bool = True
+    must_stay_awake: bool = False  # the engine refuses its work while it has no pod
+
+
+@dataclass(frozen=True, slots=True)
+class QueueSignals:
+    """One step name."""
+
+    name: str
+    waiting: int = 0  # could start now; jobs whose worker has died are included
+    upcoming: int = 0  # delayed jobs that fall due before a new pod could start
+    oldest: float = 0
+    active: int = 0  # held by our pods that are not draining
+    foreign: int = 0  # held by workers that are not this pool's
+    paused: bool = False
+    # Since the last signals. The last three count all of our pods, draining ones too.
+    arrived: int = 0
+    finished: int = 0
+    run_time: float = 0  # the whole durations of those that finished
+    busy_time: float = 0  # slot-seconds spent, on finished and unfinished steps
+
+
+class PodState(StrEnum):
+    STARTING = "starting"
+    WORKING = "working"
+    STUCK = "stuck"  # it will not work until somebody mends something
+    DRAINING = "draining"
+
+
+@dataclass(frozen=True, slots=True)
+class PodSignals:
+    name: str
+    state: PodState
+    age: float = 0
+    in_flight: int = 0
+    limit: int | None = None
+    max_limit: int | None = None  # only when the limit is adaptive
+    brake: str | None = None  # why an adaptive limit last fell, or is being held down
+
+
+@dataclass(frozen=True, slots=True)
+class Signals:
+    replicas: int
+    queues: (
+        tuple[QueueSignals, ...] | None
+    )  # None: Redis cannot be read, which is not the same as 0
+    pods: tuple[PodSignals, ...] = ()
+    rolling: bool = False  # pods of an older template are still working

@@ -1,0 +1,56 @@
+"""Steps for the end-to-end tests. Each start is reported to a Redis that no test disturbs."""
+
+import asyncio
+import os
+from contextlib import asynccontextmanager
+
+import durable_worker
+from redis.asyncio import Redis
+
+from durable_pools import Worker
+
+POD = os.environ.get("DURABLE_POD_NAME")
+BOOK = os.environ.get("BOOK")  # the test's own keys in that Redis
+
+
+@asynccontextmanager
+async def lifespan():
+    if os.environ.get("LIFESPAN") == "fails":
+        raise ConnectionError("the model store is down")
+    await asyncio.sleep(float(os.environ.get("LOAD_SECONDS", 0)))
+    yield Redis(host="witness.witness")
+
+
+worker = Worker(lifespan=lifespan)
+sdk = durable_worker.Worker()
+workers = [worker, sdk]
+
+
+@worker.step("work")
+async def work(task, ctx):
+    await ctx.state.rpush(f"{BOOK}:starts", f"{ctx.step_id} {POD}")
+    await asyncio.sleep(task.get("seconds", 0))
+    while task.get("hold") and not await ctx.state.exists(f"{BOOK}:released"):
+        await asyncio.sleep(0.2)
+    return {"n": task["n"], "book": BOOK, "pod": POD}
+
+
+worker.step("other")(work)
+
+
+@worker.step("allocate")
+async def allocate(task, ctx):
+    await ctx.state.rpush(f"{BOOK}:starts", f"{ctx.step_id} {POD}")
+    memory = b"x" * (task["mib"] * 2**20)
+    await asyncio.sleep(task.get("seconds", 0))
+    return len(memory)
+
+
+@worker.step("die")
+def die():
+    os._exit(7)
+
+
+@sdk.workflow("pyflow")
+def pyflow(ctx, task):
+    return {"flow": ctx.step("work", task)["n"]}

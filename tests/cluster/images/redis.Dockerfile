@@ -1,0 +1,5 @@
+# Stands in for the official Redis image, which the local cluster cannot pull.
+ARG BASE_IMAGE
+FROM ${BASE_IMAGE}
+RUN apt-get -qq update && apt-get -qq install --no-install-recommends redis-server \
+    && rm -r /var/lib/apt/lists

@@ -1,0 +1,85 @@
+"""Builds the images and starts the cluster, showing progress."""
+
+import os
+import subprocess
+import sys
+import time
+from collections import deque
+from pathlib import Path
+
+from rich.console import Console
+from rich.text import Text
+
+from durable_pools import __version__
+from tests.cluster import tools
+
+console = Console(stderr=True, highlight=False)
+
+WORKER, OPERATOR, EXAMPLE, TESTS, REDIS = (
+    f"localhost/durable-pools-{name}:{__version__}"
+    for name in ("worker", "operator", "example", "tests", "redis")
+)
+_RECIPES = {
+    WORKER: ("worker/Dockerfile", "."),
+    OPERATOR: ("operator/Dockerfile", "."),
+    EXAMPLE: ("examples/documents/Dockerfile", "examples/documents"),
+    TESTS: ("tests/cluster/images/tests.Dockerfile", "tests/cluster/images"),
+    REDIS: ("tests/cluster/images/redis.Dockerfile", "tests/cluster/images"),
+}
+FOR_THE_DEMO = (OPERATOR, EXAMPLE, REDIS)
+
+
+def stage(title, command):
+    """Shows the command's latest line while it runs, and all of its last ones if it fails."""
+    began, lines = time.monotonic(), deque(maxlen=60)
+    if not console.is_terminal:
+        console.print(f"{title} ...")
+    with (
+        console.status(title) as status,
+        subprocess.Popen(
+            command, cwd=tools.ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        ) as process,
+    ):
+        for line in process.stdout:
+            lines.append(line)
+            status.update(Text.assemble(title, "  ", (line.strip()[:60], "dim")))
+    if process.returncode:
+        sys.exit(f"{''.join(lines)}\n{title}: failed")
+    console.print(f"[green]✓[/] {title} [dim]{time.monotonic() - began:.0f}s")
+
+
+def build_images(backend, images):
+    stage("Getting the base image", backend.make_base_image())
+    for tag in (WORKER, *images):
+        dockerfile, context = _RECIPES[tag]
+        base = (
+            f"WORKER_IMAGE={WORKER}"
+            if tag in (EXAMPLE, TESTS)
+            else f"BASE_IMAGE={backend.base_image}"
+        )
+        stage(
+            f"Building {tag}",
+            backend.build(tag, "--build-arg", base, "--file", dockerfile, context),
+        )
+
+
+def stop(backend):
+    if backend.is_up():
+        stage(f"Stopping the {backend.name} cluster", backend.down())
+
+
+def start(backend, images, nodes=True):
+    """Always a new, empty cluster."""
+    if images:
+        build_images(backend, images)
+    stop(backend)
+    stage(f"Starting a {backend.name} cluster", backend.up(nodes))
+    for tag in images:
+        stage(f"Loading {tag}", backend.load(tag))
+
+
+def run_inside(backend, command):
+    """With the cluster's kubeconfig, and with kubectl, Helm and our own commands on the PATH."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), tools.path_with("clients")])
+    variables = {"PATH": path, "DURABLE_POOLS_CLUSTER": backend.name}
+    return subprocess.call(backend.inside(*command), env=os.environ | variables)

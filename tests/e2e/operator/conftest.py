@@ -1,0 +1,49 @@
+"""The operator as a local process, on a real API server and a local Redis. No pod is scheduled."""
+
+import secrets
+
+import pytest
+
+from tests.e2e.tenant import Tenant
+from tests.support.bus import BUSES
+from tests.support.operator import OperatorProcess, crds_installed
+
+
+@pytest.fixture(scope="package", autouse=True)
+def crds(kube):
+    with crds_installed():
+        yield
+
+
+@pytest.fixture(scope="module")
+def operator(tmp_path_factory):
+    with OperatorProcess(tmp_path_factory.mktemp("operator")) as operator:
+        yield operator
+    assert "Traceback" not in operator.log, operator.log
+
+
+@pytest.fixture
+def new_tenant(kube, server):
+    tenants = []
+
+    def new(redis=None, **broker):
+        tenant = Tenant(kube, f"t{secrets.token_hex(3)}", redis or {"url": server.url}, **broker)
+        tenant.defaults = {
+            "steps": ["work"],
+            "worker": {"image": "worker:1"},
+            "podTemplate": {"spec": {"schedulerName": "nobody"}},
+        }
+        tenant.bus = BUSES[broker.get("transport", "bullmq")](
+            server.client, f"durable-{tenant.name}"
+        )
+        tenants.append(tenant)
+        return tenant
+
+    yield new
+    for tenant in tenants:
+        tenant.close()
+
+
+@pytest.fixture
+def tenant(new_tenant, operator):
+    return new_tenant()

@@ -1,0 +1,70 @@
+"""The API server refuses an invalid pool or broker, and names the field."""
+
+import pytest
+
+from tests.e2e.tenant import merged
+from tests.support.kube import apply, manifest
+
+POOL = {"steps": ["a"], "worker": {"image": "i"}}
+BROKER = {"redis": {"url": "redis://r"}}
+
+
+def refusal(kind, spec, name="it"):
+    done = apply(manifest(kind, name, spec=spec), options=["--dry-run=server"], check=False)
+    assert done.returncode
+    return done.stderr
+
+
+@pytest.mark.parametrize(
+    ("change", "field", "message"),
+    [
+        ({"steps": []}, "spec.steps", "name at least one step"),
+        ({"steps": ["a", "a"]}, "spec.steps[1]", "Duplicate"),
+        *(
+            ({"steps": [s]}, "spec.steps[0]", "white space")
+            for s in ("a*", "a@b", "a b", "a\u00a0", "a\n", "")
+        ),
+        ({"steps": [str(n) for n in range(201)]}, "spec.steps", "at most 200"),
+        ({"partition": "a:b"}, "spec.partition", "white space or any of"),
+        ({"namespace": "Staging"}, "spec.namespace", "lower-case"),
+        ({"namespace": "x-tasks"}, "spec.namespace", "another namespace's"),
+        ({"concurrency": "4"}, "spec.concurrency", "without quotes"),
+        ({"concurrency": 0}, "spec.concurrency", "from 1 to 10000"),
+        ({"concurrency": 4, "adaptive": {}}, "spec.adaptive", "only with concurrency: adaptive"),
+        ({"concurrency": "adaptive", "adaptive": {"min": 64}}, "spec.adaptive.min", "above max"),
+        ({"scaling": {"minReplicas": 11}}, "spec.scaling.minReplicas", "above maxReplicas"),
+        ({"scaling": {"idleTimeout": "1d"}}, "spec.scaling.idleTimeout", "a day is 24h"),
+        ({"scaling": {"targetWait": 10}}, "spec.scaling.targetWait", "must be of type string"),
+        ({"worker": {"leaseDuration": "10ms"}}, "spec.worker.leaseDuration", "from 1s to 24h"),
+        ({"worker": {"app": "steps.py"}}, "spec.worker.app", "module:attribute"),
+        ({"worker": {"image": ""}}, "spec.worker.image", "an image name"),
+        ({"maxReplicas": 3}, "spec.maxReplicas", "unknown field"),
+    ],
+)
+def test_an_invalid_pool_is_refused(change, field, message):
+    said = refusal("DurableWorkerPool", merged(POOL, change))
+    assert field in said
+    assert message in said
+
+
+def test_a_name_too_long_for_a_label_is_refused():
+    assert "at most 63 characters" in refusal("DurableWorkerPool", POOL, "p" * 64)
+
+
+@pytest.mark.parametrize(
+    ("change", "field", "message"),
+    [
+        ({"redis": {"url": "redis://me:secret@r"}}, "spec.redis.url", "credentialsSecretRef"),
+        ({"redis": {"sentinel": {"addresses": ["s"], "masterName": "m"}}}, "spec.redis", "either"),
+        ({"redis": {"caSecretRef": {"name": "ca"}}}, "spec.redis.caSecretRef", "rediss://"),
+        ({"namespaces": [{"name": "tasks"}]}, "spec.namespaces[0].name", "another namespace's"),
+        ({"namespaces": [{"name": "a"}, {"name": "a"}]}, "spec.namespaces[1]", "Duplicate"),
+        ({"isolation": "External", "namespaces": [{"name": "a"}]}, "spec.namespaces", "workerCred"),
+        ({"isolation": "External", "selfService": {"namespaceSelector": {}}}, "selfService", "ACL"),
+        ({"prefix": "a*"}, "spec.prefix", "any of"),
+    ],
+)
+def test_an_invalid_broker_is_refused(change, field, message):
+    said = refusal("DurableBroker", merged(BROKER, change))
+    assert field in said
+    assert message in said

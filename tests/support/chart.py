@@ -1,0 +1,41 @@
+"""Installs the chart on the test cluster, and opens its Redis to the engine outside."""
+
+import os
+
+from tests.cluster import stages
+from tests.cluster.tools import ROOT
+from tests.support.kube import apply, manifest
+
+CHART = ROOT / "charts" / "durable-pools"
+NAMESPACE = "durable-system"
+REDIS_PORT, WITNESS_PORT = 30379, 30380  # as in kind-config.yaml
+
+
+def install_command(*more):
+    repository, tag = stages.REDIS.split(":")
+    has_storage = os.environ["DURABLE_POOLS_CLUSTER"] == "kind"
+    return [
+        *("helm", "upgrade", "--install", "durable-pools", CHART, "--wait", "--timeout=3m"),
+        *(f"--namespace={NAMESPACE}", "--create-namespace"),
+        f"--set=redis.image.repository={repository},redis.image.tag={tag}",
+        f"--set=redis.persistence.enabled={str(has_storage).lower()}",
+        *more,
+    ]
+
+
+def node_port(name, namespace, selector, port):
+    spec = {"type": "NodePort", "selector": selector, "ports": [{"port": 6379, "nodePort": port}]}
+    return manifest("Service", name, namespace, spec=spec)
+
+
+def expose_redis():
+    apply(
+        node_port(
+            "redis-outside", NAMESPACE, {"app.kubernetes.io/name": "durable-redis"}, REDIS_PORT
+        )
+    )
+
+
+def outside_url(secret):
+    """The URL in one of the operator's Secrets, as it is reached from outside the cluster."""
+    return secret["url"].replace(f"{secret['host']}:{secret['port']}", f"127.0.0.1:{REDIS_PORT}")

@@ -1,0 +1,34 @@
+local function due_by(q, time)
+  return call("ZCOUNT", q .. "delayed", 0, string.format("%.0f", (time + 1) * 4096 - 1))
+end
+
+local function look(q, ahead_ms)
+  local added = tonumber(call("GET", q .. "id")) or 0
+  local wait, paused, active, prioritized = q .. "wait", q .. "paused", q .. "active", q .. "prioritized"
+  if call("EXISTS", wait, paused, active, prioritized, q .. "delayed") == 0 then return added end
+
+  -- The oldest prioritised job could be anywhere in its set. Both ends are a fair guess.
+  local oldest = 0
+  for _, id in ipairs({call("LINDEX", wait, -1), call("LINDEX", paused, -1),
+                       call("ZRANGE", prioritized, 0, 0)[1] or false,
+                       call("ZRANGE", prioritized, -1, -1)[1] or false}) do
+    local queued = id and tonumber(call("HGET", q .. id, "timestamp"))
+    if queued and (oldest == 0 or queued < oldest) then oldest = queued end
+  end
+
+  local leases = {}
+  for i, id in ipairs(call("LRANGE", active, -MOST_ACTIVE, -1)) do
+    leases[i] = call("GET", q .. id .. ":lock")
+  end
+  local due = due_by(q, NOW)
+  return with_holders({
+    added,
+    call("LLEN", wait) + call("LLEN", paused) + call("ZCARD", prioritized),
+    call("LLEN", active),
+    call("ZCARD", q .. "delayed"),
+    due,
+    due_by(q, NOW + ahead_ms) - due,
+    oldest,
+    call("HEXISTS", q .. "meta", "paused"),
+  }, leases)
+end

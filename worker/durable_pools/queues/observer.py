@@ -1,0 +1,96 @@
+"""Reads queues from outside, cheaply enough to watch thousands each second."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cache, lru_cache
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from durable_pools.queues.link import Link, Script
+from durable_pools.queues.readings import Holder, Query, QueueReading
+from durable_pools.wire.messages import now_ms
+
+# About a millisecond of Redis's time, counting an empty queue as 1.
+_WORK_PER_CALL = 150
+_KEYS_PER_CALL = 1000
+
+
+class Observer(ABC):
+    def __init__(self, link: Link) -> None:
+        self.link = link
+        self._work: dict[str, int] = {}  # for the queues that were not empty
+
+    @classmethod
+    @abstractmethod
+    def look(cls) -> str:
+        """Lua that defines `look`, as observe.lua uses it."""
+
+    @abstractmethod
+    async def pulse(self, queues: Sequence[str]) -> list[Any]:
+        """For each empty queue, a value that changes when a job is added."""
+
+    async def read(self, queries: Sequence[Query]) -> list[QueueReading]:
+        readings = []
+        for chunk in self._chunks(queries):
+            arguments: list[Any] = [*chain.from_iterable(chunk)]
+            replies = await self.link.run(self._script(), now_ms(), *arguments)
+            for query, reply in zip(chunk, replies, strict=True):
+                if type(reply) is int:
+                    self._work.pop(query.queue, None)
+                    readings.append(_empty(reply))
+                else:
+                    readings.append(reading := _parse(reply))
+                    self._work[query.queue] = 5 + reading.active // 2
+        return readings
+
+    async def values(self, keys: Sequence[str]) -> list[bytes | None]:
+        values = []
+        for at in range(0, len(keys), _KEYS_PER_CALL):
+            values += await self.link.call("MGET", *keys[at : at + _KEYS_PER_CALL])
+        return values
+
+    def _chunks(self, queries: Sequence[Query]) -> Iterator[Sequence[Query]]:
+        start = work = 0
+        for end, query in enumerate(queries, 1):
+            work += self._work.get(query.queue, 1)
+            if work >= _WORK_PER_CALL or end == len(queries):
+                yield queries[start:end]
+                start, work = end, 0
+
+    @classmethod
+    @cache
+    def _script(cls) -> Script:
+        frame = Path(__file__).with_name("observe.lua").read_text()
+        return Script(frame.replace("--[[LOOK]]", cls.look()))
+
+
+@lru_cache(maxsize=16_384)
+def _empty(added: int) -> QueueReading:
+    return QueueReading(None if added < 0 else added)
+
+
+def _parse(reply: Any) -> QueueReading:
+    if isinstance(reply, bytes):
+        return QueueReading(error=reply.decode(errors="replace"))
+    added, waiting, active, delayed, due, upcoming, oldest, paused, *rest = reply
+    counts = dict(zip(rest[::2], rest[1::2], strict=True))
+    orphaned = counts.pop(b"", 0)
+    return QueueReading(
+        added=None if added < 0 else added,
+        waiting=waiting + due,
+        active=active,
+        delayed=delayed - due,
+        upcoming=upcoming,
+        oldest_ms=oldest,
+        paused=bool(paused),
+        orphaned=orphaned,
+        holders={_holder(text): count for text, count in counts.items()},
+    )
+
+
+def _holder(text: bytes) -> Holder:
+    if text == b"other":
+        return Holder()
+    instance, started, _ = text.decode(errors="replace").split(":")
+    return Holder(instance, int(started))
