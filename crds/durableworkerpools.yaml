@@ -341,7 +341,12 @@ spec:
                 - fieldPath: .minReplicas
                   message: may not be above maxReplicas
                   rule: self.minReplicas <= self.maxReplicas
-                default: {}
+                default:
+                  minReplicas: 0
+                  maxReplicas: 10
+                  targetWait: 10s
+                  idleTimeout: 60s
+                  detectSaturation: true
                 description: How many pods to run.
             required:
             - worker

@@ -87,7 +87,7 @@ def _schema_of(model: type[Model]) -> Json:
         if "const" in node:
             node["enum"] = [node.pop("const")]
         if isinstance(node.get("default"), dict):
-            node["default"] = {}  # its fields have their own defaults
+            node["default"] = {k: v for k, v in node["default"].items() if v is not None}
         if "description" in node:
             node["description"] = " ".join(node["description"].split())
         if "properties" in node:

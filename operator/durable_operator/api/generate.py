@@ -41,7 +41,7 @@ def _reference() -> str:
 
 def _rows(path: str, node: Json) -> Iterator[str]:
     for name, field in node.get("properties", {}).items():
-        default = field.get("default", {})
+        default = {} if "properties" in field else field.get("default", {})
         shown = (
             ""
             if default == {}

@@ -59,7 +59,11 @@ class Watches:
             )
             if store.selector:
                 settings.watching.label_selectors[resource] = store.selector
-        await kopf.operator(registry=registry, settings=settings, clusterwide=True, standalone=True)
+        # Kopf would make an identity from the user's name, and a pod's user may have none.
+        identity: Any = "durable-operator"
+        await kopf.operator(
+            registry=registry, settings=settings, identity=identity, clusterwide=True, standalone=True
+        )
 
     async def relist(self) -> NoReturn:
         while True:

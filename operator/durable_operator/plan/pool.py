@@ -4,15 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from durable_operator.api.pool import Adaptive, PoolSpec
-from durable_operator.plan import marks, tally
+from durable_operator.plan import tally
 from durable_operator.plan.admission import Admission, Admitted, Refused
 from durable_operator.plan.diagnosis import creation_problem
 from durable_operator.plan.fleet import Member, members
 from durable_operator.plan.identity import Access
+from durable_operator.plan.marks import Marks, last_busy, marks
 from durable_operator.plan.objects import Deployment, Json, Pod, Pool
 from durable_operator.plan.observation import Observation, Watch, watch
 from durable_operator.plan.pool_status import Findings, describe
 from durable_operator.plan.problems import Event, Problem
+from durable_operator.plan.tally import Tally
 from durable_operator.scaling.decide import Decision, Memory, decide
 from durable_operator.scaling.signals import PodState, Policy, Signals
 from durable_pools.queues.readings import Holder
@@ -27,7 +29,7 @@ class Recollection:
 
     uid: str
     scaling: Memory
-    tally: tally.Tally
+    tally: Tally
     replicas: int | None = None
     busy_at: Mapping[str, float] = field(default_factory=dict)
     poison_ms: int = 0  # the latest poison job that has been told of
@@ -35,7 +37,7 @@ class Recollection:
     @classmethod
     def fresh(cls, pool: Pool, now: float) -> "Recollection":
         scaling = Memory(startup=pool.status.get("startupSeconds"))
-        return cls(pool.meta.uid, scaling, tally.Tally(now), poison_ms=round(now * 1000))
+        return cls(pool.meta.uid, scaling, Tally(now), poison_ms=round(now * 1000))
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +62,7 @@ class Plan:
     status: Json
     recollection: Recollection
     events: Sequence[Event] = ()
-    marks: marks.Marks = field(default_factory=dict)
+    marks: Marks = field(default_factory=dict)
     watch: Watch | None = None
     dead: frozenset[Holder] = frozenset()  # workers whose jobs can be requeued at once
     signals: Signals | None = None
@@ -117,7 +119,7 @@ def _run(snapshot: Snapshot, admitted: Admitted) -> Plan:
         )
     poison_ms = _tell_of_poison(fleet, past.poison_ms, events)
 
-    busy_at = marks.last_busy(past.busy_at, fleet, now) if seen else past.busy_at
+    busy_at = last_busy(past.busy_at, fleet, now) if seen else past.busy_at
     resting = bool(seen) and not (decision.replicas or fleet or _has_jobs(access, seen))
     return Plan(
         pool,
@@ -133,7 +135,7 @@ def _run(snapshot: Snapshot, admitted: Admitted) -> Plan:
             poison_ms=poison_ms,
         ),
         events,
-        marks.marks(pool, fleet, busy_at, decision.replicas, now)
+        marks(pool, fleet, busy_at, decision.replicas, now)
         if seen and admitted.template
         else {},
         _watch(snapshot, access, decision.memory, resting),

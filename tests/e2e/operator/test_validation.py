@@ -38,7 +38,7 @@ def refusal(kind, spec, name="it"):
         ({"worker": {"leaseDuration": "10ms"}}, "spec.worker.leaseDuration", "from 1s to 24h"),
         ({"worker": {"app": "steps.py"}}, "spec.worker.app", "module:attribute"),
         ({"worker": {"image": ""}}, "spec.worker.image", "an image name"),
-        ({"maxReplicas": 3}, "spec.maxReplicas", "unknown field"),
+        ({"maxReplicas": 3}, "maxReplicas", "unknown field"),
     ],
 )
 def test_an_invalid_pool_is_refused(change, field, message):
