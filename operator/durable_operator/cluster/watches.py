@@ -62,7 +62,11 @@ class Watches:
         # Kopf would make an identity from the user's name, and a pod's user may have none.
         identity: Any = "durable-operator"
         await kopf.operator(
-            registry=registry, settings=settings, identity=identity, clusterwide=True, standalone=True
+            registry=registry,
+            settings=settings,
+            identity=identity,
+            clusterwide=True,
+            standalone=True,
         )
 
     async def relist(self) -> NoReturn:

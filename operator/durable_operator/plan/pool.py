@@ -17,6 +17,7 @@ from durable_operator.plan.problems import Event, Problem
 from durable_operator.plan.tally import Tally
 from durable_operator.scaling.decide import Decision, Memory, decide
 from durable_operator.scaling.signals import PodState, Policy, Signals
+from durable_operator.scaling.supply import Supply
 from durable_pools.queues.readings import Holder
 from durable_pools.wire.durations import parse_duration
 from durable_pools.wire.messages import Kind
@@ -36,7 +37,7 @@ class Recollection:
 
     @classmethod
     def fresh(cls, pool: Pool, now: float) -> "Recollection":
-        scaling = Memory(startup=pool.status.get("startupSeconds"))
+        scaling = Memory(Supply(pool.status.get("startupSeconds")))
         return cls(pool.meta.uid, scaling, Tally(now), poison_ms=round(now * 1000))
 
 
@@ -89,15 +90,18 @@ def _run(snapshot: Snapshot, admitted: Admitted) -> Plan:
     if unreadable or not first_watch(snapshot, access).is_answered_by(seen):
         seen = None
     fleet = members(snapshot.pods, access, admitted.template, seen)
-    totals, queues = tally.count(past.tally, access, fleet, seen) if seen else (past.tally, None)
+    policy, totals, queues = _policy(pool.spec, access), past.tally, None
+    if seen:
+        totals, queues = tally.count(totals, access, fleet, seen, policy.target_wait)
     live = snapshot.deployment.replicas if snapshot.deployment else 0
     signals = Signals(
         live if past.replicas is None else past.replicas,
         queues,
         tally.pod_signals(fleet, now),
         rolling=any(m.state is PodState.WORKING and not m.is_current for m in fleet),
+        refused=bool(snapshot.deployment and snapshot.deployment.failure),
     )
-    decision = decide(_policy(pool.spec, access), past.scaling, signals, now)
+    decision = decide(policy, past.scaling, signals, now)
 
     problem = snapshot.broker_problem or unreadable or _problem(snapshot, admitted, fleet, decision)
     findings = Findings(
@@ -135,9 +139,7 @@ def _run(snapshot: Snapshot, admitted: Admitted) -> Plan:
             poison_ms=poison_ms,
         ),
         events,
-        marks(pool, fleet, busy_at, decision.replicas, now)
-        if seen and admitted.template
-        else {},
+        marks(pool, fleet, busy_at, decision.replicas, now) if seen and admitted.template else {},
         _watch(snapshot, access, decision.memory, resting),
         _dead(snapshot.pods, seen) if seen else frozenset(),
         signals,

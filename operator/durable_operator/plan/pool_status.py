@@ -56,7 +56,7 @@ def describe(findings: Findings, now: float) -> tuple[Json, list[Event]]:
 
     queues, oldest = _queues(findings)
     working, known = findings.count(PodState.WORKING), findings.seen is not None
-    startup = decision.memory.startup if decision else None
+    startup = decision.memory.supply.startup if decision else None
     status = PoolStatus(
         observed_generation=pool.meta.generation,
         conditions=[ready, limited, behind],

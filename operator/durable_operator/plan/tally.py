@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, zip_longest
 
 from durable_operator.plan.fleet import Member
@@ -46,7 +46,7 @@ def pod_signals(fleet: Sequence[Member], now: float) -> tuple[PodSignals, ...]:
 
 
 def count(
-    before: Tally, access: Access, fleet: Sequence[Member], seen: Observation
+    before: Tally, access: Access, fleet: Sequence[Member], seen: Observation, target: float
 ) -> tuple[Tally, tuple[QueueSignals, ...]]:
     layout = access.layout
     states = {pod_instance(member.pod.name): member.state for member in fleet}
@@ -56,7 +56,8 @@ def count(
     }
     added, signals, new_waits = {}, [], []
     for name, tokens in lanes(access).items():
-        finished = run_ms = busy_ms = 0
+        finished = run_ms = busy_ms = in_flight = ages_ms = 0
+        waits_here = []
         for member in fleet:
             beat = member.heartbeats.get(name)
             if beat is None or (totals := beat.counters) is None:
@@ -69,21 +70,33 @@ def count(
             finished += max(totals.finished - past.finished, 0)
             run_ms += max(totals.run_ms - past.run_ms, 0)
             busy_ms += max(totals.busy_ms - past.busy_ms, 0)
-            new_waits.append(
+            in_flight += totals.in_flight
+            ages_ms += max(totals.busy_ms - totals.run_ms, 0)
+            waits_here.append(
                 [max(a - b, 0) for a, b in zip_longest(totals.waits, past.waits, fillvalue=0)]
             )
 
         readings = [seen.queues[layout.task_queue(token)] for token in tokens]
-        if (
-            readings[0].added is None
-        ):  # no counter: what came is what left, plus the change in depth
+        if readings[0].added is None:
+            # With no counter, what came is what left, plus the change in depth.
             added[name] = sum(reading.depth for reading in readings)
             arrived = added[name] - before.added.get(name, added[name]) + finished
         else:
             added[name] = sum(reading.added or 0 for reading in readings)
             arrived = added[name] - before.added.get(name, added[name])
-        flow = (max(arrived, 0), finished, run_ms / 1000, busy_ms / 1000)
-        signals.append(_queue_signals(name, readings, states, seen.at, flow))
+        new_waits += waits_here
+        signals.append(
+            replace(
+                _gauges(name, readings, states, seen.at),
+                age=ages_ms / in_flight / 1000 if in_flight else 0,
+                arrived=max(arrived, 0),
+                started=sum(map(sum, waits_here)),
+                late=sum(_longer_than(target, each) for each in waits_here),
+                finished=finished,
+                run_time=run_ms / 1000,
+                busy_time=busy_ms / 1000,
+            )
+        )
 
     waits = before.waits
     if any(map(any, new_waits)):
@@ -93,12 +106,17 @@ def count(
     return Tally(before.since, at, added, counters, waits), tuple(signals)
 
 
-def _queue_signals(
-    name: str,
-    readings: Sequence[QueueReading],
-    states: Mapping[str, PodState],
-    now: float,
-    flow: tuple[int, int, float, float],
+def _longer_than(target: float, waits: Sequence[int]) -> float:
+    """Waits are taken to be spread evenly within the bucket that the target falls in."""
+    return sum(
+        count if low >= target else count * (1 - (target - low) / (high - low))
+        for count, low, high in zip(waits, (0, *BUCKETS), BUCKETS, strict=False)
+        if high > target
+    )
+
+
+def _gauges(
+    name: str, readings: Sequence[QueueReading], states: Mapping[str, PodState], now: float
 ) -> QueueSignals:
     foreign = draining = 0
     for reading in readings:
@@ -115,5 +133,4 @@ def _queue_signals(
         sum(reading.active for reading in readings) - orphaned - foreign - draining,
         foreign,
         any(reading.paused for reading in readings),
-        *flow,
     )

@@ -28,8 +28,11 @@ class QueueSignals:
     active: int = 0  # held by our pods that are not draining
     foreign: int = 0  # held by workers that are not this pool's
     paused: bool = False
-    # Since the last signals. The last three count all of our pods, draining ones too.
+    age: float = 0  # how long our steps in flight have run, on average
+    # Since the last signals. All but the first count our pods alone, draining ones too.
     arrived: int = 0
+    started: int = 0
+    late: float = 0  # of those that started, how many had waited longer than the target
     finished: int = 0
     run_time: float = 0  # the whole durations of those that finished
     busy_time: float = 0  # slot-seconds spent, on finished and unfinished steps
@@ -56,8 +59,7 @@ class PodSignals:
 @dataclass(frozen=True, slots=True)
 class Signals:
     replicas: int
-    queues: (
-        tuple[QueueSignals, ...] | None
-    )  # None: Redis cannot be read, which is not the same as 0
+    queues: tuple[QueueSignals, ...] | None  # None: Redis cannot be read
     pods: tuple[PodSignals, ...] = ()
     rolling: bool = False  # pods of an older template are still working
+    refused: bool = False  # the cluster will not create its pods

@@ -1,0 +1,109 @@
+"""`kubectl durable simulate`."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.table import Column, Table
+
+from durable_operator.plugin.errors import Refusal
+from durable_operator.plugin.trace import read_trace
+from durable_operator.scaling.simulator.keda import Keda, Tuning
+from durable_operator.scaling.simulator.ours import Ours
+from durable_operator.scaling.simulator.world import Outcome, Setup, Step, World
+from durable_pools.wire.durations import format_duration, parse_duration
+
+MAX_DAYS = 8
+_OURS, _KEDA = "Durable Pools", "KEDA + HPA on defaults (a model)"
+_PERCENTILES = {"p50": 50, "p95": 95, "p99": 99, "max": 100}
+
+
+def _seconds(text: str) -> float:
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+def _duration(default: str, meaning: str) -> Any:
+    return typer.Option(
+        default_factory=lambda: default,
+        show_default=default,
+        parser=_seconds,
+        metavar="DURATION",
+        help=meaning,
+    )
+
+
+def simulate(
+    trace: Annotated[Path, typer.Argument(help="A CSV file of arrival_s,duration_s rows.")],
+    *,
+    concurrency: Annotated[int, typer.Option(min=1, help="Steps at once in each pod.")] = 1,
+    start_time: Annotated[float, _duration("5s", "From asking for a pod until it takes work.")],
+    min_replicas: Annotated[int, typer.Option(min=0, max=10_000)] = 0,
+    max_replicas: Annotated[int, typer.Option(min=1, max=10_000)] = 10,
+    target_wait: Annotated[float, _duration("10s", "95% of steps should start within this.")],
+    idle_timeout: Annotated[float, _duration("60s", "Quiet for this long, the last pod goes.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    plot: Annotated[Path | None, typer.Option(help="Draw it to a .svg, .png or .pdf.")] = None,
+) -> None:
+    """Replay a trace through the autoscaler, to choose settings. It needs no cluster."""
+    if min_replicas > max_replicas:
+        raise Refusal(f"--min-replicas is {min_replicas}, above --max-replicas of {max_replicas}.")
+    if not target_wait:
+        raise Refusal("--target-wait must be more than 0s.")
+    steps, setup = read_trace(trace), Setup(concurrency, start_time, max_replicas, min_replicas)
+    work = _work(steps, setup, idle_timeout)
+    with Console(stderr=True).status(f"Replaying {len(steps):,} steps"):
+        ours = World(steps, setup).run(Ours(setup, target_wait, idle_timeout))
+        keda = World(steps, setup).run(Keda(Tuning()))
+
+    if as_json:
+        given = {"steps": len(steps), "workPodSeconds": round(work, 1)}
+        print(json.dumps({**_figures(ours), **given, "kedaModel": _figures(keda)}, indent=2))
+    else:
+        _show({_OURS: ours, _KEDA: keda})
+        verdict = "met" if ours.wait(95) <= target_wait else "missed"
+        print(f"The target of {format_duration(target_wait)} is {verdict}.", end=" ")
+        print(f"The {len(steps):,} steps themselves take {work:,.0f} pod-seconds.")
+    if plot:
+        from durable_operator.plugin import plot as drawing
+
+        drawing.plot({_OURS: ours.history, _KEDA: keda.history}, plot)
+
+
+def _work(steps: Sequence[Step], setup: Setup, idle_timeout: float) -> float:
+    work = sum(step.duration for step in steps) / setup.concurrency
+    last = max(step.arrival + step.duration for step in steps)
+    days = (max(last, work / setup.max_replicas) + setup.start_time + idle_timeout) / 86_400
+    if days > MAX_DAYS:
+        raise Refusal(
+            f"this would take {days:,.1f} days to play out, and the limit is {MAX_DAYS}. "
+            "Check that the trace is in seconds, or replay a part of it."
+        )
+    return work
+
+
+def _figures(outcome: Outcome) -> dict[str, float]:
+    waits = {f"{name}WaitSeconds": round(outcome.wait(p), 3) for name, p in _PERCENTILES.items()}
+    return {
+        **waits,
+        "podSeconds": round(outcome.pod_seconds, 1),
+        "peakReplicas": max(sample.replicas for sample in outcome.history),
+        "replicaChanges": outcome.changes,
+    }
+
+
+def _show(outcomes: dict[str, Outcome]) -> None:
+    table = Table("", *(Column(name, justify="right") for name in outcomes), box=None)
+    for name, percentile in _PERCENTILES.items():
+        waits = (format_duration(each.wait(percentile)) for each in outcomes.values())
+        table.add_row(f"Wait, {name}", *waits)
+    figures = [_figures(each) for each in outcomes.values()]
+    labels = {"podSeconds": "Pod-seconds", "peakReplicas": "Most pods", "replicaChanges": "Changes"}
+    for key, label in labels.items():
+        table.add_row(label, *(f"{each[key]:,.0f}" for each in figures))
+    Console().print(table)

@@ -1,0 +1,1 @@
+"""Replays a trace of steps through an autoscaler."""

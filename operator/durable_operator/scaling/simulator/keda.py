@@ -1,0 +1,59 @@
+"""A model of KEDA's Redis list scaler with a HorizontalPodAutoscaler, from their documentation."""
+
+import math
+from collections import deque
+from dataclasses import dataclass
+
+from durable_operator.scaling.simulator.world import World
+
+_HPA_PERIOD = 15
+_TOLERANCE = 0.1
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The defaults are KEDA's and the HPA's own."""
+
+    jobs_per_pod: float = 5
+    counts_active: bool = False
+    polling: float = 30
+    cooldown: float = 300
+    window: float = 300  # the HPA's scale-down stabilisation
+    limits_growth: bool = True  # to double, or four more pods, in each period
+
+
+class Keda:
+    spares_busy_pods = False
+
+    def __init__(self, tuning: Tuning) -> None:
+        self._tuning = tuning
+        self.poll_at_rest = tuning.polling
+        self._polled_at = self._sized_at = self._active_at = -math.inf
+        self._proposals: deque[tuple[float, int]] = deque()
+
+    def replicas(self, world: World) -> int:
+        tuning, setup, now, replicas = self._tuning, world.setup, world.now, world.replicas
+        jobs = world.waiting + tuning.counts_active * world.in_flight
+        if now - self._polled_at >= tuning.polling - 1e-3:  # KEDA moves between none and one
+            self._polled_at = now
+            if jobs:
+                self._active_at, replicas = now, max(replicas, 1)
+            elif now - self._active_at >= tuning.cooldown and not setup.min_replicas:
+                replicas = 0
+        period = now // _HPA_PERIOD  # the HPA keeps its own time, and does the rest
+        if period > self._sized_at and world.replicas and replicas:
+            replicas = self._size(jobs, replicas, now)
+            replicas = min(max(replicas, setup.min_replicas, 1), setup.max_replicas)
+        self._sized_at = period
+        return replicas
+
+    def _size(self, jobs: int, replicas: int, now: float) -> int:
+        tuning, proposals = self._tuning, self._proposals
+        exact = jobs / tuning.jobs_per_pod
+        proposal = replicas if abs(exact / replicas - 1) <= _TOLERANCE else math.ceil(exact)
+        proposals.append((now, proposal))
+        while proposals[0][0] < now - tuning.window:
+            proposals.popleft()
+        if proposal <= replicas:
+            return min(max(pods for _, pods in proposals), replicas)
+        return min(proposal, max(2 * replicas, replicas + 4)) if tuning.limits_growth else proposal

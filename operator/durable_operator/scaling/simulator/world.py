@@ -1,0 +1,158 @@
+"""One queue, and pods that take time to start and to drain."""
+
+import heapq
+import math
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+_WRITE = 0.1  # seconds from a decision to its effect on the Deployment
+
+
+class Step(NamedTuple):
+    arrival: float
+    duration: float
+
+
+class Setup(NamedTuple):
+    concurrency: int
+    start_time: float
+    max_replicas: int
+    min_replicas: int = 0
+
+
+@dataclass(eq=False, slots=True)
+class Pod:
+    name: str
+    created: float
+    ready: bool = False
+    draining: bool = False
+    in_flight: int = 0
+
+
+class Sample(NamedTuple):
+    at: float
+    waiting: int
+    replicas: int
+
+
+@dataclass(frozen=True)
+class Outcome:
+    waits: Sequence[float]  # sorted
+    pod_seconds: float
+    history: Sequence[Sample]
+
+    def wait(self, percentile: float) -> float:
+        return self.waits[max(math.ceil(percentile / 100 * len(self.waits)) - 1, 0)]
+
+    @property
+    def changes(self) -> int:
+        counts = [sample.replicas for sample in self.history]
+        return sum(a != b for a, b in zip([0, *counts], counts, strict=False))
+
+
+class Autoscaler(Protocol):
+    spares_busy_pods: bool
+    poll_at_rest: float
+
+    def replicas(self, world: "World") -> int: ...
+
+
+class World:
+    def __init__(self, steps: Sequence[Step], setup: Setup) -> None:
+        """`steps` are in order of arrival."""
+        self.setup, self.steps = setup, steps
+        self.now = steps[0].arrival - 1
+        self.pods: list[Pod] = []  # oldest first
+        self.replicas = self.arrived = self.finished = 0
+        self.waits: list[float] = []  # one for each step that has started
+        self.run_time = self.starts_in_flight = self.pod_seconds = 0.0
+        self._ends: list[tuple[float, int, Pod]] = []
+        self._starting: deque[tuple[float, Pod]] = deque()
+        self._free: deque[Pod] = deque()  # they take turns, as workers blocked on a queue do
+        self._made = 0
+
+    @property
+    def waiting(self) -> int:
+        return self.arrived - len(self.waits)
+
+    @property
+    def in_flight(self) -> int:
+        return len(self._ends)
+
+    @property
+    def oldest(self) -> float:
+        return self.now - self.steps[len(self.waits)].arrival if self.waiting else 0
+
+    def run(self, autoscaler: Autoscaler) -> Outcome:
+        """Until every step has finished, and the pool is back at its smallest."""
+        least, history = self.setup.min_replicas, []
+        self._scale(least, spare_busy=True, ready_at=self.now)
+        while self.finished < len(self.steps) or len(self.pods) > least:
+            began, wanted = self.now, autoscaler.replicas(self)
+            history.append(Sample(began, self.waiting, wanted))
+            if wanted != self.replicas:
+                self._advance(began + _WRITE)
+                ready_at = self.now + self.setup.start_time
+                self._scale(wanted, autoscaler.spares_busy_pods, ready_at)
+            pause = 1.0
+            if not (self.pods or self.waiting) and self.arrived < len(self.steps):
+                quiet, poll = self.steps[self.arrived].arrival - began, autoscaler.poll_at_rest
+                pause = (quiet // poll + 1) * poll
+            self._advance(began + pause)
+        cost = self.pod_seconds + sum(self.now - pod.created for pod in self.pods)
+        return Outcome(sorted(self.waits), cost, history)
+
+    def _scale(self, replicas: int, spare_busy: bool, ready_at: float) -> None:
+        for _ in range(replicas - self.replicas):
+            self._made += 1
+            self.pods.append(Pod(str(self._made), self.now))
+            self._starting.append((ready_at, self.pods[-1]))
+        # Kubernetes takes pods that are not Ready, then by deletion cost, then the newest.
+        staying = [pod for pod in reversed(self.pods) if not pod.draining]
+        staying.sort(key=lambda pod: (pod.ready, spare_busy and pod.in_flight))
+        for pod in staying[: max(self.replicas - replicas, 0)]:
+            pod.draining = True
+            if not pod.in_flight:
+                self._remove(pod, self.now)
+        self._free = deque(pod for pod in self._free if not pod.draining)
+        self.replicas = replicas
+
+    def _remove(self, pod: Pod, now: float) -> None:
+        self.pods.remove(pod)
+        self.pod_seconds += now - pod.created
+
+    def _advance(self, until: float) -> None:
+        steps, ends, starting, free = self.steps, self._ends, self._starting, self._free
+        waits, slots = self.waits, self.setup.concurrency
+        while True:
+            arrival = steps[self.arrived].arrival if self.arrived < len(steps) else math.inf
+            end = ends[0][0] if ends else math.inf
+            now = min(arrival, end, starting[0][0] if starting else math.inf)
+            if now > until:
+                break
+            if now == end:
+                _, index, pod = heapq.heappop(ends)
+                self.finished += 1
+                self.run_time += steps[index].duration
+                self.starts_in_flight -= now - steps[index].duration
+                pod.in_flight -= 1
+                if pod.draining and not pod.in_flight:
+                    self._remove(pod, now)
+                elif not pod.draining and pod.in_flight == slots - 1:
+                    free.append(pod)
+            elif now == arrival:
+                self.arrived += 1
+            elif not (pod := starting.popleft()[1]).draining:
+                pod.ready = True
+                free.append(pod)
+            while free and (index := len(waits)) < self.arrived:
+                pod = free.popleft()
+                pod.in_flight += 1
+                if pod.in_flight < slots:
+                    free.append(pod)
+                waits.append(now - steps[index].arrival)
+                self.starts_in_flight += now
+                heapq.heappush(ends, (now + steps[index].duration, index, pod))
+        self.now = until

@@ -1,0 +1,124 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from durable_operator.plugin.errors import Refusal
+from durable_operator.plugin.trace import MAX_MIB, read_trace
+from durable_operator.scaling.simulator.keda import Keda, Tuning
+from durable_operator.scaling.simulator.ours import Ours
+from durable_operator.scaling.simulator.world import Setup, Step, World
+from tests.support.traffic import BURSTY, SETUP, poisson
+
+
+def simulate(*arguments):
+    command = [Path(sys.executable).with_name("kubectl-durable"), "simulate", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+class Scripted:
+    poll_at_rest = 1
+
+    def __init__(self, counts, spares_busy_pods=True):
+        self._counts, self.spares_busy_pods = iter(counts), spares_busy_pods
+
+    def replicas(self, _):
+        return next(self._counts, 0)
+
+
+def test_starting_and_draining_pods_are_paid_for():
+    outcome = World([Step(0, 100)], Setup(1, 5, 1)).run(Scripted([1] * 10))
+    assert outcome.waits == [pytest.approx(4.1)]
+    assert outcome.pod_seconds == pytest.approx(105)
+
+
+@pytest.mark.parametrize(("spares_busy_pods", "cost"), [(True, 110), (False, 201)])
+def test_removing_a_busy_pod_costs_its_drain(spares_busy_pods, cost):
+    script = Scripted([2] * 9 + [1] * 91, spares_busy_pods)
+    outcome = World([Step(0, 1), Step(0, 100)], Setup(1, 1, 2)).run(script)
+    assert outcome.pod_seconds == pytest.approx(cost)
+
+
+def test_the_keda_model_grows_as_an_hpa_does():
+    outcome = World([Step(0, 200)] * 500, Setup(1, 5, 100)).run(Keda(Tuning()))
+    sizes = {}
+    for sample in outcome.history:
+        sizes.setdefault(sample.replicas, sample.at)
+    assert list(sizes.items())[1:5] == [(1, 29), (5, 30), (10, 45), (20, 60)]
+
+
+@pytest.mark.parametrize(("target", "tuned_keda"), [(5, 57_185), (10, 31_332)])
+def test_the_bursty_trace_meets_its_target_at_half_of_tuned_kedas_cost(target, tuned_keda):
+    flags = "--concurrency", 4, "--start-time", "5s", "--max-replicas", 100
+    figures = json.loads(simulate(BURSTY, *flags, f"--target-wait={target}s", "--json").stdout)
+    assert figures["p95WaitSeconds"] <= target
+    assert figures["workPodSeconds"] < figures["podSeconds"] <= tuned_keda / 2
+
+
+def test_steady_traffic_costs_little_more_than_its_work_and_does_not_flap():
+    steps = poisson(lambda _: 60, 3, 1800)
+    outcome = World(steps, SETUP).run(Ours(SETUP, 10, 60))
+    assert outcome.wait(95) <= 10
+    assert outcome.pod_seconds < 1.1 * sum(step.duration for step in steps) / 4
+    sizes = [sample.replicas for sample in outcome.history if 120 < sample.at < 1800]
+    assert max(sizes) - min(sizes) <= 3
+
+
+def test_the_table_labels_the_model_and_the_plot_is_drawn(tmp_path):
+    (trace := tmp_path / "t.csv").write_text("arrival_s,duration_s\n0,1\n")
+    assert "(a model)" in simulate(trace, "--plot", tmp_path / "p.svg").stdout
+    assert "Steps waiting" in (tmp_path / "p.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    ("rows", "flags", "message"),
+    [
+        ("0,1\n1700000000000,1", [], "Check that the trace is in seconds"),
+        ("0,1", ["--target-wait=1d"], "'1d' is not a duration"),
+        ("0,1", ["--min-replicas=11"], "above --max-replicas"),
+        ("0,1", ["--plot=/nowhere/p.svg"], "the plot cannot be saved"),
+    ],
+)
+def test_what_cannot_be_simulated_is_refused_by_name(tmp_path, rows, flags, message):
+    (trace := tmp_path / "t.csv").write_text(f"arrival_s,duration_s\n{rows}\n")
+    done = simulate(trace, *flags)
+    assert done.returncode
+    assert message in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "arrival_s,duration_s\n0,1.5\n1200.25,2",
+        '\ufeff"arrival_s","duration_s"\r\n"0","1.5"\r\n"1,200.25","2"\r\n,\r\n',
+        "sep=;\nMy trace;\n;\nArrival (s);Duration (s)\n0;1,5\n1.200,25;2\n",
+        "id\tduration_s\tarrival_s\nb\t2\t1700001200.25\n# a note\na\t15e-1\t1700000000\n",
+    ],
+)
+def test_a_trace_reads_the_same_however_it_was_saved(tmp_path, text):
+    (trace := tmp_path / "t.csv").write_text(text, "utf-8")
+    assert read_trace(trace) == [(0, 1.5), (1200.25, 2)]
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (b"0,1\n\n1,-2", "line 4: duration_s is '-2'"),
+        (b"#N/A,1", "line 2: arrival_s is '#N/A'"),
+        (b"nan,1", "line 2: arrival_s is 'nan'"),
+        (b"0", "line 2: duration_s is ''"),
+        (b"0,5,1,5", "line 2: it has 4 values"),
+        (b'"1,200",1', "line 2: arrival_s is '1,200', whose comma may mark decimals or thousands"),
+        (b'0,"1', "line 2: it is not valid CSV"),
+        (b"", "no rows"),
+        (b"0,\xff", "not UTF-8"),
+        pytest.param(b"0,1\n" * (MAX_MIB * 2**18), "larger than", id="large"),
+    ],
+)
+def test_a_bad_trace_is_refused_with_its_line_and_cause(tmp_path, rows, message):
+    (trace := tmp_path / "t.csv").write_bytes(b"arrival_s,duration_s\n" + rows)
+    with pytest.raises(Refusal, match=message):
+        read_trace(trace)
