@@ -62,9 +62,10 @@ spec:
               transport:
                 default: bullmq
                 description: The engine's transport.
-                type: string
                 enum:
                 - bullmq
+                - adonis-queue
+                type: string
               prefix:
                 default: durable
                 description: The engine's prefix.
@@ -256,6 +257,22 @@ spec:
                       - name
                       type: object
                       description: 'With isolation: External, the login that its pools are given.'
+                    keyPrefix:
+                      maxLength: 100
+                      type: string
+                      x-kubernetes-validations:
+                      - message: may not contain white space or any of * ? [ ] \ @ ,
+                        rule: self.matches(r'^[^\p{Z}\p{C}*?\[\]\\@,]*$')
+                      description: With adonis-queue, the keyPrefix of the engine's Redis connection.
+                    controlPrefix:
+                      maxLength: 100
+                      type: string
+                      x-kubernetes-validations:
+                      - message: 'may not be empty, or contain white space or any of * ? [ ] \ @ , :'
+                        rule: self.matches(r'^[^\p{Z}\p{C}*?\[\]\\@,:]+$')
+                      description: 'With adonis-queue, the prefix of the engine''s control plane. Unset,
+                        it is the prefix with the namespace folded in. No two namespaces may share one:
+                        it carries every run''s events.'
                   required:
                   - name
                   type: object
@@ -279,6 +296,10 @@ spec:
             - fieldPath: .namespaces
               message: 'workerCredentialsSecretRef needs isolation: External'
               rule: self.isolation == 'External' || !has(self.namespaces) || self.namespaces.all(n, !has(n.workerCredentialsSecretRef))
+            - fieldPath: .namespaces
+              message: 'keyPrefix and controlPrefix need transport: adonis-queue'
+              rule: self.transport == 'adonis-queue' || !has(self.namespaces) || self.namespaces.all(n,
+                !has(n.keyPrefix) && !has(n.controlPrefix))
             description: What is wanted.
           status:
             properties:

@@ -34,14 +34,16 @@ def launch(server, bus, journal):
     """Starts a worker as a Redis user with just a pool's rights, which it must never overstep."""
     workers = []
 
-    def start(steps, *, app="tests.apps.steps:worker", port=None, env=None, **options):
-        address = {
-            key: options[key] for key in ("prefix", "namespace", "partition") if key in options
-        }
+    def start(
+        steps, *, app="tests.apps.steps:worker", port=None, env=None, tenant=False, **options
+    ):
+        parts = ("prefix", "namespace", "partition", "key_prefix", "control_prefix")
+        address = {key: options[key] for key in parts if key in options}
         workflows = options.get("workflows", "").split(",") if "workflows" in options else []
         layout = layout_of(Address(bus.transport, **address))
         user = f"worker-{len(workers)}"
         rights = layout.worker_rights(steps.split(","), workflows)
+        rights |= layout.tenant_rights() if tenant else set()
         server.client.execute_command("ACL", "SETUSER", user, "on", ">secret", *rights)
         server.client.acl_save()
         url = f"redis://{user}:secret@127.0.0.1:{port or server.port}"

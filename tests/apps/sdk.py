@@ -7,6 +7,7 @@ import durable_worker
 from durable_worker import FatalError, Worker
 
 import durable_pools
+from durable_pools.client import Client
 from tests.apps.journal import block_until, note
 
 worker = Worker(concurrency=3)
@@ -57,3 +58,14 @@ def pyflow(ctx, value):
 @worker.workflow("slowflow")
 def slowflow(ctx):
     block_until()
+
+
+@worker.step("sdk.start")
+async def start(run_id):
+    await worker.start_run("child", {"n": 1}, run_id=run_id)
+
+
+@ours.step("ours.start")
+async def our_start(run_id):
+    async with Client() as client:
+        await client.start_run("child", {"n": 1}, run_id=run_id)

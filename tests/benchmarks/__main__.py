@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tests.support.redis_server import RedisServer
 
-BENCHMARKS = ["worker", "scaling"]
+BENCHMARKS = ["worker", "adonis", "scaling"]
 
 for name in sys.argv[1:] or BENCHMARKS:
     if name not in BENCHMARKS:

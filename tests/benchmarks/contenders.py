@@ -48,6 +48,10 @@ def node_worker(port, prefix, concurrency, names):
     return node.command("worker.mjs", port, prefix, concurrency, *names)
 
 
+def adonis_worker(port, prefix, concurrency, names):
+    return node.command("adonis-worker.mjs", port, prefix, concurrency, *names)
+
+
 class Running:
     """A worker with all of its child processes."""
 

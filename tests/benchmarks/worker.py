@@ -30,14 +30,16 @@ def drain(server, bus, contender, concurrency, count):
     with running(contender(server.port, "durable", concurrency, NAMES[:1])) as worker:
         bus.result(bus.dispatch(NAMES[0]))
         server.client.delete(bus.results_key)
+        until(lambda: not bus.active(NAMES[0]))
         bus.flood(NAMES[0], (task(NAMES[0], number) for number in range(count)))
-        began, cpu = time.perf_counter(), worker.cpu_seconds()
+        until(bus.result_count, every=0.001)  # a worker that polls may be asleep
+        began, cpu, done = time.perf_counter(), worker.cpu_seconds(), bus.result_count()
         until(lambda: bus.result_count() >= count, timeout=600)
         seconds, cpu = time.perf_counter() - began, worker.cpu_seconds() - cpu
         memory = worker.pss_mib()
         until(lambda: not bus.active(NAMES[0]))
     assert sorted(result["output"]["n"] for result in bus.results()) == list(range(count))
-    return count / seconds, count / cpu, memory
+    return (count - done) / seconds, (count - done) / cpu, memory
 
 
 def round_trip_ms(bus, name):

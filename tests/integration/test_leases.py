@@ -9,10 +9,10 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
-from durable_pools.queues.consumer import Terms
 from durable_pools.queues.endpoint import Endpoint
 from durable_pools.queues.jobs import Action, Message, Order, Outcome, Want
 from durable_pools.queues.layouts import layout_of
+from durable_pools.queues.terms import Terms
 from durable_pools.queues.transports import TRANSPORTS
 from durable_pools.wire.messages import Kind
 from durable_pools.wire.names import Address
@@ -122,7 +122,7 @@ class Leases(RuleBasedStateMachine):
     def sweep(self, worker):
         for _ in range(2):  # BullMQ marks in one pass and requeues in the next
             self.bus.allow_sweep("step")
-            assert self.run(self.consumers[worker].sweep())[1] == []
+            assert self.run(self.consumers[worker].sweep()).errors == []
 
     @invariant()
     def each_result_is_from_the_one_lease_that_settled_its_job(self):

@@ -3,7 +3,6 @@
 import psutil
 import pytest
 
-from tests.support.captures import capture
 from tests.support.waiting import throughout, until
 from tests.support.workers import LEASE
 
@@ -32,7 +31,7 @@ def test_a_step_that_blocks_past_its_lease_runs_once(launch, bus, journal, step)
     assert len(stamps) >= 3
 
 
-@pytest.mark.parametrize(("how", "told"), [("segfault", "SIGSEGV"), ("exit", "code 7")])
+@pytest.mark.parametrize(("how", "told"), [("segfault", "SIGSEGV at File"), ("exit", "code 7")])
 def test_a_poison_job_fails_and_its_neighbours_lose_nothing(launch, bus, journal, how, told):
     worker = launch("hold,die,echo", concurrency=4, max_stalls=1, lease_duration="10m")
     neighbours = [bus.dispatch("hold") for _ in range(3)]
@@ -41,7 +40,7 @@ def test_a_poison_job_fails_and_its_neighbours_lose_nothing(launch, bus, journal
     poison = bus.dispatch("die", how)
 
     error = bus.result(poison)["error"]
-    assert error["message"].startswith(capture("result-bridge-stalled")["data"]["error"]["message"])
+    assert error["message"].startswith(bus.stalled_too_often)
     assert told in error["message"]
     assert error["retryable"] is True
     assert len(bus.failed("die")) == 1

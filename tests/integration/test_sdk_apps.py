@@ -56,9 +56,9 @@ def test_a_workflow_is_replayed_in_the_pools_partition(launch, bus, server):
 
     (last,) = until(lambda: bus.messages("decisions")[1:])
     assert (last["taskId"], last["status"], last["output"]) == ("t2", "completed", {"doubled": 4})
-    descriptor = until(lambda: server.client.get("durable-worker-descriptor:pyflow@acme:py-1"))
+    descriptor = until(lambda: bus.descriptor("pyflow@acme", "py-1"))
     registration = {"name": "pyflow", "version": "2", "group": "pyflow@acme"}
-    assert json.loads(descriptor)["registrations"] == [registration]
+    assert descriptor["registrations"] == [registration]
 
 
 def test_a_slow_turn_beats_without_a_step_id(launch, bus):

@@ -158,7 +158,7 @@ def test_heartbeat_and_descriptor_are_what_the_engine_expects(launch, bus, serve
     until(lambda: bus.heartbeats("echo")[0]["status"]["queue"]["finished"] == 1)
     assert heartbeat["status"].keys() >= capture("heartbeat-node")["value"]["status"].keys()
     assert heartbeat["status"]["concurrency"] == {"mode": "fixed", "limit": 2}
-    descriptor = json.loads(server.client.get("durable-worker-descriptor:hold:py-pod-1"))
+    descriptor = bus.descriptor("hold", "py-pod-1")
     assert descriptor.keys() == capture("descriptor-node")["value"].keys()
     assert descriptor["steps"] == ["echo", "hold"]
     assert heartbeat["descriptorHash"] == descriptor_hash(descriptor)

@@ -48,3 +48,10 @@ def test_a_poison_job_ends_its_run_and_does_not_hang_it(launch, server):
     launch("die")
     with Engine(server.url, "die") as engine:
         assert engine.runs()[0]["error"]["message"].startswith("remote step worker failed")
+
+
+def test_a_python_workflow_runs_on_the_real_engine(launch, server, bus):
+    launch("sdk.double", workflows="pyflow", app="tests.apps.sdk:worker")
+    until(lambda: bus.heartbeats("pyflow"))
+    with Engine(server.url, "-", 3, workflow="pyflow") as engine:
+        assert engine.outputs() == [{"doubled": 2}, {"doubled": 4}, {"doubled": 6}]

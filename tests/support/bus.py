@@ -6,9 +6,11 @@ from functools import cache
 from importlib.util import find_spec
 from itertools import count
 from pathlib import Path
+from uuid import uuid4
 
 import msgpack
 
+from tests.support.captures import capture
 from tests.support.waiting import until
 
 
@@ -32,6 +34,13 @@ class Bus:
         task |= {"group": token, "input": value, "attempt": 1, **fields}
         self.push(token, json.dumps(task), priority, delay_ms)
         return run_id
+
+    def push(self, token, *job, **options):
+        self.push_to(self.queue(token), *job, **options)
+
+    def failed(self, token):
+        """The data and the reason of each job that was kept as failed."""
+        return self.failed_in(self.queue(token))
 
     def results(self):
         return self.messages("results")
@@ -74,10 +83,23 @@ class Bus:
 class BullBus(Bus):
     transport = "bullmq"
 
-    def queue(self, token):
-        return f"bull:{self.prefix}-tasks-{token}:"
+    stalled_too_often = capture("result-bridge-stalled")["data"]["error"]["message"]
 
-    def push(self, token, data, priority=None, delay_ms=0, client=None):
+    def queue(self, token):
+        return self.shared(f"tasks-{token}")
+
+    def shared(self, name):
+        return f"bull:{self.prefix}-{name}:"
+
+    def reply(self, _request, text):
+        self.redis.publish(f"{self.prefix}-run-reply", text)
+
+    def tell_tenant(self, tenant, event):
+        """Returns whether anyone is listening."""
+        message = json.dumps({"tenant": tenant, "event": event})
+        return self.redis.publish(f"{self.prefix}-tenant-events-{tenant}", message)
+
+    def push_to(self, queue, data, priority=None, delay_ms=0, client=None):
         options = {"removeOnComplete": True, "removeOnFail": {"age": 86400}}
         script, keys = (
             "addStandardJob-9",
@@ -92,7 +114,6 @@ class BullBus(Bus):
         if delay_ms:
             options["delay"] = delay_ms
             script, keys = "addDelayedJob-6", "marker meta id delayed completed events"
-        queue = self.queue(token)
         arguments = msgpack.packb([queue, "", "task", now_ms()]), data, msgpack.packb(options)
         self.redis.register_script(_bull_script(script))(
             [queue + key for key in keys.split()], arguments, client
@@ -115,7 +136,7 @@ class BullBus(Bus):
         return self.redis.llen(self.results_key)
 
     def messages(self, queue):
-        base = f"bull:{self.prefix}-{queue}:"
+        base = self.shared(queue)
         pipeline = self.redis.pipeline(transaction=False)
         for job in reversed(self.redis.lrange(f"{base}wait", 0, -1)):
             pipeline.hget(base + job, "data")
@@ -123,6 +144,10 @@ class BullBus(Bus):
 
     def beats(self):
         return self.subscribe("heartbeat")
+
+    def descriptor(self, token, instance):
+        value = self.redis.get(f"{self.prefix}-worker-descriptor:{token}:{instance}")
+        return value and json.loads(value)
 
     def waiting(self, token):
         queue = self.queue(token)
@@ -139,9 +164,7 @@ class BullBus(Bus):
         ]
         return sum(int(self.redis.hget(queue + job, "stc") or 0) for job in jobs)
 
-    def failed(self, token):
-        """The data and the reason of each job that was kept as failed."""
-        queue = self.queue(token)
+    def failed_in(self, queue):
         jobs = self.redis.zrange(f"{queue}failed", 0, -1)
         return [tuple(self.redis.hmget(queue + job, "data", "failedReason")) for job in jobs]
 
@@ -165,4 +188,93 @@ def _bull_script(name):
     return (Path(find_spec("bullmq").origin).parent / "commands" / f"{name}.lua").read_text()
 
 
-BUSES = {"bullmq": BullBus}
+class AdonisBus(Bus):
+    transport = "adonis-queue"
+    stalled_too_often = "remote step worker failed: stalled more than 1 times"
+
+    def __init__(self, client, prefix="durable", key_prefix=""):
+        super().__init__(client, prefix)
+        self._root = f"{key_prefix}jobs::{prefix}:"
+
+    def queue(self, token):
+        return self.shared(f"tasks:{token}")
+
+    def shared(self, name):
+        return f"{self._root}{name}::"
+
+    def reply(self, request, text):
+        self.push_to(self.shared(f"run-replies:{request['replyTo']}"), text)
+
+    def tell_tenant(self, tenant, event):
+        pods = [m for m in self.messages("inbox-registrations") if tenant in m.get("tenants", ())]
+        for pod in pods:
+            inbox = self.shared(f"tenant-events:{pod['instanceId']}")
+            self.push_to(inbox, json.dumps({"tenant": tenant, "event": event}))
+        return len(pods)
+
+    def push_to(self, queue, data, priority=None, delay_ms=0, client=None):
+        job, rank = f"{time.time_ns():020}-{uuid4()}"[:36], 5 - (priority or 0)
+        ranked = "" if priority is None else f',"priority":{(rank := min(max(rank, 1), 10))}'
+        envelope = f'{{"id":"{job}","name":"task","payload":{data},"attempts":0,'
+        pipeline = self.redis.pipeline() if client is None else client
+        pipeline.hset(f"{queue}data", job, f'{envelope}"createdAt":{now_ms()}{ranked}}}')
+        if delay_ms:
+            pipeline.zadd(f"{queue}delayed", {job: now_ms() + delay_ms})
+        else:
+            pipeline.zadd(f"{queue}pending", {job: rank * 10**13 + now_ms()})
+        if client is None:
+            pipeline.execute()
+
+    def flood(self, token, tasks):
+        pipeline = self.redis.pipeline()
+        for data in tasks:
+            self.push(token, data, client=pipeline)
+        pipeline.execute()
+
+    def result_count(self):
+        return self.redis.zcard(self.results_key)
+
+    def messages(self, queue):
+        base = self.shared(queue)
+        jobs = self.redis.zrange(f"{base}pending", 0, -1)
+        envelopes = self.redis.hmget(f"{base}data", jobs) if jobs else []
+        return [json.loads(envelope)["payload"] for envelope in envelopes if envelope]
+
+    def beats(self):
+        return lambda: self.messages("heartbeats")
+
+    def descriptor(self, token, instance):
+        key = f"{self.prefix}-worker-descriptor:{token}:{instance}"
+        rows = (row for each in self.messages("inbox-registrations") for row in each["put"])
+        return next((json.loads(row["value"]) for row in rows if row["key"] == key), None)
+
+    def waiting(self, token):
+        return self.redis.zcard(f"{self.queue(token)}pending")
+
+    def active(self, token):
+        return self.redis.hlen(f"{self.queue(token)}active")
+
+    def stalls(self, token):
+        records = self.redis.hvals(f"{self.queue(token)}metadata")
+        return sum(json.loads(record).get("stalledCount", 0) for record in records)
+
+    def failed_in(self, queue):
+        keys = self.redis.keys(f"{queue}dead:*")
+        return [tuple(self.redis.hmget(key, "data", "reason")) for key in keys]
+
+    def expire_lease(self, token, job):
+        if claim := self.redis.hget(key := f"{self.queue(token)}active", job):
+            self.redis.hset(key, job, json.dumps(json.loads(claim) | {"acquiredAt": 1}))
+
+    def allow_sweep(self, token):
+        """Nothing holds a sweep back."""
+
+    def break_queue(self, token):
+        self.redis.set(f"{self.queue(token)}pending", "not a sorted set")
+
+    @property
+    def results_key(self):
+        return f"{self._root}results::pending"
+
+
+BUSES = {"bullmq": BullBus, "adonis-queue": AdonisBus}

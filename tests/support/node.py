@@ -5,9 +5,12 @@ import json
 import os
 import subprocess
 import tempfile
+import time
 from functools import cache
+from uuid import uuid4
 
 from tests.cluster import tools
+from tests.support.waiting import until
 
 FOLDER = tools.ROOT / "tests" / "engine"
 
@@ -69,6 +72,41 @@ class Engine:
         self.process.kill()
         self.process.wait()
         self._output.close()
+
+
+class Adapter:
+    """The real @boringnode/queue Redis adapter. Each of its methods can be called on this."""
+
+    def __init__(self, url, key_prefix=""):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        self._process = subprocess.Popen(command("adapter.mjs", url, key_prefix), **pipes)
+
+    def __getattr__(self, method):
+        def call(*arguments):
+            print(json.dumps([method, *arguments]), file=self._process.stdin, flush=True)
+            reply = json.loads(self._process.stdout.readline())
+            assert "error" not in reply, reply["error"]
+            return reply.get("value")
+
+        return call
+
+    def dispatch(self, queue, name, value, run_id, **envelope):
+        """As the AdonisJS engine does."""
+        task = {"runId": run_id, "seq": 0, "name": name, "stepId": f"{run_id}:0", "input": value}
+        job = {"id": str(uuid4()), "name": "task", "payload": task | {"attempt": 1}, "attempts": 0}
+        self.pushOn(queue, job | {"createdAt": int(time.time() * 1000)} | envelope)
+
+    def take(self, queue, timeout=30):
+        job = until(lambda: self.popFrom(queue), timeout)
+        self.completeJob(job["id"], queue)
+        return job["payload"]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._process.kill()
+        self._process.communicate()
 
 
 if __name__ == "__main__":

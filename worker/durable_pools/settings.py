@@ -9,6 +9,7 @@ from durable_pools.concurrency import ConcurrencyOption, resolve
 from durable_pools.errors import StartupError
 from durable_pools.queues.endpoint import Endpoint
 from durable_pools.queues.layouts import LAYOUTS
+from durable_pools.queues.terms import Terms
 from durable_pools.wire.names import DEFAULT, DEFAULT_PREFIX, Address, check_name
 from durable_pools.wire.payloads import Limits
 
@@ -20,9 +21,22 @@ _RANGES = {
     "drain_timeout": (0, 30 * 86_400),
     "lease_duration": (1, 86_400),
     "max_stalls": (0, 1000),
+    "poll_interval_ms": (1, 60_000),
+    "idle_backoff_max": (1, 1000),
+    "peer_stall_threshold": (1, 30 * 86_400),
     "max_payload_bytes": (1024, 512 * 2**20),  # the largest value that Redis takes
     "max_payload_depth": (8, 512),  # Python's parser gives out near 1000
     "http_port": (1, 65_535),
+}
+
+
+# The settings that say where the work is. A step's own Client finds them in these variables.
+LOCATION = {
+    name: f"DURABLE_{name.upper()}"
+    for name in (
+        *("redis_url", "redis_ca_file", "transport", "prefix", "namespace", "partition"),
+        *("key_prefix", "control_prefix"),
+    )
 }
 
 
@@ -40,6 +54,8 @@ class Settings:
     prefix: str | None = None
     namespace: str | None = None
     partition: str | None = None
+    key_prefix: str = ""
+    control_prefix: str = ""
     steps: Sequence[str] = ()  # with no steps and no workflows, all that the app has
     workflows: Sequence[str] = ()
     concurrency: ConcurrencyOption | None = None
@@ -49,6 +65,9 @@ class Settings:
     drain_timeout: float = 3600
     lease_duration: float = 30
     max_stalls: int | None = None
+    poll_interval_ms: int = 200
+    idle_backoff_max: int = 4
+    peer_stall_threshold: float | None = None
     max_payload_bytes: int = Limits().max_bytes
     max_payload_depth: int = Limits().max_depth
     instance_id: str = field(default_factory=own_instance)
@@ -84,10 +103,24 @@ class Settings:
     def limits(self) -> Limits:
         return Limits(self.max_payload_bytes, self.max_payload_depth)
 
+    @property
+    def terms(self) -> Terms:
+        return Terms(
+            self.instance_id,
+            self.lease_duration,
+            self.max_stalls,
+            self.max_payload_bytes,
+            self.poll_interval_ms / 1000,
+            self.idle_backoff_max,
+            self.peer_stall_threshold or 0,
+        )
+
     def address(self, from_app: dict[str, str]) -> Address:
         return Address(
             transport=self.transport,
             prefix=self.prefix or from_app.get("prefix", DEFAULT_PREFIX),
             namespace=self.namespace or from_app.get("namespace", DEFAULT),
             partition=self.partition or from_app.get("partition", DEFAULT),
+            key_prefix=self.key_prefix,
+            control_prefix=self.control_prefix,
         )

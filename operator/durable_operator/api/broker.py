@@ -29,6 +29,15 @@ Url = Annotated[
     ),
 ]
 HostPort = Annotated[str, text(300, matches(f"^{_HOST}(:[0-9]{{1,5}})?$", "must be host:port"))]
+KeyPrefix = Annotated[
+    str,
+    text(
+        100,
+        matches(
+            r"^[^\p{Z}\p{C}*?\[\]\\@,]*$", "may not contain white space or any of * ? [ ] \\ @ ,"
+        ),
+    ),
+]
 Database = Annotated[int, Field(ge=0, le=99_999)]
 
 
@@ -106,6 +115,11 @@ class Grant(Model):
     """A Redis database of its own, which hides its key names from other engines' scans."""
     worker_credentials_secret_ref: SecretRef | None = None
     """With isolation: External, the login that its pools are given."""
+    key_prefix: KeyPrefix | None = None
+    """With adonis-queue, the keyPrefix of the engine's Redis connection."""
+    control_prefix: KeyPart | None = None
+    """With adonis-queue, the prefix of the engine's control plane. Unset, it is the prefix with
+    the namespace folded in. No two namespaces may share one: it carries every run's events."""
 
 
 class BrokerSpec(Model):
@@ -127,8 +141,14 @@ class BrokerSpec(Model):
             "workerCredentialsSecretRef needs isolation: External",
             "namespaces",
         ),
+        rule(
+            "self.transport == 'adonis-queue' || !has(self.namespaces) || "
+            "self.namespaces.all(n, !has(n.keyPrefix) && !has(n.controlPrefix))",
+            "keyPrefix and controlPrefix need transport: adonis-queue",
+            "namespaces",
+        ),
     )
-    transport: Literal["bullmq"] = "bullmq"
+    transport: Literal["bullmq", "adonis-queue"] = "bullmq"
     """The engine's transport."""
     prefix: KeyPart = "durable"
     """The engine's prefix."""

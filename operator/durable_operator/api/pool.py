@@ -113,6 +113,13 @@ class WorkerSpec(Model):
     """How long a pod that has gone silent keeps its jobs."""
     max_stalls: Annotated[int, Field(ge=0, le=1000)] | None = None
     """How often a job is rerun after its process dies. Unset: 1 on bullmq, 3 on adonis-queue."""
+    poll_interval_ms: Annotated[int, Field(ge=1, le=60_000)] | None = None
+    """On adonis-queue, the time between polls. Unset: 200."""
+    idle_backoff_max: Annotated[int, Field(ge=1, le=1000)] | None = None
+    """On adonis-queue, how many times that it grows to while there is no work. Unset: 4."""
+    peer_stall_threshold: Annotated[str, duration("1s", "720h")] | None = None
+    """On adonis-queue, the stalledThresholdMs of Node workers on the same queues. Unset, their
+    jobs are left alone for 2m on adapter 0.9 and for 30m on 0.6."""
     resources: Resources = Resources()
     """The worker container's requests and limits."""
     env: Annotated[list[EnvVar], schema(list_type="map", list_map_keys=["name"])] | None = None
@@ -168,6 +175,8 @@ class PoolSpec(Model):
     """Bounds and brakes for adaptive concurrency."""
     max_in_flight_per_pod: Annotated[int, Field(ge=1, le=100_000)] | None = None
     """A cap on the steps in one pod, across all of its names."""
+    allow_start_runs: bool = False
+    """Lets the steps start runs and ask about them, through durable_pools.client.Client."""
     suspend: bool = False
     """True drains the pool to no pods. Work waits in its queues."""
     worker: WorkerSpec

@@ -123,6 +123,7 @@ class Admissions:
             workflows=tuple(sorted(spec.workflows or ())),
             drain_timeout=parse_duration(spec.worker.drain_timeout),
             generation=pool.credentials.generation,
+            starts_runs=spec.allow_start_runs,
         )
         if endpoint.password is None:
             password = installation.pool_password(access, access.generation)

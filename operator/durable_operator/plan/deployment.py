@@ -114,6 +114,8 @@ def _environment(spec: PoolSpec, access: Access, secret: str, has_ca: bool) -> l
         "prefix": address.prefix,
         "namespace": address.namespace,
         "partition": address.partition,
+        "key_prefix": address.key_prefix or None,
+        "control_prefix": address.control_prefix or None,
         "steps": ",".join(access.steps),
         "workflows": ",".join(access.workflows),
         "concurrency": spec.concurrency,
@@ -124,6 +126,9 @@ def _environment(spec: PoolSpec, access: Access, secret: str, has_ca: bool) -> l
         "drain_timeout": worker.drain_timeout,
         "lease_duration": worker.lease_duration,
         "max_stalls": worker.max_stalls,
+        "poll_interval_ms": worker.poll_interval_ms,
+        "idle_backoff_max": worker.idle_backoff_max,
+        "peer_stall_threshold": worker.peer_stall_threshold,
         "http_port": _PORT,
     }
     ours: list[Json] = [

@@ -1,13 +1,16 @@
 """Which engine namespaces each broker has, and who may use them."""
 
 import re
+from bisect import bisect_left, insort
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from durable_operator.api.base import RESERVED_WORDS
 from durable_operator.api.broker import EngineSecret, Grant, Selector
 from durable_operator.plan.objects import Broker, Namespace
 from durable_operator.plan.problems import Problem
+from durable_pools.queues.layouts import layout_of
 from durable_pools.wire.names import DEFAULT, Address
 
 SELF_SERVICE_SECRET = "durable-engine"
@@ -34,7 +37,8 @@ class Tenancy:
 
 
 def address_of(broker: Broker, grant: Grant, partition: str | None = None) -> Address:
-    return Address(broker.spec.transport, broker.spec.prefix, grant.name, partition or DEFAULT)
+    address = Address(broker.spec.transport, broker.spec.prefix, grant.name, partition or DEFAULT)
+    return layout_of(address).kept_apart(grant.key_prefix, grant.control_prefix)
 
 
 def resolve(
@@ -44,21 +48,21 @@ def resolve(
 ) -> dict[str, Tenancy]:
     """`servers` has every name that each broker's server is known by. The older broker wins."""
     tenancies: dict[str, Tenancy] = {}
-    owners: list[tuple[set[str], _Prefixes]] = []
+    owners: list[tuple[set[str], _Territory]] = []
     for broker in sorted(brokers, key=lambda each: each.meta.seniority):
         tenancy = tenancies[broker.name] = Tenancy()
-        server, own = set(servers.get(broker.name, ())), _Prefixes()
-        neighbours = [own, *(prefixes for names, prefixes in owners if names & server)]
+        server, own = set(servers.get(broker.name, ())), _Territory()
+        neighbours = [own, *(theirs for names, theirs in owners if names & server)]
         owners.append((server, own))
         for grant in _candidates(broker, namespaces):
-            prefix = address_of(broker, grant).effective_prefix
-            if why := _unusable(grant.name) or _collision(prefix, neighbours):
+            address = address_of(broker, grant)
+            if why := _unusable(grant.name) or _collision(address, neighbours):
                 tenancy.refused[grant.name] = (
                     f"Broker {broker.name} refuses the engine namespace {grant.name}: {why}."
                 )
             else:
                 tenancy.granted[grant.name] = grant
-                own.add(prefix, f"namespace {grant.name} of broker {broker.name}")
+                own.add(address, f"namespace {grant.name} of broker {broker.name}")
     return tenancies
 
 
@@ -98,31 +102,38 @@ def _unusable(name: str) -> str | None:
     return None
 
 
-def _stems(prefix: str) -> Iterator[str]:
-    """The prefixes among whose own keys or channels all of this one's would fall."""
-    for match in re.finditer(f"(?=-(?:{'|'.join(RESERVED_WORDS)})-)", f"{prefix}-"):
-        yield prefix[: match.start()]
+@lru_cache(maxsize=8192)
+def _stems(address: Address) -> tuple[str, ...]:
+    """What each of a namespace's keys (after a ~) and channels (after a &) starts with."""
+    patterns = (right for right in layout_of(address).engine_rights() if right[0] in "~&")
+    return tuple(sorted(f"{pattern} ".partition("*")[0] for pattern in patterns))
 
 
-class _Prefixes:
+class _Territory:
+    """Who has which keys and channels. No stem here is the start of another owner's."""
+
     def __init__(self) -> None:
-        self._owner: dict[str, str] = {}
-        self._inside: dict[str, str] = {}
+        self._stems: list[tuple[str, str]] = []
 
-    def add(self, prefix: str, owner: str) -> None:
-        self._owner[prefix] = owner
-        self._inside |= dict.fromkeys(_stems(prefix), owner)
+    def add(self, address: Address, owner: str) -> None:
+        for stem in _stems(address):
+            insort(self._stems, (stem, owner))
 
-    def rival(self, prefix: str) -> str | None:
-        taken = (self._owner.get(each) for each in (prefix, *_stems(prefix)))
-        return next(filter(None, taken), self._inside.get(prefix))
+    def rival(self, stem: str) -> str | None:
+        at = bisect_left(self._stems, (stem, ""))
+        for other, owner in self._stems[max(at - 1, 0) : at + 1]:
+            if stem.startswith(other) or other.startswith(stem):
+                return owner
+        return None
 
 
-def _collision(prefix: str, neighbours: Iterable[_Prefixes]) -> str | None:
-    for prefixes in neighbours:
-        if rival := prefixes.rival(prefix):
-            return (
-                f"its keys, under {prefix}, would meet those of {rival} on the same server, so "
-                "change its name or the broker's prefix"
-            )
+def _collision(address: Address, neighbours: Iterable[_Territory]) -> str | None:
+    for territory in neighbours:
+        for stem in _stems(address):
+            if rival := territory.rival(stem):
+                what = "channel" if stem[0] == "&" else "keys under"
+                return (
+                    f"it would share the {what} {stem[1:].strip()} with {rival} on the same "
+                    "server, so change its name or a prefix"
+                )
     return None

@@ -31,10 +31,16 @@ class Access:
     workflows: tuple[str, ...]
     drain_timeout: float
     generation: int  # of the password
+    starts_runs: bool = False
 
     @property
     def layout(self) -> Layout:
         return layout_of(self.address)
+
+    @property
+    def rights(self) -> set[str]:
+        rights = self.layout.worker_rights(self.steps, self.workflows)
+        return rights | self.layout.tenant_rights() if self.starts_runs else rights
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -8,10 +8,8 @@ from durable_operator.plan.objects import Pod
 from durable_pools.queues.layout import Layout
 from durable_pools.queues.readings import Query, QueueReading
 from durable_pools.wire.messages import Kind
-from durable_pools.wire.names import pod_instance
+from durable_pools.wire.names import PLACEHOLDER, pod_instance
 from durable_pools.wire.status import Heartbeat
-
-_PLACEHOLDER = "durable-operator"
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +50,7 @@ def starting_key(access: Access, pod: Pod) -> str:
     return layout.starting_key(layout.tokens(access.names[0])[0], pod_instance(pod.name))
 
 
-def watch(access: Access, pods: Iterable[Pod], ahead: float, lease: float, resting: bool) -> Watch:
+def watch(access: Access, pods: Iterable[Pod], ahead: float, peer: float, resting: bool) -> Watch:
     layout, tokens = access.layout, lanes(access).values()
     queues = [layout.task_queue(token) for each in tokens for token in each]
     if not resting:
@@ -61,10 +59,10 @@ def watch(access: Access, pods: Iterable[Pod], ahead: float, lease: float, resti
     workflows = access.workflows if layout.reads_heartbeat_keys else ()
     return Watch(
         access.database,
-        tuple(Query(queue, round(ahead) * 1000, round(lease * 1000)) for queue in queues),
+        tuple(Query(queue, round(ahead) * 1000, round(peer * 1000)) for queue in queues),
         tuple(heartbeat_key(layout, each, pod) for pod in running for each in tokens),
         tuple(starting_key(access, pod) for pod in running if not pod.ready),
         # Kept while pods run too: a pod can leave faster than its absence could be noticed.
-        tuple(layout.heartbeat_key(t, _PLACEHOLDER) for w in workflows for t in layout.tokens(w)),
+        tuple(layout.heartbeat_key(t, PLACEHOLDER) for w in workflows for t in layout.tokens(w)),
         resting,
     )

@@ -147,8 +147,8 @@ def _run(snapshot: Snapshot, admitted: Admitted) -> Plan:
 
 
 def _watch(snapshot: Snapshot, access: Access, memory: Memory, resting: bool) -> Watch:
-    lease = parse_duration(snapshot.pool.spec.worker.lease_duration)
-    return watch(access, snapshot.pods, memory.lead_time, lease, resting)
+    peer = parse_duration(snapshot.pool.spec.worker.peer_stall_threshold or "0s")
+    return watch(access, snapshot.pods, memory.lead_time, peer, resting)
 
 
 def _policy(spec: PoolSpec, access: Access) -> Policy:

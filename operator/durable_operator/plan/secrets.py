@@ -32,6 +32,8 @@ def secret(metadata: Json, endpoint: Endpoint, address: Address) -> Json:
         "db": str(endpoint.db),
         "prefix": address.effective_prefix,
     }
+    if address.control_prefix:
+        values |= {"keyPrefix": address.key_prefix, "controlPrefix": address.control_prefix}
     if endpoint.master_name:
         values["sentinels"] = ",".join(map(str, endpoint.hosts))
         values["masterName"] = endpoint.master_name

@@ -81,6 +81,8 @@ def count(
             # With no counter, what came is what left, plus the change in depth.
             added[name] = sum(reading.depth for reading in readings)
             arrived = added[name] - before.added.get(name, added[name]) + finished
+            # A job leaves the queue a heartbeat before it is counted, so a shortfall is carried.
+            added[name] -= int(0.8 * min(arrived, 0))
         else:
             added[name] = sum(reading.added or 0 for reading in readings)
             arrived = added[name] - before.added.get(name, added[name])

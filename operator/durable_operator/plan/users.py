@@ -76,7 +76,7 @@ def _pool_user(accesses: frozenset[Access], installation: Installation) -> User:
         installation.pool_password(next(iter(accesses)), generation)
         for generation in range(min(generations), max(generations) + 1)
     )
-    rights = (right for a in accesses for right in a.layout.worker_rights(a.steps, a.workflows))
+    rights = (right for access in accesses for right in access.rights)
     return _user(passwords, rights, (access.database for access in accesses))
 
 

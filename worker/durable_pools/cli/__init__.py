@@ -6,9 +6,11 @@ import typer
 
 from durable_pools import __version__
 from durable_pools.cli.run import run
+from durable_pools.cli.tools import health, send
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(run)
+for verb in (run, send, health):
+    app.command()(verb)
 
 
 def _show_version(wanted: bool) -> None:

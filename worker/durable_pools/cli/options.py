@@ -38,7 +38,11 @@ def one_line_errors() -> Iterator[None]:
 _WHERE = "Where the work is"
 RedisUrl = Annotated[str, option("redis-url", "redis:// or rediss://, with any login.", _WHERE)]
 RedisCaFile = Annotated[str | None, option("redis-ca-file", "CA certificates, as PEM.", _WHERE)]
-Transport = Annotated[str, option("transport", "The engine's transport.", _WHERE)]
+Transport = Annotated[str, option("transport", "bullmq or adonis-queue.", _WHERE)]
 Prefix = Annotated[str | None, option("prefix", "The engine's prefix, if not durable.", _WHERE)]
 Namespace = Annotated[str | None, option("namespace", "The engine's namespace.", _WHERE)]
 Partition = Annotated[str | None, option("partition", "The partition.", _WHERE)]
+KeyPrefix = Annotated[str, option("key-prefix", "adonis-queue: the Redis keyPrefix.", _WHERE)]
+ControlPrefix = Annotated[
+    str, option("control-prefix", "adonis-queue: the control plane's, if not durable.", _WHERE)
+]

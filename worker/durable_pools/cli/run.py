@@ -42,6 +42,8 @@ def run(
     prefix: options.Prefix = None,
     namespace: options.Namespace = None,
     partition: options.Partition = None,
+    key_prefix: options.KeyPrefix = "",
+    control_prefix: options.ControlPrefix = "",
     steps: Annotated[str, option("steps", "Serve only these steps: a,b.")] = "",
     workflows: Annotated[str, option("workflows", "Serve only these workflows: a,b.")] = "",
     concurrency: Annotated[
@@ -74,6 +76,15 @@ def run(
     ] = "30s",
     max_stalls: Annotated[
         int | None, option("max-stalls", "Reruns of a job whose process died.", _TIME)
+    ] = None,
+    poll_interval_ms: Annotated[
+        int, option("poll-interval-ms", "adonis-queue: between polls.", _TIME)
+    ] = Settings.poll_interval_ms,
+    idle_backoff_max: Annotated[
+        int, option("idle-backoff-max", "adonis-queue: times that, when idle.", _TIME)
+    ] = Settings.idle_backoff_max,
+    peer_stall_threshold: Annotated[
+        str | None, option("peer-stall-threshold", "adonis-queue: Node workers' own.", _TIME)
     ] = None,
     max_payload_bytes: Annotated[
         int, option("max-payload-bytes", "The largest task or result.", _TIME)
@@ -115,6 +126,8 @@ def run(
             prefix=prefix,
             namespace=namespace,
             partition=partition,
+            key_prefix=key_prefix,
+            control_prefix=control_prefix,
             steps=names(steps),
             workflows=names(workflows),
             concurrency=_concurrency(concurrency, adaptive),
@@ -124,6 +137,13 @@ def run(
             drain_timeout=seconds("drain-timeout", drain_timeout),
             lease_duration=seconds("lease-duration", lease_duration),
             max_stalls=max_stalls,
+            poll_interval_ms=poll_interval_ms,
+            idle_backoff_max=idle_backoff_max,
+            peer_stall_threshold=(
+                seconds("peer-stall-threshold", peer_stall_threshold)
+                if peer_stall_threshold
+                else None
+            ),
             max_payload_bytes=max_payload_bytes,
             max_payload_depth=max_payload_depth,
             instance_id=instance_id or own_instance(),

@@ -1,50 +1,34 @@
-"""The interface to a transport's queues: claim, renew, settle, sweep and wait."""
+"""The interface to a transport's queues: send, claim, renew, settle, sweep and wait."""
 
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
 from functools import cache
 from itertools import count
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from durable_pools.queues.endpoint import Endpoint
-from durable_pools.queues.jobs import Action, Exchanged, Job, Order, Outcome, Want
+from durable_pools.queues.jobs import Action, Exchanged, Job, Message, Order, Outcome, Want
 from durable_pools.queues.link import Argument, Link, Script
 from durable_pools.queues.readings import Holder
+from durable_pools.queues.terms import Terms
 from durable_pools.wire.messages import HEAD_BYTES, now_ms
 
 _OUTCOMES = {outcome.encode(): outcome for outcome in Outcome}
 
 
-@dataclass(frozen=True, slots=True)
-class Terms:
-    """How a consumer holds jobs."""
-
-    instance: str
-    lease: float
-    max_stalls: int | None  # None is the transport's own default
-    max_bytes: int
-
-    @property
-    def renew_every(self) -> float:
-        return self.lease / 3
-
-    @property
-    def sweep_every(self) -> float:
-        return min(self.lease / 2, 5)
-
-    @property
-    def patience(self) -> float:
-        """How long a call may take. A dead connection is replaced while the leases still hold."""
-        return min(max(self.lease / 3, 2), 10)
+class Swept(NamedTuple):
+    requeued: int
+    doomed: list[Job]  # now ours, to be failed
+    errors: list[str]
 
 
 class Consumer(ABC):
     """The scripts are shared; a transport supplies the Lua operations and a way to wait."""
 
     default_max_stalls: ClassVar[int]
+    recheck_every: ClassVar[float]  # seconds after which a queue is tried without a wake-up
 
     def __init__(self, endpoint: Endpoint, queues: Sequence[str], terms: Terms) -> None:
         self.queues = queues
@@ -54,11 +38,18 @@ class Consumer(ABC):
         # A restarted container keeps its instance id, and must not be taken for its former self.
         self._holder = f"{Holder(terms.instance, now_ms()).lease_prefix}{os.urandom(4).hex()}:"
         self._calls = count()
+        lease_ms, peer_ms = round(terms.lease * 1000), round(terms.peer_stall_threshold * 1000)
+        self._header = (lease_ms, self.max_stalls, peer_ms, terms.max_bytes, HEAD_BYTES)
 
     @classmethod
     @abstractmethod
     def operations(cls) -> str:
-        """Lua that defines `ops`, as exchange.lua, sweep.lua and recover.lua use it."""
+        """Lua that defines `ops`, as the scripts beside this file use it."""
+
+    @property
+    @abstractmethod
+    def stalled_too_often(self) -> str:
+        """The engine's own words for a poison job."""
 
     @abstractmethod
     async def wait(self, queues: Sequence[str]) -> Collection[str]:
@@ -71,6 +62,14 @@ class Consumer(ABC):
     @abstractmethod
     async def pass_on(self, queues: Iterable[str]) -> None:
         """Let another worker have the wake-ups that `wait` took and we could not use."""
+
+    async def send(self, messages: Iterable[Message]) -> None:
+        """Unlike the rest, this is refused when Redis is full."""
+        arguments: list[Argument] = []
+        for each in messages:
+            priority = "" if each.priority is None else each.priority
+            arguments += (each.queue, each.kind, each.payload, priority)
+        await self._run("send", *arguments)
 
     async def exchange(
         self, orders: Sequence[Order], wants: Sequence[Want], budget: int
@@ -85,33 +84,24 @@ class Consumer(ABC):
                 note = order.reason if order.action is Action.FAIL else job.stalls
                 arguments += (order.action, job.queue, job.id, job.lease, job.receipt, note)
             arguments += (message.queue, message.kind, message.payload) if message else ("", "", "")
-        arguments += (budget, self.terms.max_bytes, HEAD_BYTES)
+        arguments.append(budget)
         for want in wants:
             arguments += (want.queue, want.count)
 
         outcomes, fields, empty, errors = await self._run("exchange", *arguments)
-        jobs = []
-        for at in range(0, len(fields), 9):
-            queue, job_id, lease, receipt, data, size, enqueued, stalls, doomed = fields[
-                at : at + 9
-            ]
-            doomed = doomed.decode(errors="replace") if doomed else None
-            jobs.append(
-                Job(queue.decode(), job_id, lease, receipt, data, size, enqueued, stalls, doomed)
-            )
         return Exchanged(
             [_OUTCOMES[outcome] for outcome in outcomes],
-            jobs,
+            _jobs(fields),
             {empty[at].decode(): empty[at + 1] for at in range(0, len(empty), 2)},
             [error.decode(errors="replace") for error in errors],
         )
 
-    async def sweep(self) -> tuple[int, list[str]]:
-        """Requeue the jobs whose leases have run out. Returns how many, and any errors."""
+    async def sweep(self) -> Swept:
+        """Requeue the jobs whose leases have run out."""
         # Just short of the interval, or our own next sweep could be turned away as too early.
         interval_ms = round(self.terms.sweep_every * 900)
-        requeued, errors = await self._run("sweep", interval_ms, *self.queues)
-        return requeued, [error.decode(errors="replace") for error in errors]
+        requeued, fields, errors = await self._run("sweep", interval_ms, *self.queues)
+        return Swept(requeued, _jobs(fields), [error.decode(errors="replace") for error in errors])
 
     async def recover(self, held: Iterable[Job]) -> int:
         """Hand back any job that we claimed in a call whose reply was lost."""
@@ -130,11 +120,25 @@ class Consumer(ABC):
 
     async def _run(self, name: str, *arguments: Argument) -> Any:
         lease_prefix = f"{self._holder}{next(self._calls)}."
-        header = (now_ms(), round(self.terms.lease * 1000), self.max_stalls, lease_prefix)
-        return await self._link.run(self._script(name), *header, *arguments)
+        return await self._link.run(
+            self._script(name), now_ms(), *self._header, lease_prefix, *arguments
+        )
 
     @classmethod
     @cache
     def _script(cls, name: str) -> Script:
         header, body = (Path(__file__).with_name(f"{n}.lua").read_text() for n in ("header", name))
-        return Script("\n".join((header, cls.operations(), body)))
+        # Without this flag a Redis at maxmemory refuses to renew or settle, and can never drain.
+        shebang = "#!lua" if name == "send" else "#!lua flags=allow-oom"
+        return Script("\n".join((shebang, header, cls.operations(), body)))
+
+
+def _jobs(fields: list[Any]) -> list[Job]:
+    jobs = []
+    for at in range(0, len(fields), 9):
+        queue, job_id, lease, receipt, data, size, enqueued, stalls, doomed = fields[at : at + 9]
+        doomed = doomed.decode(errors="replace") if doomed else None
+        jobs.append(
+            Job(queue.decode(), job_id, lease, receipt, data, size, enqueued, stalls, doomed)
+        )
+    return jobs

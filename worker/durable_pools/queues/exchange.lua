@@ -4,14 +4,14 @@
 -- ARGV after the header (see header.lua):
 --   the number of orders, then for each: action, queue, id, lease, receipt, note,
 --                                        message queue, message kind, message
---   the most jobs to claim in all, the size past which a job's data is cut, the size to cut it to,
---   then for each queue: its name, the most jobs to claim from it
+--   the most jobs to claim in all, then for each queue: its name, the most jobs to claim from it
 --
 -- Returns {outcomes, jobs, empty queues, errors}; the last three are flat lists.
 
 local BATCH_BYTES = 4 * 1024 * 1024 -- one call must not hold Redis, or our own memory, for long
+local TRIAL_MS = 600000 -- for which the results of `durable-pools send` wait for it
 
-local outcomes, jobs, empty, errors = {}, {}, {}, {}
+local outcomes, empty, errors = {}, {}, {}
 
 local function report(queue, problem)
   errors[#errors + 1] = explain(queue, problem)
@@ -22,7 +22,12 @@ local function carry_out(action, queue, id, lease, receipt, note, target, kind, 
     local lost = ops.hold(queue, id, lease, receipt)
     if lost then return lost end
   end
-  if kind ~= "" then ops.add(target, kind, message) end
+  if kind == "trial" then
+    call("RPUSH", target, message)
+    call("PEXPIRE", target, TRIAL_MS)
+  elseif kind ~= "" then
+    ops.add(target, kind, message)
+  end
   if action ~= "send" then
     -- The message is out. Reporting a refusal now would have it sent twice.
     local ok, problem = pcall(ops[action], queue, id, lease, note)
@@ -46,8 +51,7 @@ end
 
 -- The caller counted on those orders to free its slots.
 local budget = refused and 0 or tonumber(ARGV[at])
-local max_bytes, cut_to = tonumber(ARGV[at + 1]), tonumber(ARGV[at + 2])
-local claimed, bytes = 0, 0
+local bytes = 0
 
 local function mark_empty(want, due)
   empty[#empty + 1] = want.queue
@@ -60,24 +64,19 @@ local function take(want)
     if not ops.has_jobs(want.queue) then mark_empty(want) end
     return false
   end
-  local lease = LEASE_PREFIX .. claimed
+  local lease = next_lease()
   local job, due = ops.claim(want.queue, lease, want.taken)
   if not job then
     mark_empty(want, due)
     return false
   end
-  local size = #job.data
-  local data = size > max_bytes and string.sub(job.data, 1, cut_to) or job.data
-  local n = #jobs
-  jobs[n + 1], jobs[n + 2], jobs[n + 3], jobs[n + 4] = want.queue, job.id, lease, job.receipt
-  jobs[n + 5], jobs[n + 6], jobs[n + 7] = data, size, job.enqueued
-  jobs[n + 8], jobs[n + 9] = job.stalls, job.doomed or ""
-  claimed, bytes, want.taken = claimed + 1, bytes + size, want.taken + 1
+  hand_over(want.queue, lease, job)
+  bytes, want.taken = bytes + #job.data, want.taken + 1
   return want.taken < want.count
 end
 
 local wants = {}
-for i = at + 3, #ARGV, 2 do
+for i = at + 1, #ARGV, 2 do
   wants[#wants + 1] = {queue = ARGV[i], count = tonumber(ARGV[i + 1]), taken = 0}
 end
 

@@ -32,6 +32,7 @@ class Message:
     kind: Kind
     queue: str
     payload: bytes
+    priority: float | None = None  # higher is more urgent
 
 
 @dataclass(slots=True)

@@ -5,8 +5,17 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import ClassVar
 
-from durable_pools.wire.messages import Kind
+from durable_pools.wire.messages import Json, Kind
 from durable_pools.wire.names import Address, token
+
+QUEUE_NAMES = {
+    Kind.RESULT: "results",
+    Kind.DECISION: "decisions",
+    Kind.STEP_EVENT: "step-events",
+    Kind.BEAT: "heartbeats",
+    Kind.START_RUN: "start-run",
+    Kind.RUN_REQUEST: "run-request",
+}
 
 
 @dataclass(frozen=True)
@@ -17,16 +26,40 @@ class Layout(ABC):
 
     # Whether the engine finds workers by heartbeat keys in Redis, so that a key can stand in.
     reads_heartbeat_keys: ClassVar[bool]
+    # Whether beats are jobs, of which the engine expects one as each step is picked up.
+    queues_beats: ClassVar[bool]
 
     def tokens(self, name: str) -> tuple[str, ...]:
         """The tokens under which the engine may queue a step or workflow."""
         return (token(name, self.address.partition),)
 
+    @property
+    def tenant(self) -> str:
+        """The tenant whose runs have their steps queued at this address."""
+        return self.address.partition
+
+    def kept_apart(self, key_prefix: str | None, control_prefix: str | None) -> Address:
+        """This address with whatever else the transport needs to share nothing with others."""
+        return self.address
+
+    def return_address(self, instance: str) -> Json:
+        """What a request must carry for its reply to find this instance."""
+        return {}
+
     def heartbeat_key(self, token: str, instance: str) -> str:
-        return f"{self.address.effective_prefix}-worker-heartbeat:{token}:{instance}"
+        return f"{self._worker_keys}heartbeat:{token}:{instance}"
 
     def descriptor_key(self, token: str, instance: str) -> str:
-        return f"{self.address.effective_prefix}-worker-descriptor:{token}:{instance}"
+        return f"{self._worker_keys}descriptor:{token}:{instance}"
+
+    @property
+    def _worker_keys(self) -> str:
+        return f"{self.address.key_prefix}{self.address.effective_prefix}-worker-"
+
+    @staticmethod
+    def trial_key(task_queue: str, batch: str) -> str:
+        """The list of results for one `durable-pools send`."""
+        return f"{task_queue}trial:{batch}"
 
     def starting_key(self, token: str, instance: str) -> str:
         """Set by a worker that can reach Redis but whose app is still loading."""
@@ -39,9 +72,9 @@ class Layout(ABC):
     @abstractmethod
     def task_queue(self, token: str) -> str: ...
 
-    @abstractmethod
     def queue(self, kind: Kind) -> str:
         """The queue, shared by the whole namespace, that carries this kind of message."""
+        return self._named(QUEUE_NAMES[kind])
 
     @abstractmethod
     def waiting_key(self, token: str) -> str:
@@ -61,6 +94,11 @@ class Layout(ABC):
             rights.update(self._producer_rights(self.queue(kind)))
         return rights
 
+    def tenant_rights(self) -> set[str]:
+        """What a worker needs besides, to start runs and ask about them."""
+        queues = map(self.queue, (Kind.START_RUN, Kind.RUN_REQUEST))
+        return {*self._tenant_basics(), *(r for q in queues for r in self._producer_rights(q))}
+
     def engine_rights(self) -> set[str]:
         """ACL rules for the engine of this namespace, which may also serve steps itself."""
         return {
@@ -69,6 +107,16 @@ class Layout(ABC):
             f"~{self.descriptor_key('*', '*')}",
             *self._engine_basics(),
         }
+
+    def key_patterns(self) -> list[str]:
+        """SCAN patterns that match every key of this namespace, and no other's."""
+        return sorted(right[1:] for right in self.engine_rights() if right[0] == "~")
+
+    @abstractmethod
+    def _named(self, name: str) -> str: ...
+
+    @abstractmethod
+    def _tenant_basics(self) -> Iterable[str]: ...
 
     @abstractmethod
     def _worker_basics(self) -> Iterable[str]: ...

@@ -1,7 +1,7 @@
 #!lua flags=no-writes,allow-oom
 -- Reads many queues in one call. A transport's look.lua is put where LOOK stands below.
 -- ARGV: the time, then for each queue: its name, how far ahead to count delayed jobs (ms), and the
--- length of a lease (ms).
+-- stall threshold of workers that are not ours (ms, or 0).
 --
 -- Each queue's reply is one of:
 --   a number   it holds nothing, and this many jobs were ever added (-1 if that is not counted)

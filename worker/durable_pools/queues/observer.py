@@ -1,7 +1,7 @@
 """Reads queues from outside, cheaply enough to watch thousands each second."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from functools import cache, lru_cache
 from itertools import chain
 from pathlib import Path
@@ -49,6 +49,14 @@ class Observer(ABC):
         for at in range(0, len(keys), _KEYS_PER_CALL):
             values += await self.link.call("MGET", *keys[at : at + _KEYS_PER_CALL])
         return values
+
+    async def scan(self, pattern: str) -> AsyncIterator[list[str]]:
+        """The matching keys among each thousand or so. Only tools may do this, never a loop."""
+        cursor = None
+        while cursor != b"0":
+            command = ("SCAN", cursor or 0, "MATCH", pattern, "COUNT", _KEYS_PER_CALL)
+            cursor, keys = await self.link.call(*command)
+            yield [key.decode(errors="replace") for key in keys]
 
     def _chunks(self, queries: Sequence[Query]) -> Iterator[Sequence[Query]]:
         start = work = 0

@@ -8,7 +8,7 @@ from typing import NamedTuple
 class Query(NamedTuple):
     queue: str
     ahead_ms: int = 0  # how far ahead to count delayed jobs as upcoming
-    lease_ms: int = 30_000
+    peer_ms: int = 0  # the stall threshold of workers that are not ours; 0 is their default
 
 
 class Holder(NamedTuple):

@@ -20,6 +20,11 @@ class Kind(StrEnum):
     RESULT = "result"
     DECISION = "decision"
     STEP_EVENT = "stepEvent"
+    BEAT = "heartbeat"
+    TASK = "task"
+    START_RUN = "startRun"
+    RUN_REQUEST = "runRequest"
+    TRIAL = "trial"  # a result for `durable-pools send`, which goes on a plain list
 
 
 def now_ms() -> int:
@@ -40,7 +45,8 @@ class Head:
         if type(task) is dict and type(run_id := task.get("runId")) is str:
             if type(step_id := task.get("stepId")) is str and type(seq := task.get("seq")) is int:
                 return cls(run_id, str(task.get("name")), seq, step_id)
-            if type(name := task.get("workflow")) is str and type(task.get("history")) is list:
+            has_history = type(task.get("history")) is list or "sealed" in task
+            if type(name := task.get("workflow")) is str and has_history:
                 return cls(run_id, name)
         raise PayloadError("lacks the runId, seq and stepId of a step, and is not a workflow turn")
 
@@ -48,15 +54,26 @@ class Head:
         return {"runId": self.run_id, "seq": self.seq, "stepId": self.step_id}
 
 
+def read_message(data: bytes, limits: Limits) -> Any:
+    """A job's message, out of the envelope that adonis-queue puts around it."""
+    message = decode(data, limits)
+    if type(message) is dict and "runId" not in message and "payload" in message:
+        message = message["payload"]
+        if type(message) is str:
+            return decode(message.encode(errors="replace"), limits)
+    return message
+
+
 def read_task(data: bytes, limits: Limits) -> tuple[Head, Json]:
-    task = decode(data, limits)
+    task = read_message(data, limits)
     return Head.of(task), task
 
 
 def read_head(data: bytes, limits: Limits) -> Head | None:
     """A task's ids, even if its input is too large, too deep or cut short."""
     before_input = data[:HEAD_BYTES].partition(b'"input"')[0].rstrip(b", ")
-    for candidate in (before_input + b',"history":[]}', data):
+    ending = b',"history":[]}}' if b'"payload":' in before_input else b',"history":[]}'
+    for candidate in (before_input + ending, data):
         try:
             return read_task(candidate, limits)[0]
         except PayloadError:
@@ -78,6 +95,15 @@ def timeout_failure(seconds: float) -> Json:
         "message": f"the step timed out after {seconds:g}s",
         "code": "timeout",
         "retryable": True,
+    }
+
+
+def sealed_failure() -> Json:
+    return {
+        "message": "the task is sealed, and this worker cannot open it: set "
+        "`messages: { seal: false }` in the engine's config/durable.ts",
+        "code": "sealed",
+        "retryable": False,
     }
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 DEFAULT = "default"
 DEFAULT_PREFIX = "durable"
+PLACEHOLDER = "durable-operator"  # the instance whose heartbeat stands in for a pool with no pods
 
 # The engine puts names into SCAN patterns and we put them into ACL patterns, both unescaped.
 # "@" starts a partition, and "," separates names in DURABLE_STEPS.
@@ -27,11 +28,21 @@ class Address:
     prefix: str = DEFAULT_PREFIX
     namespace: str = DEFAULT
     partition: str = DEFAULT
+    key_prefix: str = ""  # these two are adonis-queue's
+    control_prefix: str = ""
 
     def __post_init__(self) -> None:
         check_name("the prefix", self.prefix, ":")
         check_name("the namespace", self.namespace, ":")
         check_name("the partition", self.partition, ":")
+        for what, name in (
+            ("key prefix", self.key_prefix),
+            ("control prefix", self.control_prefix),
+        ):
+            if name and self.transport != "adonis-queue":
+                raise ValueError(f"a {what} is only for the transport adonis-queue")
+            if name:
+                check_name(f"the {what}", name)
 
     @property
     def effective_prefix(self) -> str:

@@ -176,6 +176,10 @@ spec:
                 minimum: 1
                 type: integer
                 description: A cap on the steps in one pod, across all of its names.
+              allowStartRuns:
+                default: false
+                description: Lets the steps start runs and ask about them, through durable_pools.client.Client.
+                type: boolean
               suspend:
                 default: false
                 description: True drains the pool to no pods. Work waits in its queues.
@@ -244,6 +248,28 @@ spec:
                     type: integer
                     description: 'How often a job is rerun after its process dies. Unset: 1 on bullmq,
                       3 on adonis-queue.'
+                  pollIntervalMs:
+                    maximum: 60000
+                    minimum: 1
+                    type: integer
+                    description: 'On adonis-queue, the time between polls. Unset: 200.'
+                  idleBackoffMax:
+                    maximum: 1000
+                    minimum: 1
+                    type: integer
+                    description: 'On adonis-queue, how many times that it grows to while there is no work.
+                      Unset: 4.'
+                  peerStallThreshold:
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration in ms, s, m or h, such as 30s or 1h30m (a day is 24h)
+                      rule: self.matches(r'^(?:([0-9]{1,6}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$')
+                    - message: must be from 1s to 720h
+                      rule: '!self.matches(r''^(?:([0-9]{1,6}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$'') ||
+                        (duration(self) >= duration(''1s'') && duration(self) <= duration(''720h''))'
+                    description: On adonis-queue, the stalledThresholdMs of Node workers on the same queues.
+                      Unset, their jobs are left alone for 2m on adapter 0.9 and for 30m on 0.6.
                   resources:
                     properties:
                       requests:

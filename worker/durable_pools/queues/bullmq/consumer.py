@@ -4,12 +4,14 @@ from collections.abc import Collection, Iterable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from durable_pools.queues.consumer import Consumer, Terms
+from durable_pools.queues.consumer import Consumer, Swept
 from durable_pools.queues.endpoint import Endpoint
-from durable_pools.queues.link import Link
+from durable_pools.queues.link import Link, Script
+from durable_pools.queues.terms import Terms
 
 # The number in each file name is the script's count of keys, so a changed signature fails loudly.
 _SCRIPTS = (
+    "addPrioritizedJob-9",
     "addStandardJob-9",
     "extendLock-2",
     "moveJobFromActiveToWait-9",
@@ -18,10 +20,12 @@ _SCRIPTS = (
     "moveToFinished-14",
 )
 _BLOCK_SECONDS = 4
+_PERMIT = Script('#!lua flags=allow-oom\nreturn redis.call("SET", ARGV[1], 1, "PX", ARGV[2])')
 
 
 class BullConsumer(Consumer):
     default_max_stalls = 1
+    recheck_every = 4  # finds a job whose wake-up died with another worker
 
     def __init__(self, endpoint: Endpoint, queues: Sequence[str], terms: Terms) -> None:
         super().__init__(endpoint, queues, terms)
@@ -45,6 +49,18 @@ class BullConsumer(Consumer):
             for name in ("environment.lua", "operations.lua")
         )
         return before + "".join(functions) + after
+
+    @property
+    def stalled_too_often(self) -> str:
+        return "job stalled more than allowable limit"
+
+    async def sweep(self) -> Swept:
+        """Locks expire by Redis's clock. A sweep that waited out a frozen Redis would find them
+        all gone before anyone could renew, so it runs only while a brief permit lasts.
+        """
+        permit = f"{self.queues[0]}sweep:{self._holder}"
+        await self._link.run(_PERMIT, permit, round(min(self.terms.lease / 2, 1) * 1000))
+        return await super().sweep()
 
     async def wait(self, queues: Sequence[str]) -> Collection[str]:
         # BZPOPMIN serves its keys in order, so each queue takes a turn at the front.

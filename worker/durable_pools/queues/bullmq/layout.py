@@ -2,10 +2,8 @@
 
 from collections.abc import Iterable
 
-from durable_pools.queues.layout import Layout, commands
+from durable_pools.queues.layout import QUEUE_NAMES, Layout, commands
 from durable_pools.wire.messages import Kind
-
-_QUEUES = {Kind.RESULT: "results", Kind.DECISION: "decisions", Kind.STEP_EVENT: "step-events"}
 
 # Every command that BullMQ's scripts name, even on rare branches: a script that is denied
 # halfway is not rolled back. CLIENT SETINFO is absent because Redis 7.0 refuses the whole user.
@@ -16,12 +14,20 @@ _COMMANDS = commands("""
     sadd scard smembers srem xadd xtrim
     zadd zcard zscore zpopmin zrange zrevrange zrangebyscore zrevrangebyscore
     zrem zremrangebyscore zremrangebyrank
-    ping evalsha script|load bzpopmin publish subscribe
+    ping evalsha script|load bzpopmin blpop lpop zcount publish subscribe
 """)
 
 
 class BullLayout(Layout):
     reads_heartbeat_keys = True
+    queues_beats = False
+
+    @property
+    def reply_channel(self) -> str:
+        return f"{self.address.effective_prefix}-run-reply"
+
+    def tenant_channel(self, tenant: str) -> str:
+        return f"{self.address.effective_prefix}-tenant-events-{tenant}"
 
     @property
     def beat_channel(self) -> str:
@@ -29,9 +35,6 @@ class BullLayout(Layout):
 
     def task_queue(self, token: str) -> str:
         return self._named(f"tasks-{token}")
-
-    def queue(self, kind: Kind) -> str:
-        return self._named(_QUEUES[kind])
 
     def waiting_key(self, token: str) -> str:
         return f"{self.task_queue(token)}wait"
@@ -43,16 +46,18 @@ class BullLayout(Layout):
         return [*_COMMANDS, f"&{self.beat_channel}"]
 
     def _engine_basics(self) -> Iterable[str]:
-        prefix = self.address.effective_prefix
-        queues = ("tasks-*", *_QUEUES.values(), "start-run", "run-request")
+        queues = ("tasks-*", *(name for kind, name in QUEUE_NAMES.items() if kind != Kind.BEAT))
         return [
             *self._worker_basics(),
             *commands("info scan mget eval script|exists unsubscribe client|setname multi exec"),
-            *commands("zcount type"),
+            *commands("type quit"),
             *(f"~{self._named(name)}*" for name in queues),
-            f"&{prefix}-run-reply",
-            f"&{prefix}-tenant-events-*",
+            f"&{self.reply_channel}",
+            f"&{self.tenant_channel('*')}",
         ]
+
+    def _tenant_basics(self) -> Iterable[str]:
+        return [f"&{self.reply_channel}", f"&{self.tenant_channel(self.tenant)}"]
 
     def _producer_rights(self, queue: str) -> Iterable[str]:
         return [

@@ -26,12 +26,22 @@ end)
 local job_options = cached(function(kind)
   if kind == "result" then
     return {removeOnComplete = true, removeOnFail = {age = DAY}, attempts = 5,
-                 backoff = {type = "exponential", delay = 500}}
+            backoff = {type = "exponential", delay = 500}}
   end
-  return {removeOnComplete = true, removeOnFail = true, attempts = 0}
+  -- A failed task is kept, so that the failure bridge can read its ids.
+  return {removeOnComplete = true, removeOnFail = kind ~= "task" or {age = DAY}, attempts = 0}
 end)
 
-function ops.add(q, kind, payload)
+local function add_prioritized(q, kind, payload, priority)
+  local options = {priority = math.min(math.max(math.floor(2 ^ 20 - priority + 0.5), 1), 2 ^ 21 - 1)}
+  for name, value in pairs(job_options(kind)) do options[name] = value end
+  addPrioritizedJob({q .. "marker", q .. "meta", q .. "id", q .. "prioritized", q .. "delayed",
+                     q .. "completed", q .. "active", q .. "events", q .. "pc"},
+                    {{q, "", kind, NOW}, payload, options})
+end
+
+function ops.add(q, kind, payload, priority)
+  if priority then return add_prioritized(q, kind, payload, priority) end
   local keys = add_keys(q)
   local ok, problem = pcall(addStandardJob, keys,
                             {{q, "", kind, NOW}, payload, job_options(kind)})
@@ -124,8 +134,9 @@ function ops.release(q, id, lease, stalls)
   call("ZADD", q .. "marker", 0, "0") -- that script wakes nobody for a prioritised job
 end
 
-function ops.sweep(q, interval_ms)
-  if call("LLEN", q .. "active") == 0 then return 0 end
+function ops.sweep(q, interval_ms, first_queue)
+  local permit = first_queue .. "sweep:" .. string.match(LEASE_PREFIX, "^.*:")
+  if call("LLEN", q .. "active") == 0 or call("EXISTS", permit) == 0 then return 0 end
   return #moveStalledJobsToWait(
     {q .. "stalled", q .. "wait", q .. "active", q .. "stalled-check", q .. "meta", q .. "paused",
      q .. "marker", q .. "events", q .. "repeat"},

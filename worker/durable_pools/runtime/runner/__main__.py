@@ -25,11 +25,13 @@ from durable_pools.runtime.runner.runner import Runner
 _PR_SET_PDEATHSIG = 1
 
 
-def main(app_path: str, descriptor: str, log_format: str, log_level: str, brief: str) -> NoReturn:
+def main(
+    app_path: str, descriptor: str, last_words: str, log_format: str, log_level: str, brief: str
+) -> NoReturn:
     if sys.platform == "linux":
         # A step that outlived its supervisor would run on with no lease, beside its own rerun.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    faulthandler.enable()
+    faulthandler.enable(int(last_words), all_threads=False)
     logs.configure(log_format, log_level)
     channel = socket.socket(fileno=int(descriptor))
     channel.set_inheritable(False)

@@ -14,7 +14,15 @@ from durable_pools.runtime.runner.execution import Execution, Host
 from durable_pools.runtime.runner.loading import one_line
 from durable_pools.runtime.runner.sdk import is_fatal
 from durable_pools.runtime.runner.tracing import span_maker
-from durable_pools.wire.messages import Head, Json, Kind, cancellation, now_ms, read_task
+from durable_pools.wire.messages import (
+    Head,
+    Json,
+    Kind,
+    cancellation,
+    now_ms,
+    read_task,
+    sealed_failure,
+)
 from durable_pools.wire.payloads import PayloadError, dumps, encode, unsafe_integer
 
 log = logging.getLogger(__name__)
@@ -84,9 +92,8 @@ class Runner:
                 )
         except PayloadError as error:
             self._reports.rejected(execution.ticket, f"the task {error}")
-        except (
-            Exception
-        ) as error:  # such as MemoryError; unreported, the job would be held for ever
+        except Exception as error:
+            # Such as MemoryError. Unreported, the job would be held for ever.
             log.exception("the runner could not handle a job")
             self._reports.rejected(execution.ticket, f"the runner raised {one_line(error)}")
         finally:
@@ -96,6 +103,8 @@ class Runner:
         result = head.ids()
         result["startedAt"] = now_ms()
         handler = self._app.steps.get(head.name)
+        if "sealed" in task:
+            return self._failed(result, sealed_failure())
         if handler is None:
             error = {"message": f"no handler for {head.name}", "retryable": False}
             return self._failed(result, error)
@@ -108,6 +117,8 @@ class Runner:
     async def _turn(self, head: Head, task: Json, execution: Execution) -> tuple[bytes, bool]:
         base: Json = {"taskId": task.get("taskId"), "runId": head.run_id, "commands": []}
         handler = self._app.workflows.get(head.name)
+        if "sealed" in task:
+            return self._failed(base, sealed_failure())
         if handler is None:
             error = {"message": f"no workflow registered for {head.name}", "code": "no_workflow"}
             return self._failed(base, error)

@@ -1,11 +1,13 @@
 """Serves a Worker of the engine's Python SDK: it runs the code, and we carry the messages."""
 
 import copy
+import os
 import sys
 from typing import Any, NoReturn
 
 from durable_pools.errors import FatalError
 from durable_pools.runtime.runner.execution import Execution
+from durable_pools.settings import LOCATION
 from durable_pools.wire.messages import Json
 from durable_pools.wire.names import DEFAULT
 
@@ -47,6 +49,22 @@ class SdkWorker:
             "namespace": worker.namespace or DEFAULT,
             "partition": worker.partition or DEFAULT,
         }
+        worker.start_run = self._start_run  # its own would look for Redis on localhost
+
+    async def _start_run(
+        self,
+        workflow: str,
+        input: Any = None,  # noqa: A002
+        run_id: str | None = None,
+        tags: list[str] | None = None,
+    ) -> None:
+        from durable_pools.client import Client
+
+        own: dict[str, Any] = {
+            part: os.getenv(LOCATION[part]) or value for part, value in self.address.items()
+        }
+        async with Client(**own) as client:
+            await client.start_run(workflow, input, run_id=run_id, tags=tags)
 
     async def run_step(self, task: Json, execution: Execution) -> Any:
         # Not interrupted on cancellation: these handlers were written to be asked, not stopped.

@@ -41,6 +41,7 @@ class Announcer:
         self._hash = descriptor_hash(descriptor)
         self._status = status
         self._events: deque[bytes] = deque(maxlen=10_000)  # live only, so the oldest can go
+        self._last_beats: deque[bytes] = deque(maxlen=10_000)
         self._written: dict[Lane, object] = {}
         self._changed_at = self._all_at = 0.0
         self._sparingly = Sparingly(log)
@@ -48,6 +49,19 @@ class Announcer:
     def event(self, claim: Claim, event: bytes) -> None:
         if claim.head is not None:
             self._events.append(live_event(claim.head, self._instance, event))
+
+    def pickup_beat(self, claim: Claim) -> bytes | None:
+        """None if the task lets it wait, as the next beat will, or be skipped."""
+        claim.beat_at = claim.claimed_at + _BEAT
+        if b'"lazyPickupBeat":true' in claim.job.data or claim.head is None:
+            return None
+        return beat(claim.head, claim.lane.tokens[0], None)
+
+    def last_beat(self, claim: Claim) -> None:
+        """Progress that a step reported just before it ended."""
+        if claim.progress is not claim.progress_sent and claim.head:
+            self._last_beats.append(beat(claim.head, claim.lane.tokens[0], claim.progress))
+            self._show_progress(claim)
 
     def refresh(self) -> None:
         """Write everything at the next tick."""
@@ -79,8 +93,10 @@ class Announcer:
         if beats := self._due_beats(now):
             await self._presence.beat(beats)
         await self._send_events()
-        if now >= self._changed_at and (values := self._due_status(now)):
-            await self._presence.advertise(values)
+        if now >= self._changed_at:
+            heartbeats, descriptors = self._due_status(now)
+            if heartbeats:
+                await self._presence.advertise(heartbeats, descriptors)
 
     async def _send_events(self) -> None:
         if self._events:
@@ -89,7 +105,8 @@ class Announcer:
             await self._presence.broadcast(events)
 
     def _due_beats(self, now: float) -> list[bytes]:
-        beats = []
+        beats = list(self._last_beats)
+        self._last_beats.clear()
         for lane in self._lanes:
             for claim in lane.running:
                 moved = claim.progress is not claim.progress_sent
@@ -97,21 +114,21 @@ class Announcer:
                     continue
                 claim.beat_at = now + (_TURN_BEAT if claim.head.step_id is None else _BEAT)
                 beats.append(beat(claim.head, lane.tokens[0], claim.progress))
-                self.show_progress(claim)
+                self._show_progress(claim)
         return beats
 
-    def show_progress(self, claim: Claim) -> None:
+    def _show_progress(self, claim: Claim) -> None:
         if claim.progress is not claim.progress_sent:
             claim.progress_sent = claim.progress
             event = b'{"at":%d,"level":"info","message":"progress","data":%b}'
             self.event(claim, event % (now_ms(), claim.progress))
 
-    def _due_status(self, now: float) -> dict[str, bytes]:
+    def _due_status(self, now: float) -> tuple[dict[str, bytes], dict[str, bytes]]:
         everything = now >= self._all_at
         self._changed_at = now + _CHANGED_STATUS
         if everything:
             self._all_at = now + _ALL_STATUS
-        layout, status, values = self._presence.layout, self._status(), {}
+        layout, status, heartbeats, descriptors = self._presence.layout, self._status(), {}, {}
         telling = [
             status.get(key) for key in ("concurrency", "draining", "heldBy", "crashesInARow")
         ]
@@ -126,7 +143,7 @@ class Announcer:
                 "descriptorHash": self._hash,
             }
             for token in lane.tokens:
-                values[layout.heartbeat_key(token, self._instance)] = dumps(heartbeat)
+                heartbeats[layout.heartbeat_key(token, self._instance)] = dumps(heartbeat)
                 if everything:
-                    values[layout.descriptor_key(token, self._instance)] = self._descriptor
-        return values
+                    descriptors[layout.descriptor_key(token, self._instance)] = self._descriptor
+        return heartbeats, descriptors

@@ -33,8 +33,9 @@ class Cancellations:
         sparingly = Sparingly(log)
         while True:
             try:
-                async for message in presence.control_messages():
-                    if (run_id := cancelled_run(message)) is not None:
+                await presence.control.open()
+                while True:
+                    if (run_id := cancelled_run(await presence.control.next())) is not None:
                         self._heard_ms[run_id] = now_ms()
                         if len(self._heard_ms) > _REMEMBERED:
                             del self._heard_ms[next(iter(self._heard_ms))]

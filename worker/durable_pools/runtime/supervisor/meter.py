@@ -16,6 +16,15 @@ _MEMORY_FILES = (
 )
 
 
+def oom_kills() -> int:
+    """How many processes in the container the kernel has killed for memory."""
+    for name in ("memory.events", "memory/memory.oom_control"):
+        with suppress(OSError, ValueError):
+            words = (CGROUP / name).read_text().split()
+            return int(words[words.index("oom_kill") + 1])
+    return 0
+
+
 class Meter:
     def __init__(self, runner_pids: Callable[[], Iterable[int]], cgroup: Path = CGROUP) -> None:
         self._runner_pids = runner_pids

@@ -1,6 +1,7 @@
 """The supervisor's end of a runner process."""
 
 import asyncio
+import logging
 import os
 import signal
 import socket
@@ -10,6 +11,9 @@ from typing import cast
 
 from durable_pools.runtime.protocol import Commands, Receiver, Reports, Sender
 from durable_pools.runtime.spawn import Spawned
+from durable_pools.runtime.supervisor.meter import oom_kills
+
+log = logging.getLogger(__name__)
 
 
 class RunnerProcess:
@@ -21,6 +25,7 @@ class RunnerProcess:
         self.pid: int | None = spawned.process.pid
 
     async def run(self) -> str:
+        killed_before = oom_kills()
         with ThreadPoolExecutor(1) as thread:
             ended = asyncio.wrap_future(thread.submit(self._spawned.process.wait))
             try:
@@ -35,9 +40,21 @@ class RunnerProcess:
             finally:
                 self.kill()
         code = await ended
+        where = self._last_place()
         if code >= 0:
-            return f"exited with code {code}"
-        return f"was killed by {signal.Signals(-code).name}"
+            return f"exited with code {code}{where}"
+        starved = code == -signal.SIGKILL and oom_kills() > killed_before
+        cause = " when the container ran out of memory (OOM)" if starved else where
+        return f"was killed by {signal.Signals(-code).name}{cause}"
+
+    def _last_place(self) -> str:
+        words = ""
+        with self._spawned.last_words as ear, suppress(BlockingIOError):
+            words = ear.recv(2**16).decode(errors="replace")
+        if words:
+            log.error("a runner's last words: %s", words)
+        frames = (line.strip() for line in words.splitlines() if line.startswith("  File "))
+        return next((f" at {frame}" for frame in frames), "")
 
     def unblock(self) -> None:
         self._spawned.process.send_signal(signal.SIGUSR2)

@@ -10,22 +10,21 @@ from typing import NoReturn
 from durable_pools import __version__
 from durable_pools.concurrency import resolve
 from durable_pools.errors import StartupError
-from durable_pools.queues.consumer import Terms
 from durable_pools.queues.errors import BrokerError
 from durable_pools.queues.jobs import Action, Job, Message, Order, Want
-from durable_pools.queues.layout import Layout
+from durable_pools.queues.layout import QUEUE_NAMES, Layout
 from durable_pools.queues.layouts import layout_of
 from durable_pools.queues.link import Link
 from durable_pools.queues.transports import TRANSPORTS
 from durable_pools.runtime.logs import about
 from durable_pools.runtime.protocol import Manifest
+from durable_pools.runtime.pump import Pump
 from durable_pools.runtime.supervisor.announcer import Announcer
 from durable_pools.runtime.supervisor.cancellations import Cancellations
 from durable_pools.runtime.supervisor.capacity import Capacity
 from durable_pools.runtime.supervisor.crew import Crew
 from durable_pools.runtime.supervisor.lanes import Claim, Lane
 from durable_pools.runtime.supervisor.meter import Meter
-from durable_pools.runtime.supervisor.pump import Pump
 from durable_pools.settings import Settings
 from durable_pools.wire.descriptor import describe
 from durable_pools.wire.messages import (
@@ -40,6 +39,7 @@ from durable_pools.wire.messages import (
 from durable_pools.wire.names import Address
 from durable_pools.wire.payloads import dumps
 from durable_pools.wire.status import MAX_POISONS, Poison
+from durable_pools.wire.trial import batch_of
 
 log = logging.getLogger(__name__)
 
@@ -59,15 +59,11 @@ class Shift:
         layout = layout_of(address)
         self.lanes = _lanes(layout, manifest)
         self._lane_of = {layout.task_queue(t): lane for lane in self.lanes for t in lane.tokens}
-        self._routes = {kind.value: (kind, layout.queue(kind)) for kind in Kind}
+        self._layout = layout
+        self._routes = {kind.value: (kind, layout.queue(kind)) for kind in QUEUE_NAMES}
 
         transport = TRANSPORTS[address.transport]
-        terms = Terms(
-            settings.instance_id,
-            settings.lease_duration,
-            settings.max_stalls,
-            self._limits.max_bytes,
-        )
+        terms = settings.terms
         self._consumer = transport.consumer(settings.endpoint, list(self._lane_of), terms)
         self._presence = transport.presence(settings.endpoint, layout, terms.patience)
         self._meter = Meter(crew.pids)
@@ -120,9 +116,9 @@ class Shift:
 
     def finished(self, claim: Claim, kind: str, payload: bytes, ok: bool) -> None:
         self.capacity.ended(claim, ok)
-        self.pump.submit(Order(Action.COMPLETE, claim.job, Message(*self._routes[kind], payload)))
+        self.pump.submit(Order(Action.COMPLETE, claim.job, self._reply(claim, kind, payload)))
         if claim.progress is not None:
-            self._announcer.show_progress(claim)
+            self._announcer.last_beat(claim)
 
     def rejected(self, claim: Claim, reason: str) -> None:
         self._fail(claim, reason, retryable=False)
@@ -135,7 +131,7 @@ class Shift:
     def crashed(self, claim: Claim, how: str) -> bool:
         claim.job.stalls += 1
         if claim.job.stalls > self._consumer.max_stalls:
-            self._give_up(claim, f"job stalled more than allowable limit: its runner {how}")
+            self._give_up(claim, f"{self._consumer.stalled_too_often}: its runner {how}")
             return False
         self.pump.renew_now()  # which stores the count
         return True
@@ -144,7 +140,7 @@ class Shift:
         self._announcer.event(claim, event)
 
     def step_event(self, event: bytes) -> None:
-        self.pump.submit(Order(Action.SEND, message=Message(*self._routes[Kind.STEP_EVENT], event)))
+        self._send(Kind.STEP_EVENT, event)
 
     def has_room_for_runner(self) -> bool:
         used, limit = self._meter.memory()
@@ -162,10 +158,10 @@ class Shift:
         for job in jobs:
             claim = Claim(job, self._lane_of[job.queue], self._limits, now)
             self.capacity.started(claim, max(clock - job.enqueued_ms, 0) / 1000)
-            if self.draining:  # the call that claimed it was already on its way
-                self.hand_back(claim)
-            elif job.doomed:
+            if job.doomed:
                 self._give_up(claim, job.doomed)
+            elif self.draining:  # the call that claimed it was already on its way
+                self.hand_back(claim)
             elif job.size > self._limits.max_bytes:
                 self.rejected(claim, f"the task {self._limits.too_large(job.size)}")
             elif self._cancellations.covers(claim) and claim.head and claim.head.step_id:
@@ -174,6 +170,17 @@ class Shift:
             else:
                 runnable.append(claim)
         self._crew.assign(runnable)
+        for claim in runnable if self._layout.queues_beats else ():
+            if beat := self._announcer.pickup_beat(claim):
+                self._send(Kind.BEAT, beat)
+
+    def _send(self, kind: Kind, payload: bytes) -> None:
+        self.pump.submit(Order(Action.SEND, message=Message(*self._routes[kind], payload)))
+
+    def _reply(self, claim: Claim, kind: str, payload: bytes) -> Message:
+        if batch := batch_of(payload):
+            return Message(Kind.TRIAL, self._layout.trial_key(claim.job.queue, batch), payload)
+        return Message(*self._routes[kind], payload)
 
     def _answer(self, claim: Claim, error: Json) -> None:
         assert claim.head is not None
@@ -190,7 +197,7 @@ class Shift:
         log.error("job %s%s failed: %s", job.queue, job.id.decode(), reason, extra=about(head))
         if head is not None and head.step_id is not None:
             result = dumps(failure(head, worker_failure(reason, retryable)))
-            message = Message(*self._routes[Kind.RESULT], result)
+            message = self._reply(claim, Kind.RESULT, result)
         self.capacity.ended(claim, ok=False)
         self.pump.submit(Order(Action.FAIL, job, message, reason))
 

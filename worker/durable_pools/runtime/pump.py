@@ -19,7 +19,6 @@ log = logging.getLogger(__name__)
 # Redis from its other clients for long.
 _BATCH = 32
 _BATCH_BYTES = 4 * 2**20
-_RECHECK = 4  # seconds; finds a job whose wake-up died with another worker
 _MAX_UNSENT = 10_000
 
 Wants = Callable[[Iterable[str], Collection[str], Collection[str]], tuple[list[Want], float]]
@@ -84,6 +83,7 @@ class Pump:
         self._work.set()
 
     async def run(self) -> NoReturn:
+        """Its owner calls `poke` several times a second."""
         pause, interrupted = 0.05, False
         while True:
             try:
@@ -164,7 +164,7 @@ class Pump:
 
     def _refresh_ready(self, now: float) -> None:
         if now >= self._recheck_at:
-            self._recheck_at = now + _RECHECK
+            self._recheck_at = now + self._consumer.recheck_every
             self._ready.update(dict.fromkeys(self._consumer.queues))
             self._backlogged.clear()
         if self._due:
@@ -206,9 +206,12 @@ class Pump:
             if order.job is not None:
                 self._account(order, order.job, outcome)
         self._note_queues(reply, wants, woken)
-        if reply.jobs:
-            self._held.update(dict.fromkeys(reply.jobs))
-            self._on_claim(reply.jobs)
+        self._hold(reply.jobs)
+
+    def _hold(self, jobs: list[Job]) -> None:
+        if jobs:
+            self._held.update(dict.fromkeys(jobs))
+            self._on_claim(jobs)
 
     def _account(self, order: Order, job: Job, outcome: Outcome) -> None:
         if outcome is Outcome.REFUSED:
@@ -249,7 +252,8 @@ class Pump:
 
     async def _sweep(self, now: float) -> None:
         self._sweep_at = now + self._terms.sweep_every
-        requeued, errors = await self._consumer.sweep()
+        requeued, doomed, errors = await self._consumer.sweep()
+        self._hold(doomed)
         for error in errors:
             self._sparingly.warn(error.partition(" ")[0], f"Redis refused a sweep of {error}")
         if requeued:

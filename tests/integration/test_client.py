@@ -1,0 +1,222 @@
+"""The Dispatcher, the Client, `send` and `health`, on both transports."""
+
+import asyncio
+import json
+import subprocess
+import sys
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import pytest
+
+from durable_pools.client import (
+    BrokerError,
+    Client,
+    Dispatcher,
+    MalformedReply,
+    ReplyTimeout,
+    results,
+)
+from tests.support.waiting import until
+
+
+async def soon(condition):
+    return await asyncio.to_thread(until, condition)
+
+
+@pytest.fixture
+async def dispatcher(server, bus):
+    async with Dispatcher(server.url, transport=bus.transport, result_concurrency=3) as dispatcher:
+        yield dispatcher
+
+
+@pytest.fixture
+async def client(server, bus):
+    async with Client(server.url, transport=bus.transport, partition="acme") as client:
+        yield client
+
+
+@asynccontextmanager
+async def consuming(dispatcher, handler):
+    task = asyncio.create_task(dispatcher.consume_results(handler))
+    try:
+        yield
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+    assert task.cancelled()
+
+
+def answer(bus, run_id, seq=0):
+    result = {"runId": run_id, "seq": seq, "stepId": f"{run_id}:{seq}", "status": "completed"}
+    bus.push_to(bus.shared("results"), json.dumps(result))
+
+
+def tool(server, bus, *arguments):
+    where = f"--redis-url={server.url}", f"--transport={bus.transport}"
+    command = [Path(sys.executable).with_name("durable-pools"), *arguments, *where]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+async def test_a_runs_results_keep_their_order_and_other_runs_go_past(dispatcher, bus):
+    for run_id, seq in [*(("slow", n) for n in range(8)), ("quick", 0)]:
+        answer(bus, run_id, seq)
+    handled, passed = [], asyncio.Event()
+
+    async def handle(result):
+        if result.step_id == "slow:0":
+            await passed.wait()
+        handled.append(result.step_id)
+        passed.set()
+
+    async with consuming(dispatcher, handle):
+        await soon(lambda: len(handled) == 9)
+    assert handled == ["quick:0", *(f"slow:{n}" for n in range(8))]
+    assert bus.results() == []
+
+
+async def test_concurrency_is_a_limit_and_what_is_unhandled_goes_back_in_order(dispatcher, bus):
+    for number in range(6):
+        answer(bus, f"run-{number}")
+    started = []
+
+    async def handle(result):
+        started.append(result.run_id)
+        await asyncio.Event().wait()
+
+    async with consuming(dispatcher, handle):
+        await soon(lambda: len(started) >= 3)
+    assert len(started) == 3
+    assert [result["runId"] for result in bus.results()] == [f"run-{n}" for n in range(6)]
+
+
+async def test_a_failing_or_malformed_result_is_kept_and_logged(
+    dispatcher, bus, caplog, monkeypatch
+):
+    assert results.RETRY_DELAYS == (0.5, 1, 2, 4, 8)
+    monkeypatch.setattr(results, "RETRY_DELAYS", (0.01,) * 5)
+    bus.push_to(bus.shared("results"), '{"runId": 5}')
+    answer(bus, "r", 0)
+    answer(bus, "r", 1)
+    calls = []
+
+    async def handle(result):
+        calls.append(result.seq)
+        assert result.seq, "the store is down"
+
+    async with consuming(dispatcher, handle):
+        await soon(lambda: 1 in calls)
+    assert calls == [0] * 6 + [1]
+    assert len(bus.failed_in(bus.shared("results"))) == 2
+    assert "gave up on the result of step r:0 of run r" in caplog.text
+    assert "lacks a runId" in caplog.text
+
+
+async def test_it_sees_its_workers_and_cancels_their_steps(dispatcher, launch, bus, journal):
+    launch("hold", instance_id="py-1")
+    for run_id in ("first", "second"):
+        await dispatcher.dispatch("hold", run_id=run_id)
+    await soon(lambda: journal.starts() and bus.listeners() and bus.heartbeats())
+
+    health = await dispatcher.group_health("hold")
+    assert (health.depth, health.waiting, health.active) == (2, 1, 1)
+    assert [worker.instance_id for worker in health.live_workers] == ["py-1"]
+    async with dispatcher.control_events() as events:
+        await dispatcher.cancel("first")
+        assert (await anext(events))["runId"] == "first"
+    assert bus.result("first")["error"]["code"] == "cancelled"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"name": "a*"}, "may not contain"),
+        ({"input": float("nan")}, "cannot be written as JSON"),
+        ({"priority": float("inf")}, "finite"),
+        ({"run_id": 5}, "a run id is text"),
+    ],
+)
+async def test_a_bad_task_is_refused_before_it_is_queued(dispatcher, server, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        await dispatcher.dispatch(**{"name": "echo"} | arguments)
+    assert server.client.dbsize() == 0
+
+
+async def test_a_full_redis_refuses_new_tasks(dispatcher, server):
+    server.client.config_set("maxmemory", 1)
+    with pytest.raises(BrokerError, match="maxmemory"):
+        await dispatcher.dispatch("echo")
+
+
+async def test_each_request_gets_its_own_reply_or_a_clear_error(client, bus):
+    asking = [asyncio.create_task(client.get_run(name)) for name in ("good", "garbled")]
+    await soon(lambda: len(bus.messages("run-request")) == 2)
+    good, garbled = bus.messages("run-request")
+    assert (good["tenant"], good["body"]) == ("acme", {"kind": "getRunDetail", "runId": "good"})
+
+    bus.reply(good, "{not json")
+    bus.reply(garbled, json.dumps({"requestId": garbled["requestId"], "result": 5}))
+    bus.reply(good, json.dumps({"requestId": good["requestId"], "result": {"ok": True, "data": 1}}))
+
+    assert await asking[0] == 1
+    with pytest.raises(MalformedReply, match="no result or error"):
+        await asking[1]
+    with pytest.raises(ReplyTimeout, match=r"workerHealth got no reply in 0\.1s"):
+        await client.request("workerHealth", 0.1)
+    assert len(bus.messages("run-request")) == 3
+
+
+async def test_events_go_on_after_a_redis_restart(client, bus, server):
+    async with client.events() as events:
+        waiting = asyncio.create_task(anext(events))
+        with server.away():
+            await asyncio.sleep(0.3)
+        await soon(lambda: bus.tell_tenant("acme", {"type": "run.completed"}))
+        assert await waiting == {"type": "run.completed"}
+
+
+async def test_a_token_is_sent_in_the_tenants_place(server, bus):
+    async with Client(server.url, transport=bus.transport, token="acme.c2ln") as client:
+        run_id = await client.start_run("flow")
+    (start,) = bus.messages("start-run")
+    assert start.items() >= {"tenant": "acme.c2ln", "runId": run_id, "input": None}.items()
+
+
+@pytest.mark.parametrize("step", ["sdk.start", "ours.start"])
+def test_a_step_starts_a_run_only_with_the_right_to(launch, bus, server, step):
+    options = {"app": "tests.apps.sdk:everything", "partition": "acme"}
+    worker = launch(step, **options)
+    refused = bus.result(bus.dispatch(step, "child-1", token=f"{step}@acme"))
+    assert "allowStartRuns" in refused["error"]["message"]
+    worker.kill()
+    server.client.acl_log_reset()
+
+    launch(step, tenant=True, **options)
+    assert bus.result(bus.dispatch(step, "child-1", token=f"{step}@acme"))["status"] == "completed"
+    (start,) = bus.messages("start-run")
+    assert (start["tenant"], start["workflow"], start["runId"]) == ("acme", "child", "child-1")
+
+
+def test_send_prints_results_and_leaves_an_engines_queue_alone(launch, bus, server):
+    answer(bus, "the-engines")
+    launch("echo,fatal", concurrency=8)
+
+    one = tool(server, bus, "send", "echo", "--input", '{"a": "é"}')
+    many = tool(server, bus, "send", "echo", "--count", "250")
+    failed = tool(server, bus, "send", "fatal")
+
+    assert json.loads(one.stdout) == {"status": "completed", "output": {"a": "é"}}
+    assert "250 completed, 0 failed" in many.stdout
+    assert "p95 " in many.stdout
+    assert (failed.returncode, json.loads(failed.stdout)["error"]["message"]) == (1, "bad input")
+    assert [result["runId"] for result in bus.results()] == ["the-engines"]
+
+
+def test_send_and_health_say_when_nobody_serves_a_queue(bus, server):
+    assert "--input is not JSON" in tool(server, bus, "send", "echo", "--input", "{a}").stderr
+    late = tool(server, bus, "send", "echo", "--timeout", "100ms")
+    assert (late.returncode, "got no result in 0.1s" in late.stderr) == (1, True)
+
+    _, row = tool(server, bus, "health").stdout.splitlines()
+    assert row.split() == ["echo", "1", "1", "0", "0", "0", "no", "worker"]
+    assert json.loads(tool(server, bus, "health", "echo", "--json").stdout)[0]["depth"] == 1

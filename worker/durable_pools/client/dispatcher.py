@@ -1,0 +1,110 @@
+"""The engine's side of a transport, for a Python service that hands out steps."""
+
+import math
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager
+from typing import Any, NoReturn, Self
+from uuid import uuid4
+
+from durable_pools.client.health import GroupHealth, all_groups, health
+from durable_pools.client.listener import Listener
+from durable_pools.client.place import Place
+from durable_pools.client.results import Handler, ResultConsumer
+from durable_pools.queues.feed import Subscription
+from durable_pools.queues.jobs import Message
+from durable_pools.queues.link import Link
+from durable_pools.wire.messages import Json, Kind
+from durable_pools.wire.names import check_name
+
+
+class Dispatcher:
+    """Use it with `async with`, on one event loop, under an engine's Redis login.
+
+    `settings` are the options of `durable-pools run` that say where the work is. Those not given
+    come from the DURABLE_* variables. A namespace has one queue of results, so do not consume it
+    where a real engine runs.
+    """
+
+    def __init__(
+        self, redis_url: str | None = None, *, result_concurrency: float = 1, **settings: Any
+    ) -> None:
+        self._place = Place(redis_url, settings)
+        self._link = Link(self._place.endpoint)
+        self._observer = self._place.transport.observer(self._link)
+        self._concurrency = int(result_concurrency) if 1 <= result_concurrency < math.inf else 1
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._link.close()
+        await self._place.close()
+
+    async def dispatch(
+        self,
+        name: str,
+        input: Any = None,  # noqa: A002
+        *,
+        run_id: str | None = None,
+        seq: int = 0,
+        attempt: int = 1,
+        priority: float | None = None,
+        context: Json | None = None,
+        traceparent: str | None = None,
+    ) -> str:
+        """Queue a step, and return its step id. A higher priority wins."""
+        if priority is not None and not math.isfinite(priority):
+            raise ValueError(f"a priority is a finite number, not {priority}")
+        run_id = run_id or str(uuid4())
+        extras = {"attempt": attempt, "context": context, "traceparent": traceparent}
+        await self._place.send([task(self._place, name, input, run_id, seq, priority, extras)])
+        return f"{run_id}:{seq}"
+
+    async def consume_results(self, handler: Handler) -> NoReturn:
+        """Await `handler(result)` for each result, until cancelled.
+
+        If it raises, it is retried five times, from 500 ms on. Then the result is logged, and kept
+        in Redis for 24 hours.
+        """
+        await ResultConsumer(self._place, handler, self._concurrency).run()
+
+    async def cancel(self, run_id: str) -> None:
+        """Tell the workers that are listening now to stop the run's steps."""
+        await self.publish_control({"kind": "cancel", "runId": run_id})
+
+    async def publish_control(self, message: Json) -> None:
+        place = self._place
+        payload = place.encode({"from": place.terms.instance, **message})
+        await self._link.call("PUBLISH", place.layout.control_channel, payload)
+
+    def control_events(self) -> AbstractAsyncContextManager[AsyncIterator[Json]]:
+        """`async with` gives the control messages from then on, live progress included."""
+        place = self._place
+        feed = Subscription(place.endpoint, place.layout.control_channel, place.terms.patience)
+        return Listener(feed, place.settings.limits)
+
+    async def group_health(self, name: str) -> GroupHealth:
+        """The depth and the live workers of one step or workflow."""
+        return (await self.health(name))[0]
+
+    async def health(self, *names: str) -> list[GroupHealth]:
+        """With no names, of every queue in the namespace. It scans the database."""
+        layout = self._place.layout
+        groups = [layout.tokens(name) for name in names]
+        groups = groups or [(token,) for token in await all_groups(self._observer, layout)]
+        return await health(self._observer, layout, groups)
+
+
+def task(
+    place: Place, name: str, value: Any, run_id: str, seq: int, priority: float | None, extras: Json
+) -> Message:
+    check_name("the step name", name)
+    if type(run_id) is not str or type(seq) is not int:
+        raise ValueError(f"a run id is text and a seq is a whole number, not {run_id!r}, {seq!r}")
+    token = place.layout.tokens(name)[0]
+    ids = {"runId": run_id, "seq": seq, "name": name, "stepId": f"{run_id}:{seq}", "group": token}
+    payload = place.encode({**ids, "input": value, "priority": priority, **extras})
+    return Message(Kind.TASK, place.layout.task_queue(token), payload, priority)

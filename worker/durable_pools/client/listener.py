@@ -1,0 +1,65 @@
+"""Reads a feed as JSON objects, through any loss of the connection."""
+
+import asyncio
+import logging
+from typing import Self
+
+from durable_pools.queues.errors import BrokerError
+from durable_pools.queues.feed import Feed
+from durable_pools.runtime.logs import Sparingly
+from durable_pools.wire.messages import Json, read_message
+from durable_pools.wire.payloads import Limits, PayloadError
+
+log = logging.getLogger(__name__)
+
+
+class Listener:
+    """Listens from when it is entered. What is published while Redis is away is missed."""
+
+    def __init__(self, feed: Feed, limits: Limits, field: str | None = None) -> None:
+        """With `field`, it yields that part of each message."""
+        self._feed = feed
+        self._limits = limits
+        self._field = field
+        self._sparingly = Sparingly(log)
+        self._is_open = False
+        self.unreadable = 0
+
+    async def __aenter__(self) -> Self:
+        await self._feed.open()
+        self._is_open = True
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._feed.close()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Json:
+        while True:
+            data = await self._receive()
+            try:
+                message = read_message(data, self._limits)
+            except PayloadError:
+                message = None
+            if self._field and isinstance(message, dict):
+                message = message.get(self._field)
+            if isinstance(message, dict):
+                return message
+            self.unreadable += 1
+            self._sparingly.warn("unreadable", f"skipped a malformed message: {data[:200]!r}")
+
+    async def _receive(self) -> bytes:
+        while True:
+            was_open, self._is_open = self._is_open, False  # a cancelled read ends the connection
+            try:
+                if not was_open:
+                    await self._feed.open()
+                data = await self._feed.next()
+            except BrokerError as error:
+                self._sparingly.warn("outage", f"{error}; listening again")
+                await asyncio.sleep(0.25)
+            else:
+                self._is_open = True
+                return data

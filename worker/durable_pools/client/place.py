@@ -1,0 +1,55 @@
+"""One address on one Redis, as a client uses it."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from durable_pools.errors import StartupError
+from durable_pools.queues.errors import BrokerError, BrokerRefused
+from durable_pools.queues.jobs import Message
+from durable_pools.queues.layouts import layout_of
+from durable_pools.queues.transports import TRANSPORTS
+from durable_pools.settings import LOCATION, Settings, own_instance
+from durable_pools.wire.messages import Json, Kind
+from durable_pools.wire.payloads import PayloadError, encode
+
+
+class Place:
+    def __init__(self, redis_url: str | None, given: dict[str, Any]) -> None:
+        """What is not given comes from the DURABLE_* variables, as it does for a worker."""
+        found: dict[str, Any] = {name: os.getenv(variable) for name, variable in LOCATION.items()}
+        found = {name: value for name, value in found.items() if value}
+        found["instance_id"] = f"{own_instance()}-{os.urandom(4).hex()}"
+        given = {**given, "redis_url": redis_url}
+        try:
+            self.settings = Settings(**found | {k: v for k, v in given.items() if v is not None})
+        except StartupError as error:
+            raise ValueError(str(error)) from None
+        self.endpoint, self.terms = self.settings.endpoint, self.settings.terms
+        self.layout = layout_of(self.settings.address({}))
+        self.transport = TRANSPORTS[self.settings.transport]
+        results = [self.layout.queue(Kind.RESULT)]
+        self._sender = self.transport.consumer(self.endpoint, results, self.terms)
+
+    def encode(self, fields: Json) -> bytes:
+        """Absent fields are left out, but an input of None is null."""
+        present = {k: v for k, v in fields.items() if v is not None or k == "input"}
+        try:
+            return encode(present, self.settings.limits)
+        except PayloadError as error:
+            raise ValueError(f"the message {error}") from None
+
+    async def send(self, messages: Iterable[Message], hint: str = "") -> None:
+        """`hint` says how to get the rights that this needs."""
+        try:
+            await self._sender.send(messages)
+        except BrokerRefused as error:
+            raise with_hint(error, hint) from None
+
+    async def close(self) -> None:
+        await self._sender.close()
+
+
+def with_hint(error: BrokerRefused, hint: str) -> BrokerError:
+    denied = any(word in str(error) for word in ("ACL", "permission", "can't access"))
+    return BrokerRefused(f"{error}. {hint}") if denied and hint else error

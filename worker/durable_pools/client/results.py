@@ -1,0 +1,169 @@
+"""Consumes step results: those of one run in order, and different runs side by side."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+from durable_pools.client.place import Place
+from durable_pools.queues.jobs import Action, Job, Order, Want
+from durable_pools.runtime.pump import Pump
+from durable_pools.wire.messages import Json, Kind, read_message
+from durable_pools.wire.payloads import Limits, PayloadError
+
+log = logging.getLogger(__name__)
+
+RETRY_DELAYS = (0.5, 1, 2, 4, 8)
+_LOOKAHEAD = 256  # results held beyond those being handled, so that one busy run blocks no other
+_MAX_STALLS = 5
+
+
+@dataclass(frozen=True)
+class StepResult:
+    run_id: str
+    seq: int
+    step_id: str
+    status: str  # "completed" or "failed"
+    output: Any = None
+    error: Json | None = None
+    started_at: int | None = None  # in milliseconds since 1970
+    events: tuple[Json, ...] = ()
+
+
+def read_result(data: bytes, limits: Limits) -> StepResult:
+    """Raises PayloadError."""
+    match message := read_message(data, limits):
+        case {
+            "runId": str(run_id),
+            "seq": int(seq),
+            "stepId": str(step_id),
+            "status": "completed" | "failed" as status,
+        }:
+            error, events = message.get("error"), message.get("events")
+            return StepResult(
+                run_id,
+                seq,
+                step_id,
+                status,
+                message.get("output"),
+                error if isinstance(error, dict) else None,
+                message.get("startedAt"),
+                tuple(events) if isinstance(events, list) else (),
+            )
+    raise PayloadError("lacks a runId, a seq, a stepId or a status")
+
+
+Handler = Callable[[StepResult], Awaitable[object]]
+
+
+class ResultConsumer:
+    def __init__(self, place: Place, handler: Handler, concurrency: int) -> None:
+        self._handler = handler
+        self._limits = place.settings.limits
+        self._queue = place.layout.queue(Kind.RESULT)
+        # Every result is on its run's critical path, so polling never backs off.
+        terms = replace(place.terms, idle_backoff_max=1, max_stalls=_MAX_STALLS)
+        self._consumer = place.transport.consumer(place.endpoint, [self._queue], terms)
+        self._pump = Pump(self._consumer, self._wants, self._claimed)
+        self._most = concurrency + _LOOKAHEAD
+        self._slots = asyncio.Semaphore(concurrency)
+        self._lines: dict[str, deque[tuple[Job, StepResult]]] = {}
+        self._unhandled: dict[Job, None] = {}  # in the order claimed
+        self._handling: set[asyncio.Task[None]] = set()
+        self._closing = False
+
+    async def run(self) -> NoReturn:
+        """Until cancelled. Then what has not been handled goes back to the queue."""
+        pumping = [
+            asyncio.create_task(each)
+            for each in (self._pump.run(), self._pump.watch(), self._keep_time())
+        ]
+        try:
+            failed, _ = await asyncio.wait(pumping, return_when=asyncio.FIRST_COMPLETED)
+            raise failed.pop().exception() or RuntimeError("the pump ended")
+        finally:
+            try:
+                await self._wind_down()
+            finally:
+                for task in pumping:
+                    task.cancel()
+                await asyncio.wait(pumping)
+                await self._consumer.close()
+
+    async def _wind_down(self) -> None:
+        self._closing = True
+        self._pump.stop_claiming()
+        for task in self._handling:
+            task.cancel()
+        await asyncio.gather(*self._handling, return_exceptions=True)
+        for job in reversed([*self._unhandled]):  # each goes to the front
+            self._settle(Action.RELEASE, job)
+        deadline = asyncio.get_running_loop().time() + self._consumer.terms.patience
+        while not self._pump.is_quiet and asyncio.get_running_loop().time() < deadline:
+            await asyncio.sleep(0.01)
+
+    async def _keep_time(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(0.1)
+            self._pump.poke()
+
+    def _wants(
+        self, _ready: Iterable[str], _backlogged: Collection[str], unsettled: Collection[str]
+    ) -> tuple[list[Want], float]:
+        room = self._most - len(self._unhandled) - len(unsettled)
+        return ([Want(self._queue, room)], room) if room > 0 else ([], 0)
+
+    def _claimed(self, jobs: list[Job]) -> None:
+        self._unhandled.update(dict.fromkeys(jobs))
+        if self._closing:
+            for job in reversed(jobs):
+                self._settle(Action.RELEASE, job)
+            return
+        for job in jobs:
+            try:
+                if job.size > self._limits.max_bytes:
+                    raise self._limits.too_large(job.size)
+                result = read_result(job.data, self._limits)
+            except PayloadError as error:
+                self._keep(job, f"job {job.id.decode()}", f"it {error}")
+                continue
+            if result.run_id not in self._lines:
+                self._lines[result.run_id] = deque()
+                self._handling.add(task := asyncio.create_task(self._follow(result.run_id)))
+                task.add_done_callback(self._handling.discard)
+            self._lines[result.run_id].append((job, result))
+
+    async def _follow(self, run_id: str) -> None:
+        line = self._lines[run_id]
+        while line:
+            job, result = line.popleft()
+            if problem := job.doomed or await self._handle(result):
+                self._keep(job, f"step {result.step_id} of run {run_id}", problem)
+            else:
+                self._settle(Action.COMPLETE, job)
+        del self._lines[run_id]
+
+    async def _handle(self, result: StepResult) -> str | None:
+        """Returns why it was given up on. A retry holds up its own run, and no slot."""
+        for delay in (0, *RETRY_DELAYS):
+            await asyncio.sleep(delay)
+            try:
+                async with self._slots:
+                    await self._handler(result)
+                return None
+            except (Exception, asyncio.CancelledError) as error:
+                if self._closing:
+                    raise
+                problem = f"the handler raised {type(error).__name__}: {error}"
+                log.warning("the result of step %s: %s", result.step_id, problem)
+        return problem
+
+    def _keep(self, job: Job, what: str, why: str) -> None:
+        log.error("gave up on the result of %s, kept for 24 hours in %s: %s", what, job.queue, why)
+        self._settle(Action.FAIL, job, why)
+
+    def _settle(self, action: Action, job: Job, reason: str = "") -> None:
+        del self._unhandled[job]
+        self._pump.submit(Order(action, job, reason=reason))

@@ -1,0 +1,29 @@
+-- The adapter's formats. Versions 0.6 and 0.9 share them all but the lease token.
+
+local BAND, USUAL_PRIORITY = 1e13, 5 -- a score is priority * BAND + time, and the lowest goes first
+
+-- Redis's parser refuses some valid JSON, such as half a surrogate pair.
+local function parsed(text)
+  local ok, value = pcall(cjson.decode, text)
+  return ok and type(value) == "table" and value or {}
+end
+
+local function push(q, id, name, payload, now, priority)
+  local ranked = priority and ',"priority":' .. priority or ""
+  redis.call("HSET", q .. "data", id, '{"id":"' .. id .. '","name":"' .. name .. '","payload":' ..
+             payload .. ',"attempts":0,"createdAt":' .. now .. ranked .. "}")
+  redis.call("ZADD", q .. "pending", (priority or USUAL_PRIORITY) * BAND + now, id)
+end
+
+-- An engine that has stopped reading beats has no use for more.
+local function takes_beats(q)
+  return redis.call("ZCARD", q .. "pending") < 10000
+end
+
+-- Our claims say how long they last. A Node worker's do not, so it gets its own default: two
+-- minutes on 0.9, and thirty without a token, since the engine's early releases never renew.
+local function has_run_out(claim, now, peer_ms)
+  local usual = claim.leaseToken and 120000 or 1800000
+  local lasts = tonumber(claim.leaseMs) or (peer_ms > 0 and peer_ms or usual)
+  return (tonumber(claim.acquiredAt) or 0) + lasts < now
+end

@@ -1,0 +1,27 @@
+"""Tells the engine of a worker or a listener, without the messages ever piling up."""
+
+from collections.abc import Sequence
+from uuid import uuid4
+
+from durable_pools.queues.adonis import lua
+from durable_pools.queues.link import Link, Script
+from durable_pools.wire.messages import Json, now_ms
+from durable_pools.wire.payloads import dumps
+
+_MARK = "d0ab1e00"  # the start of each of our ids
+
+
+class Registrar:
+    def __init__(self, link: Link, queue: str) -> None:
+        self._link = link
+        self._queue = queue
+        self._script = Script(lua("adapter", "register"))
+        self._last_ids: dict[int, str] = {}
+
+    async def send(self, messages: Sequence[Json]) -> None:
+        arguments: list[str | bytes] = []
+        for place, message in enumerate(messages):
+            last = self._last_ids.get(place, "")
+            self._last_ids[place] = _MARK + str(uuid4())[len(_MARK) :]
+            arguments += (last, self._last_ids[place], dumps(message))
+        await self._link.run(self._script, self._queue, now_ms(), _MARK, *arguments)

@@ -1,0 +1,28 @@
+"""How a consumer holds jobs. Times are in seconds."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    instance: str
+    lease: float
+    max_stalls: int | None  # None is the transport's own default
+    max_bytes: int
+    poll_interval: float = 0.2
+    idle_backoff_max: float = 4
+    peer_stall_threshold: float = 0  # for workers that are not ours; 0 is their default
+
+    @property
+    def renew_every(self) -> float:
+        """However long our lease, a Node worker may judge it by a threshold of its own."""
+        return min(self.lease / 3, 10)
+
+    @property
+    def sweep_every(self) -> float:
+        return min(self.lease / 2, 5)
+
+    @property
+    def patience(self) -> float:
+        """How long a call may take. A dead connection is replaced while the leases still hold."""
+        return min(max(self.lease / 3, 2), 10)
