@@ -4,7 +4,7 @@ BIN := $(CURDIR)/.venv/bin
 CLUSTER := $(BIN)/python -m tests.cluster
 export UV := $(CURDIR)/.uv/bin/uv
 
-.PHONY: help demo test check lint integration e2e bench images cluster-up cluster-down shell crds
+.PHONY: help demo test check lint integration e2e chaos bench images cluster-up cluster-down shell crds
 
 help: ## Show this list
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
@@ -24,10 +24,13 @@ lint: .venv/.synced
 	$(BIN)/lint-imports
 
 integration: .venv/.synced ## The tests that need Redis and the real engine, but no cluster
-	$(BIN)/pytest -q -n 4 --dist worksteal tests/integration tests/interop
+	$(BIN)/pytest -q -n 4 --dist worksteal tests/integration tests/interop tests/packaging
 
 e2e: .venv/.synced ## The tests that need a cluster, on a new one that is stopped afterwards
 	$(CLUSTER) with tests/e2e/run
+
+chaos: .venv/.synced ## Faults under load for some minutes, on a new cluster; SEED=2 draws others
+	$(CLUSTER) with pytest -qs tests/e2e/chart/long_chaos.py
 
 bench: .venv/.synced ## The benchmarks; ONLY=worker runs just one
 	$(BIN)/python -m tests.benchmarks $(ONLY)

@@ -3,6 +3,7 @@ from hypothesis import settings
 
 from durable_pools.queues.layouts import layout_of
 from durable_pools.wire.names import Address
+from tests.cluster import tools
 from tests.support.bus import BUSES
 from tests.support.redis_server import RedisServer
 from tests.support.workers import LEASE, Journal, WorkerProcess
@@ -12,10 +13,12 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture
-def server(tmp_path):
-    """Its data and its users survive a restart."""
+def server(tmp_path, request):
+    """Its data and its users survive a restart. A parameter chooses another group of tools."""
+    program = tools.program(getattr(request, "param", "redis"), "redis-server")
     (users := tmp_path / "users.acl").touch()
-    with RedisServer(tmp_path / "redis", "--appendonly", "yes", "--aclfile", str(users)) as server:
+    options = "--appendonly", "yes", "--aclfile", str(users)
+    with RedisServer(tmp_path / "redis", *options, program=program) as server:
         yield server
 
 

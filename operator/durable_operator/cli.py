@@ -1,6 +1,7 @@
 """The `durable-operator` command."""
 
 import asyncio
+import json
 import logging
 import secrets
 import sys
@@ -58,16 +59,29 @@ def ensure_login(context: typer.Context, secret: str) -> None:
     _with_api(lambda api: ensure_secret(api, Key(context.obj, secret), login))
 
 
+@app.command(hidden=True)
+def errand(context: typer.Context, request: str) -> None:
+    """For the kubectl plugin."""
+    from durable_operator.errands import run_errand
+
+    wanted = json.loads(request)
+
+    async def answer(api: "Api") -> None:
+        print(json.dumps(await run_errand(api, context.obj, wanted)))
+
+    _with_api(answer, wanted.get("context"), wanted.get("kubeconfig"))
+
+
 def require_operator_extra() -> None:
     if find_spec("kopf") is None:
         sys.exit('This command needs the operator extra: pip install "durable-pools[operator]"')
 
 
-def _with_api(action: Callable[["Api"], Awaitable[object]]) -> None:
+def _with_api(action: Callable[["Api"], Awaitable[object]], *where: str | None) -> None:
     from durable_operator.cluster.client import Api, ApiError
 
     async def connected() -> None:
-        api = await Api.connect()
+        api = await Api.connect(*where)
         try:
             await action(api)
         finally:

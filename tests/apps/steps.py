@@ -57,6 +57,12 @@ worker.step("hold2")(hold)
 worker.step("impatient", timeout=0.5)(hold)
 
 
+@worker.step("nap")
+async def nap(task, ctx):
+    await sleep(0.3, ctx)
+    return task
+
+
 @worker.step("sleep")
 async def sleep(seconds, ctx):
     note("start", ctx.run_id)

@@ -6,13 +6,14 @@ from tests.cluster import backends, stages, tools
 from tests.support.node import node
 
 EVERYTHING = (*stages.FOR_THE_DEMO, stages.TESTS)
+FOR_THE_TESTS = ("redis", "redis-7", "valkey", "prometheus")
 
 
 def main(verb="", *command):
     backend = backends.choose()
     if verb in ("up", "demo", "with", "with-no-node"):
         # Nothing can be fetched from inside the local cluster's network.
-        for group in ("clients", "redis"):
+        for group in ("clients", *(() if verb == "demo" else FOR_THE_TESTS)):
             tools.install(group)
         node()
     match verb:

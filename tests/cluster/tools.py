@@ -1,4 +1,4 @@
-"""Installs the programs that the tests and the demo need, from conda-forge, into a cache folder.
+"""Installs the programs that the tests and the demo need into a cache folder.
 
 `python -m tests.cluster.tools GROUP` installs one group and prints its prefix.
 """
@@ -7,7 +7,9 @@ import asyncio
 import fcntl
 import os
 import shutil
+import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -19,6 +21,8 @@ CACHE = Path(
 KUBERNETES = "1.34.3"
 GROUPS = {
     "redis": ["redis-server=8.8"],
+    "redis-7": ["redis-server=7.0"],
+    "valkey": ["valkey-server=9.1"],
     "node": ["nodejs=24"],
     "clients": [f"kubernetes-client={KUBERNETES}", "kubernetes-helm=4.2"],
     "linters": ["actionlint=1.7", "shellcheck=0.11"],
@@ -31,22 +35,39 @@ GROUPS = {
         "coredns",
     ],
 }
+# conda-forge has no Prometheus server. These are unpacked, not installed, so root is not needed.
+DEBIAN_GROUPS = {"prometheus": ["prometheus", "promtool"]}
 
 
 def install(group):
     """The group's prefix, installed first if it is absent or its package list has changed."""
     prefix = CACHE / "tools" / group
     stamp = prefix / ".installed"
-    wanted = " ".join(GROUPS[group])
+    wanted = " ".join((GROUPS | DEBIAN_GROUPS)[group])
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with prefix.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not stamp.exists() or stamp.read_text() != wanted:
-            print(f"Installing {wanted} from conda-forge", file=sys.stderr)
+            print(f"Installing {wanted}", file=sys.stderr)
             shutil.rmtree(prefix, ignore_errors=True)
-            asyncio.run(_solve_and_link(GROUPS[group], prefix))
+            if group in GROUPS:
+                asyncio.run(_solve_and_link(GROUPS[group], prefix))
+            else:
+                _unpack(DEBIAN_GROUPS[group], prefix)
             stamp.write_text(wanted)
     return prefix
+
+
+def _unpack(packages, prefix):
+    with tempfile.TemporaryDirectory() as name:
+        (folder := Path(name)).chmod(0o777)  # apt downloads as a user of its own
+        (folder / "lists" / "partial").mkdir(parents=True)
+        apt = ["apt-get", "-qq", f"-oDir::State::lists={folder}/lists", f"-oDir::Cache={folder}"]
+        for verb in (["update"], ["download", *packages]):
+            subprocess.run([*apt, *verb], cwd=folder, check=True)
+        for archive in folder.glob("*.deb"):
+            subprocess.run(["dpkg", "--extract", archive, prefix], check=True)
+    (prefix / "bin").symlink_to("usr/bin")
 
 
 async def _solve_and_link(specs, prefix):

@@ -54,11 +54,10 @@ def admin(kube, installed):
 class Team(Tenant):
     """A tenant of the chart's Redis, whose pods really run."""
 
-    def __init__(self, kube, witness, name):
+    def __init__(self, kube, witness, name, **broker):
         url = f"redis://durable-redis.{chart.NAMESPACE}.svc:6379"
-        super().__init__(
-            kube, name, {"url": url, "credentialsSecretRef": {"name": "durable-redis-admin"}}
-        )
+        login = {"name": "durable-redis-admin"}
+        super().__init__(kube, name, {"url": url, "credentialsSecretRef": login}, **broker)
         self.witness = witness
         self.engines = []
         self.defaults = {
@@ -73,9 +72,8 @@ class Team(Tenant):
 
     def engine(self, count=1, step="work", options=None, **task):
         """The real engine, under this tenant's own login."""
-        engine = Engine(
-            self.url, step, count, namespace=self.name, wait=150, input=task, **options or {}
-        )
+        options = {"wait": 150} | (options or {})
+        engine = Engine(self.url, step, count, namespace=self.name, input=task, **options)
         self.engines.append(engine)
         return engine
 
@@ -97,8 +95,8 @@ class Team(Tenant):
 def new_team(kube, installed):
     teams = []
 
-    def new(name=None):
-        teams.append(Team(kube, installed, name or f"t{secrets.token_hex(3)}"))
+    def new(name=None, **broker):
+        teams.append(Team(kube, installed, name or f"t{secrets.token_hex(3)}", **broker))
         return teams[-1]
 
     yield new

@@ -1,8 +1,10 @@
 """A Kubernetes namespace, and a broker that grants it the engine namespace of the same name."""
 
 import json
+import subprocess
 
-from tests.support.kube import condition, manifest
+from tests.support import node
+from tests.support.kube import condition, kubectl, manifest
 from tests.support.waiting import until
 
 POOLS, BROKERS = "durableworkerpools", "durablebrokers"
@@ -31,6 +33,18 @@ class Tenant:
     def edit_pool(self, name="pool", **spec):
         return self.kube.patch(POOLS, self.name, name, {"spec": spec})
 
+    def plugin(self, *arguments, **options):
+        return kubectl("durable", *arguments, "-n", self.name, check=False, **options)
+
+    def printed_connection(self):
+        """What the code from `kubectl durable connect` makes of the engine's Secret."""
+        secret = until(lambda: self.secret("durable-engine"))
+        printed = json.loads(self.plugin("connect", self.name, "-o", "json").stdout)
+        env = {v["name"]: secret[v["valueFrom"]["secretKeyRef"]["key"]] for v in printed["env"]}
+        code = f"{printed['code']}\nconsole.log(JSON.stringify(connection));"
+        command = [node.node(), "--input-type=module", "--eval", code]
+        return json.loads(subprocess.check_output(command, env=env, cwd=node.FOLDER, timeout=60))
+
     def edit_broker(self, **spec):
         return self.kube.patch(BROKERS, None, self.name, {"spec": spec})
 
@@ -41,7 +55,12 @@ class Tenant:
         return self.kube.get(BROKERS, None, self.name)
 
     def status(self, name="pool"):
-        return self.pool(name)["status"]
+        return self.pool(name).get("status", {})
+
+    def warnings(self):
+        return {
+            w["reason"]: w["message"] for w in self.broker().get("status", {}).get("warnings", ())
+        }
 
     def says(self, reason, name="pool", kind="Ready", timeout=60):
         """Waits for a condition about the pool's present spec, and returns its message."""
@@ -77,7 +96,7 @@ class Tenant:
 
     def close(self):
         for pool in self.kube.items(POOLS, self.name):
-            print(json.dumps(pool["status"]))
+            print(json.dumps(pool.get("status")))
             self.kube.delete(POOLS, self.name, pool["metadata"]["name"])
         print(*self.events(), sep="\n")
         self.kube.delete("namespaces", None, self.name)

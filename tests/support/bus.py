@@ -175,6 +175,10 @@ class BullBus(Bus):
         """Let the next sweep go ahead, however recent the last."""
         self.redis.delete(f"{self.queue(token)}stalled-check")
 
+    def orphan(self, token):
+        """A job whose worker died long ago."""
+        self.redis.lpush(f"{self.queue(token)}active", 1)
+
     def break_queue(self, token):
         self.redis.set(f"{self.queue(token)}wait", "not a list")
 
@@ -268,6 +272,9 @@ class AdonisBus(Bus):
 
     def allow_sweep(self, token):
         """Nothing holds a sweep back."""
+
+    def orphan(self, token):
+        self.redis.hset(f"{self.queue(token)}active", "1", '{"workerId":"n","acquiredAt":1}')
 
     def break_queue(self, token):
         self.redis.set(f"{self.queue(token)}pending", "not a sorted set")

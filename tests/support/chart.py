@@ -1,14 +1,21 @@
 """Installs the chart on the test cluster, and opens its Redis to the engine outside."""
 
 import os
+import subprocess
 
-from tests.cluster import stages
+from tests.cluster import stages, tools
 from tests.cluster.tools import ROOT
 from tests.support.kube import apply, manifest
 
 CHART = ROOT / "charts" / "durable-pools"
 NAMESPACE = "durable-system"
 REDIS_PORT, WITNESS_PORT = 30379, 30380  # as in kind-config.yaml
+
+
+def render(*values, check=True):
+    helm = [tools.program("clients", "helm"), "template", "durable-pools", CHART]
+    flags = [f"--namespace={NAMESPACE}", *(f"--set={value}" for value in values)]
+    return subprocess.run([*helm, *flags], capture_output=True, text=True, check=check)
 
 
 def install_command(*more):

@@ -50,21 +50,21 @@ def condition(body, kind="Ready"):
 
 class Kube:
     def __init__(self, port):
-        self._root = f"http://127.0.0.1:{port}"
+        self.root = f"http://127.0.0.1:{port}"
         self._session = requests.Session()
         self._session.trust_env = False
 
     def request(self, method, plural, namespace=None, name=None, **options):
         scope = f"namespaces/{namespace}" if namespace else None
         path = "/".join(filter(None, (_GROUPS.get(plural, "api/v1"), scope, plural, name)))
-        reply = self._session.request(method, f"{self._root}/{path}", timeout=60, **options)
+        reply = self._session.request(method, f"{self.root}/{path}", timeout=60, **options)
         if reply.status_code == 404 and method in ("GET", "DELETE"):
             return None
         assert reply.ok, reply.text
         return reply.json()
 
     def text(self, path):
-        reply = self._session.get(self._root + path, timeout=30)
+        reply = self._session.get(self.root + path, timeout=30)
         assert reply.ok, reply.text
         return reply.text
 

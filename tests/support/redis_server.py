@@ -2,7 +2,7 @@
 
 import signal
 import subprocess
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import redis
 from redis.backoff import NoBackoff
@@ -22,11 +22,20 @@ def answers(client):
 
 
 class RedisServer:
-    def __init__(self, folder, *options, program=None):
+    def __init__(self, folder, *options, program=None, tls=None):
+        """With `tls`, a certificate authority from trustme, it also listens on `tls_port`."""
         folder.mkdir(parents=True, exist_ok=True)
         self.folder = folder
         self.port = free_port()
         self.options = list(options)
+        if tls:
+            self.tls_port, pem, ca = free_port(), folder / "server.pem", folder / "ca.pem"
+            tls.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
+            tls.cert_pem.write_to_path(ca)
+            self.options += ["--tls-port", str(self.tls_port), "--tls-auth-clients", "no"]
+            self.options += [f"{x}" for x in ("--tls-cert-file", pem, "--tls-key-file", pem)]
+            self.options += ["--tls-ca-cert-file", str(ca)]
+        self.config_file = []
         self._program = program or tools.program("redis", "redis-server")
         self._process = None
         self.client = redis.Redis(
@@ -40,7 +49,7 @@ class RedisServer:
     def start(self):
         arguments = ["--port", str(self.port), "--bind", "127.0.0.1", "--save", ""]
         arguments += ["--dir", str(self.folder), "--logfile", "redis.log", *self.options]
-        self._process = subprocess.Popen([self._program, *arguments])
+        self._process = subprocess.Popen([self._program, *self.config_file, *arguments])
         until(lambda: answers(self.client), what=f"Redis to start; see {self.folder}/redis.log")
         return self
 
@@ -71,3 +80,25 @@ class RedisServer:
 
     def __exit__(self, *_):
         self.stop()
+
+
+@contextmanager
+def replicated(folder):
+    """A primary, a replica and three Sentinels that know them as "main"."""
+    with ExitStack() as stack:
+        options = "--repl-diskless-sync-delay", "0"
+        primary = stack.enter_context(RedisServer(folder / "primary", *options))
+        follow = "--replicaof", "127.0.0.1", str(primary.port)
+        replica = stack.enter_context(RedisServer(folder / "replica", *options, *follow))
+        until(lambda: replica.client.info()["master_link_status"] == "up")
+        sentinels = [RedisServer(folder / f"sentinel-{n}", "--sentinel") for n in range(3)]
+        for sentinel in sentinels:
+            (config := sentinel.folder / "sentinel.conf").write_text(
+                f"sentinel monitor main 127.0.0.1 {primary.port} 2\n"
+                "sentinel down-after-milliseconds main 1000\n"
+                "sentinel failover-timeout main 3000\n"
+            )
+            sentinel.config_file = [str(config)]
+            stack.enter_context(sentinel)
+        until(lambda: all(len(s.client.sentinel_sentinels("main")) == 2 for s in sentinels))
+        yield primary, replica, [f"127.0.0.1:{sentinel.port}" for sentinel in sentinels]

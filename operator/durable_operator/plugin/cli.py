@@ -1,20 +1,30 @@
-"""The `kubectl-durable` command."""
+"""The `kubectl-durable` command, and the one that kubectl asks for its completions."""
 
 import sys
+from contextlib import suppress
+from itertools import pairwise
+from typing import Any
 
 import typer
 
 from durable_operator.cli import require_operator_extra
+from durable_operator.plugin.connect import connect
+from durable_operator.plugin.doctor import doctor
 from durable_operator.plugin.errors import Refusal
+from durable_operator.plugin.kubectl import POOLS, Kubectl
+from durable_operator.plugin.purge import purge
+from durable_operator.plugin.rotate import rotate
 from durable_operator.plugin.simulate import simulate
+from durable_operator.plugin.status import status
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
-app.command()(simulate)
-
-
-@app.callback()
-def _plugin() -> None:
-    """Look after Durable Pools."""
+app = typer.Typer(
+    help="Look after Durable Pools.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _verb in (status, doctor, connect, rotate, purge, simulate):
+    app.command()(_verb)
 
 
 def main() -> None:
@@ -23,3 +33,22 @@ def main() -> None:
         app()
     except Refusal as refusal:
         sys.exit(f"error: {refusal}")
+
+
+def complete() -> None:
+    """The arguments are the words so far. The last line tells kubectl whether files would do."""
+    *words, partial = sys.argv[1:] or [""]
+    command: Any = typer.main.get_command(app)
+    choices: list[str] = []
+    if not words:
+        choices = list(command.commands)
+    elif words[0] in command.commands and partial.startswith("-"):
+        choices = [flag for each in command.commands[words[0]].params for flag in each.opts]
+    elif words[0] in ("status", "doctor", "rotate"):
+        given = dict(pairwise(words))
+        cluster = Kubectl(given.get("--context"), None, given.get("-n") or given.get("--namespace"))
+        with suppress(Refusal):
+            resource = "namespaces" if words[-1] in ("-n", "--namespace") else POOLS
+            choices = [each["metadata"]["name"] for each in cluster.items(resource)]
+    ending = ":0" if words[:1] == ["simulate"] else ":4"
+    print(*(choice for choice in choices if choice.startswith(partial)), ending, sep="\n")

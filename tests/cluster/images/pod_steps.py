@@ -1,7 +1,9 @@
 """Steps for the end-to-end tests. Each start is reported to a Redis that no test disturbs."""
 
 import asyncio
+import ctypes
 import os
+import resource
 from contextlib import asynccontextmanager
 
 import durable_worker
@@ -17,6 +19,8 @@ BOOK = os.environ.get("BOOK")  # the test's own keys in that Redis
 async def lifespan():
     if os.environ.get("LIFESPAN") == "fails":
         raise ConnectionError("the model store is down")
+    if os.environ.get("LIFESPAN") == "segfaults":
+        ctypes.string_at(0)
     await asyncio.sleep(float(os.environ.get("LOAD_SECONDS", 0)))
     yield Redis(host="witness.witness")
 
@@ -44,6 +48,15 @@ async def allocate(task, ctx):
     memory = b"x" * (task["mib"] * 2**20)
     await asyncio.sleep(task.get("seconds", 0))
     return len(memory)
+
+
+@worker.step("kill-container")
+async def kill_container(task, ctx):
+    """The first time, the supervisor is made to crash, as it would if the container ran out."""
+    if await ctx.state.rpush(f"{BOOK}:starts", f"{ctx.step_id} {POD}") == 1:
+        resource.prlimit(1, resource.RLIMIT_CPU, (0, 0))
+        await asyncio.sleep(600)
+    return task
 
 
 @worker.step("die")

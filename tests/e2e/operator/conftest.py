@@ -7,6 +7,7 @@ import pytest
 from tests.e2e.tenant import Tenant
 from tests.support.bus import BUSES
 from tests.support.operator import OperatorProcess, crds_installed
+from tests.support.workers import WorkerProcess
 
 
 @pytest.fixture(scope="package", autouse=True)
@@ -47,3 +48,18 @@ def new_tenant(kube, server):
 @pytest.fixture
 def tenant(new_tenant, operator):
     return new_tenant()
+
+
+@pytest.fixture
+def fleet(journal):
+    """Starts a worker on this machine, in a tenant's namespace."""
+    workers = []
+
+    def start(url, tenant, steps, **options):
+        settings = {"redis_url": url, "namespace": tenant.name, "steps": steps} | options
+        workers.append(WorkerProcess("tests.apps.steps:worker", journal, settings).ready())
+
+    yield start
+    for worker in workers:
+        worker.kill()
+        print(worker.log)

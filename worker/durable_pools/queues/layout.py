@@ -1,9 +1,10 @@
 """The keys of one address, and the rights that each kind of client needs on them."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from durable_pools.wire.messages import Json, Kind
 from durable_pools.wire.names import Address, token
@@ -18,6 +19,15 @@ QUEUE_NAMES = {
 }
 
 
+class Sighting(NamedTuple):
+    """A task queue, as one of its keys gives it away."""
+
+    queue: str
+    key_prefix: str
+    prefix: str  # with any namespace in it
+    token: str
+
+
 @dataclass(frozen=True)
 class Layout(ABC):
     """A queue is known by the text that all of its keys start with."""
@@ -28,6 +38,13 @@ class Layout(ABC):
     reads_heartbeat_keys: ClassVar[bool]
     # Whether beats are jobs, of which the engine expects one as each step is picked up.
     queues_beats: ClassVar[bool]
+    _waiting_keys: ClassVar[re.Pattern[str]]  # with a group for each part of a Sighting
+
+    @classmethod
+    def sight(cls, key: str) -> Sighting | None:
+        """If jobs wait under this key, at whatever address."""
+        found = cls._waiting_keys.fullmatch(key)
+        return found and Sighting(*found.groups())
 
     def tokens(self, name: str) -> tuple[str, ...]:
         """The tokens under which the engine may queue a step or workflow."""

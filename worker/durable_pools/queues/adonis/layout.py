@@ -1,5 +1,6 @@
 """The adapter's keys."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -16,6 +17,7 @@ _COMMANDS = commands("""
 class AdonisLayout(Layout):
     reads_heartbeat_keys = False  # they are rows of its database, which it learns of by a queue
     queues_beats = True
+    _waiting_keys = re.compile(r"((.*)jobs::([^:]+):tasks:([^:]+)::)pending")
 
     def tokens(self, name: str) -> tuple[str, ...]:
         """A namespaced engine also writes its namespace as the partition. Later ones may not."""

@@ -1,5 +1,6 @@
 """BullMQ's keys."""
 
+import re
 from collections.abc import Iterable
 
 from durable_pools.queues.layout import QUEUE_NAMES, Layout, commands
@@ -21,6 +22,7 @@ _COMMANDS = commands("""
 class BullLayout(Layout):
     reads_heartbeat_keys = True
     queues_beats = False
+    _waiting_keys = re.compile(r"(()bull:([^:]+?)-tasks-([^:]+):)(?:wait|paused|prioritized)")
 
     @property
     def reply_channel(self) -> str:

@@ -1,0 +1,41 @@
+groups:
+  - name: durable-pools
+    rules:
+      - alert: DurableOperatorHasNoLeader
+        expr: absent(durable_operator_leader == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No operator is leading, so no pool scales or wakes.
+      - alert: DurableOperatorErrors
+        expr: sum by (kind) (increase(durable_operator_errors_total[5m])) > 10
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The operator keeps failing ({{ $labels.kind }}). Read its log."
+      - alert: DurablePoolNotReady
+        expr: max by (pool_namespace, pool) (durable_pool_condition{type="Ready"}) == 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "Run: kubectl durable doctor -n {{ $labels.pool_namespace }} {{ $labels.pool }}"
+      - alert: DurablePoolMissesTargetWait
+        expr: >-
+          max by (pool_namespace, pool) (durable_pool_oldest_wait_seconds)
+          > 2 * max by (pool_namespace, pool) (durable_pool_target_wait_seconds)
+          unless on (pool_namespace, pool) durable_pool_condition{reason="Suspended"} == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Run: kubectl durable status -n {{ $labels.pool_namespace }} {{ $labels.pool }}"
+      - alert: DurableEngineBehind
+        expr: max by (pool_namespace, pool) (durable_pool_condition{type="EngineBehind"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Results of {{ $labels.pool }} are piling up. The engine is the bottleneck."
+      - alert: DurableRunnersCrashing
+        expr: sum by (namespace, pool) (increase(durable_worker_runner_crashes_total[15m])) > 5
+        labels: {severity: warning}
+        annotations:
+          summary: "Steps of {{ $labels.pool }} keep killing their process. See its Events."

@@ -1,0 +1,3 @@
+from durable_operator.cli import main
+
+main()

@@ -1,0 +1,154 @@
+"""`kubectl durable doctor`."""
+
+import json
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from difflib import SequenceMatcher
+from typing import Literal, NamedTuple
+
+import typer
+from rich.console import Console
+from rich.text import Text
+
+from durable_operator.api.broker import Grant
+from durable_operator.plan.grants import address_of
+from durable_operator.plan.objects import Broker
+from durable_operator.plugin import kubectl
+from durable_operator.plugin.errors import Refusal
+from durable_operator.plugin.kubectl import BROKERS, POOLS, Form, Json, Kubectl, grant_in
+from durable_pools.queues.layout import Layout
+from durable_pools.queues.layouts import layout_of
+
+_LEASE_LIFE = 60  # seconds, with room for this machine's clock to be out
+_ALIKE = 0.8
+_MARKS = {"ok": "green", "warning": "yellow", "problem": "red", "unchecked": "dim"}
+
+
+class Finding(NamedTuple):
+    verdict: Literal["ok", "warning", "problem", "unchecked"]
+    message: str
+
+
+def doctor(
+    pool: kubectl.PoolName,
+    namespace: kubectl.Namespace = None,
+    output: kubectl.Output = Form.text,
+    context: kubectl.Context = None,
+    kubeconfig: kubectl.Kubeconfig = None,
+) -> None:
+    """Check the whole path from the engine to a pool's pods. Exits with 1 on a problem."""
+    cluster = Kubectl(context, kubeconfig, namespace)
+    body = cluster.get(POOLS, pool)
+    checks: dict[str, Callable[[Kubectl, Json], Iterator[Finding]]] = {
+        "operator": _operator,
+        "broker": _broker,
+        "pool": _pool,
+        "queues": _strays,
+    }
+    findings = []
+    for name, check in checks.items():
+        try:
+            findings += [(name, each) for each in check(cluster, body)]
+        except Refusal as refusal:  # such as for want of rights
+            findings.append((name, Finding("unchecked", str(refusal))))
+
+    if output is Form.json:
+        print(json.dumps([{"check": n, **each._asdict()} for n, each in findings], indent=2))
+    else:
+        for name, (verdict, message) in findings:
+            line = Text.assemble((f"{verdict:10}", _MARKS[verdict]), f"{name:10}{message}")
+            Console(soft_wrap=True).print(line)
+    raise typer.Exit(any(each.verdict == "problem" for _, each in findings))
+
+
+def _operator(cluster: Kubectl, _: Json) -> Iterator[Finding]:
+    spec = (cluster.lease() or {}).get("spec", {})
+    renewed = datetime.fromisoformat(spec.get("renewTime", "1970-01-01T00:00:00Z"))
+    if (datetime.now(UTC) - renewed).total_seconds() < _LEASE_LIFE:
+        yield Finding("ok", f"{spec['holderIdentity']} is leading.")
+    else:
+        yield Finding("problem", "None is leading, so nothing scales and every status is stale.")
+
+
+def _conditions(body: Json) -> Iterator[Finding]:
+    status = body.get("status", {})
+    if status.get("observedGeneration") != body["metadata"]["generation"]:
+        yield Finding("problem", "The operator has not acted on its latest spec.")
+    for each in status.get("conditions", ()):
+        text = f"{each['reason']}: {each['message']}"
+        if each["type"] == "Ready" and each["status"] == "Unknown":
+            yield Finding("warning", text)
+        elif each["type"] == "Ready":
+            yield Finding("ok" if each["status"] == "True" else "problem", text)
+        elif each["type"] != "Safe" and each["status"] == "True":
+            yield Finding("warning", text)
+    for each in status.get("warnings", ()):
+        yield Finding("warning", f"{each['reason']}: {each['message']}")
+
+
+def _broker(cluster: Kubectl, pool: Json) -> Iterator[Finding]:
+    yield from _conditions(cluster.get(BROKERS, pool["spec"]["broker"]))
+
+
+def _pool(_: Kubectl, pool: Json) -> Iterator[Finding]:
+    yield from _conditions(pool)
+    for pod in pool.get("status", {}).get("pods", ()):
+        if pod["state"] == "stuck":
+            yield Finding("problem", f"A pod is stuck. See: kubectl describe pod {pod['name']}")
+
+
+def _strays(cluster: Kubectl, pool: Json) -> Iterator[Finding]:
+    spec = pool["spec"]
+    broker = cluster.get(BROKERS, spec["broker"])
+    grant = Grant(**grant_in(broker, spec["namespace"]) or {"name": spec["namespace"]})
+    layout = layout_of(address_of(Broker.of(broker), grant, spec.get("partition")))
+    scan = cluster.errand({"action": "waiting", "broker": spec["broker"], "namespace": grant.name})
+    served = {
+        queue["key"]
+        for other in cluster.items(POOLS, "-A")
+        if other["metadata"]["uid"] != pool["metadata"]["uid"]
+        for queue in other.get("status", {}).get("queues", ())
+    }
+    names, found = [*spec.get("steps", ()), *spec.get("workflows", ())], False
+    for queue in scan["queues"]:
+        stranded = queue["waiting"] and not any(key.startswith(queue["queue"]) for key in served)
+        if stranded and (differences := near_miss(layout, grant.database, names, queue)):
+            found = True
+            yield Finding(
+                "problem",
+                f"{queue['waiting']} waiting at {queue['queue']}, which no pool serves. "
+                f"It has {' and '.join(differences)}.",
+            )
+    if not scan["complete"]:
+        yield Finding("warning", "Redis has too many keys, so only a part was searched.")
+    elif not found:
+        yield Finding("ok", "No work is waiting under a near name.")
+
+
+def near_miss(layout: Layout, database: int | None, names: list[str], queue: Json) -> list[str]:
+    """How a queue differs from the nearest of ours. Empty if it is ours, or nothing like them."""
+    address = layout.address
+    name, _, partition = queue["token"].partition("@")
+    ours = {token: token.partition("@") for each in names for token in layout.tokens(each)}
+
+    def likeness(token: str) -> tuple[float, bool]:
+        own_name, _, own_partition = ours[token]
+        ratio = SequenceMatcher(None, own_name.lower(), name.lower()).ratio()
+        return ratio, own_partition == partition
+
+    nearest = max(ours, key=likeness)
+    parts = {
+        "the name": (name, ours[nearest][0]),
+        "the partition": (partition, ours[nearest][2]),
+        "the prefix and namespace": (queue["prefix"], address.effective_prefix),
+        "the keyPrefix": (queue["key_prefix"], address.key_prefix),
+        "the transport": (queue["transport"], address.transport),
+        "the database": (str(queue["database"]), str(database or queue["database"])),
+    }
+    differences = [
+        f"{what} {theirs or '(none)'} where this pool has {mine or '(none)'}"
+        for what, (theirs, mine) in parts.items()
+        if theirs != mine
+    ]
+    is_typo = likeness(nearest)[0] >= _ALIKE and len(differences) == 1
+    return differences if is_typo or name == ours[nearest][0] else []

@@ -1,0 +1,15 @@
+"""`make chaos`. Its name keeps it out of the ordinary suite."""
+
+import os
+
+import pytest
+
+from tests import chaos
+
+
+@pytest.mark.timeout(600)
+def test_chaos(new_team, kube, admin):
+    seed = int(os.environ.get("SEED") or 1)
+    counts = chaos.run(kube, admin, [new_team(), new_team()], seed, rounds=3, pause=8)
+    print(f"\nSeed {seed}", *(f"{number:8,}  {what}" for what, number in counts.items()), sep="\n")
+    assert (counts["lost"], counts["repeated without a kill"]) == (0, 0)

@@ -1,0 +1,75 @@
+"""Each fault is caused for real. The reasons that need no pod are in ../operator."""
+
+import json
+
+import pytest
+
+from tests.support.kube import condition, kubectl
+from tests.support.waiting import throughout, until
+
+
+def variables(**values):
+    return {"env": [{"name": name, "value": value} for name, value in values.items()]}
+
+
+FAULTS = {
+    "image": ({"worker": {"image": "localhost/none:1"}}, "ImagePullFailed", "localhost/none:1"),
+    "room": (
+        {"worker": {"resources": {"requests": {"cpu": 900}}}},
+        "Unschedulable",
+        "Insufficient cpu",
+    ),
+    "step": ({"steps": ["wrok"]}, "HandlerMissing", "has no step wrok; it has allocate,"),
+    "lifespan": (
+        {"worker": variables(LIFESPAN="fails")},
+        "RunnerCrashing",
+        "code 2: the app's lifespan raised ConnectionError: the model store is down",
+    ),
+    "segfault": ({"worker": variables(LIFESPAN="segfaults")}, "RunnerCrashing", "SIGSEGV at File"),
+    "memory": ({"worker": {"resources": {"limits": {"memory": "24Mi"}}}}, "RunnerCrashing", "OOM"),
+    "silent": (
+        {"podTemplate": {"spec": {"containers": [{"name": "worker", "command": ["sleep", "40"]}]}}},
+        "NotConsuming",
+        "has not shown itself in Redis",
+    ),
+}
+
+
+@pytest.mark.parametrize(("spec", "reason", "cause"), FAULTS.values(), ids=FAULTS)
+def test_a_pod_that_cannot_work_is_explained_and_gets_no_company(team, admin, spec, reason, cause):
+    team.add_pool(**spec)
+    team.edit_pool(scaling={"minReplicas": 1})
+
+    assert cause in team.says(reason)
+
+    key = team.status()["queues"][0]["key"]
+    admin.lpush(key, *range(50))
+    until(lambda: team.status().get("waiting") == 50)
+    throughout(1, lambda: team.replicas() == 1)
+    ready = ("wait", "--for=condition=Ready", "--timeout=0", "-n", team.name, "dwp/pool")
+    assert kubectl(*ready, check=False).returncode
+    admin.delete(key)
+
+
+def test_a_poison_job_is_an_event_with_its_step_and_run(team):
+    team.add_pool(steps=["allocate"], worker={"resources": {"limits": {"memory": "150Mi"}}})
+    team.edit_pool(scaling={"idleTimeout": "1m"})
+    team.says("Idle")
+
+    (run,) = team.engine(step="allocate", mib=300).runs()
+
+    assert run["status"] == "failed"
+    (event,) = until(lambda: team.events("PoisonJob"))
+    assert f"Step allocate of run {run['runId']}" in event
+    assert condition(team.pool())["status"] == "True"
+
+
+def test_a_slow_start_is_no_fault_but_is_named_as_the_cause_of_the_wait(team):
+    team.add_pool(worker=variables(LOAD_SECONDS="12", BOOK=team.name))
+    team.says("Idle")
+    engine = team.engine()
+    assert "minReplicas" in team.says("StartupExceedsTarget", kind="ScalingLimited")
+    assert len(engine.outputs()) == 1
+    assert team.events("NotConsuming") == []
+    findings = json.loads(team.plugin("doctor", "pool", "-o", "json").stdout)
+    assert {each["verdict"] for each in findings} <= {"ok", "warning"}

@@ -1,0 +1,78 @@
+"""Scaling, as only real pods can show it."""
+
+from tests.support import chart
+from tests.support.node import Adapter
+from tests.support.waiting import until
+
+PROTECTED = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+
+
+def test_scale_down_takes_the_idle_pods_and_spares_the_busy_one(team):
+    team.add_pool(scaling={"minReplicas": 3})
+    until(lambda: team.status().get("readyReplicas") == 3, 90)
+    engine = team.engine(hold=True)
+    ((_, busy),) = until(team.starts)
+
+    def marks():
+        return {n: p["metadata"]["annotations"].get(PROTECTED) for n, p in team.pods().items()}
+
+    until(lambda: {name for name, mark in marks().items() if mark == "false"} == {busy}, every=0.2)
+    assert team.pods()[busy]["metadata"]["annotations"]["karpenter.sh/do-not-disrupt"] == "true"
+    team.edit_pool(scaling={"minReplicas": 0, "maxReplicas": 1})
+
+    assert until(lambda: len(pods := team.pods(draining=False)) == 1 and pods).keys() == {busy}
+    team.release()
+    assert engine.outputs()[0]["pod"] == busy
+
+
+def test_a_python_workflow_starts_while_its_pool_has_no_pod(team, admin):
+    team.add_pool(workflows=["pyflow"])
+    team.says("Idle")
+    until(lambda: admin.keys(f"durable-{team.name}-worker-heartbeat:pyflow:*"))
+    assert team.pods() == {}
+    assert team.engine(2, options={"workflow": "pyflow"}).outputs() == [{"flow": 0}, {"flow": 1}]
+
+
+def test_a_dead_containers_step_restarts_without_waiting_for_its_lease(team):
+    team.add_pool(steps=["kill-container"], worker={"leaseDuration": "1h"})
+    team.says("Idle")
+    assert team.engine(step="kill-container").outputs() == [{"n": 0}]
+    assert len(team.starts()) == 2
+
+
+def test_an_adonis_pool_scales_from_zero_for_the_real_adapter(new_team, admin):
+    team = new_team(transport="adonis-queue")
+    team.add_pool(concurrency=4, worker={"pollIntervalMs": 50})
+    team.says("Idle")
+    prefix = f"durable-{team.name}"
+    with Adapter(team.url) as adapter:
+        for n in range(8):
+            adapter.dispatch(f"{prefix}:tasks:work@{team.name}", "work", {"n": n}, f"run-{n}")
+        outputs = [adapter.take(f"{prefix}:results", 90)["output"]["n"] for _ in range(8)]
+    assert sorted(outputs) == list(range(8))
+    until(lambda: team.replicas() == 0, 60, every=0.2)
+    assert [entry for entry in admin.acl_log(100) if f"pool_{team.name}" in entry["username"]] == []
+
+
+def test_a_rotation_and_a_new_step_list_break_no_draining_pod(team, admin):
+    team.add_pool(concurrency=4, worker={"leaseDuration": "3s"}, scaling={"minReplicas": 1})
+    team.says("Serving")
+    engine, old = team.engine(hold=True), team.secret()
+    until(team.starts)
+
+    def passwords():
+        return len(admin.acl_getuser(old["username"])["passwords"])
+
+    assert team.plugin("rotate", "pool").returncode == 0
+    until(lambda: team.secret()["password"] != old["password"])
+    team.edit_pool(steps=["other"])
+    until(lambda: team.pods(draining=True), 60, every=0.2)
+    team.says("Serving")
+    admin.client_kill_filter(user=old["username"])  # so that the old pod must log in again
+    assert passwords() == 2
+    team.release()
+
+    assert (len(engine.outputs()), len(team.starts())) == (1, 1)
+    until(lambda: passwords() == 1, 60, every=0.2)
+    assert admin.from_url(chart.outside_url(team.secret())).ping()
+    assert [entry for entry in admin.acl_log(100) if entry["username"] == old["username"]] == []

@@ -1,0 +1,42 @@
+rule_files: [../../charts/durable-pools/files/alerts.yaml]
+tests:
+  - name: a healthy pool, and a suspended one with a backlog
+    interval: 1m
+    input_series:
+      - {series: 'durable_operator_leader{pod="a"}', values: 1x30}
+      - {series: 'durable_operator_leader{pod="b"}', values: 0x30}
+      - {series: 'durable_operator_errors_total{kind="api"}', values: 0+1x30}
+      - {series: 'durable_pool_condition{pool_namespace="n",pool="p",type="Ready"}', values: 1x30}
+      - {series: 'durable_pool_condition{pool_namespace="n",pool="p",type="EngineBehind"}', values: 0x30}
+      - {series: 'durable_pool_condition{pool_namespace="n",pool="p",reason="Suspended"}', values: 1x30}
+      - {series: 'durable_pool_oldest_wait_seconds{pool_namespace="n",pool="p"}', values: 0+60x30}
+      - {series: 'durable_pool_target_wait_seconds{pool_namespace="n",pool="p"}', values: 10x30}
+      - {series: 'durable_worker_runner_crashes_total{namespace="n",pool="p"}', values: 0x10 2x20}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 20m, exp_samples: []}
+  - name: everything wrong
+    interval: 1m
+    input_series:
+      - {series: 'durable_operator_leader{pod="a"}', values: 0x30}
+      - {series: 'durable_operator_errors_total{kind="api"}', values: 0+10x30}
+      - {series: 'durable_pool_condition{pool_namespace="n",pool="p",type="Ready"}', values: 0x30}
+      - {series: 'durable_pool_condition{pool_namespace="n",pool="p",type="EngineBehind"}', values: 1x30}
+      - {series: 'durable_pool_oldest_wait_seconds{pool_namespace="n",pool="p"}', values: 0+60x30}
+      - {series: 'durable_pool_target_wait_seconds{pool_namespace="n",pool="p"}', values: 10x30}
+      - {series: 'durable_worker_runner_crashes_total{namespace="n",pool="p"}', values: 0+1x30}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="DurableOperatorHasNoLeader"}', value: 1}
+          - {labels: '{alertname="DurableOperatorErrors"}', value: 1}
+          - {labels: '{alertname="DurablePoolNotReady"}', value: 1}
+          - {labels: '{alertname="DurablePoolMissesTargetWait"}', value: 1}
+          - {labels: '{alertname="DurableEngineBehind"}', value: 1}
+          - {labels: '{alertname="DurableRunnersCrashing"}', value: 1}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: DurablePoolNotReady
+        exp_alerts:
+          - exp_labels: {severity: critical, pool_namespace: "n", pool: p}
+            exp_annotations: {summary: "Run: kubectl durable doctor -n n p"}
