@@ -1,5 +1,7 @@
 """`python -m tests.benchmarks [NAME...]` runs the benchmarks, one at a time."""
 
+import os
+import subprocess
 import sys
 import tempfile
 from importlib import import_module
@@ -7,10 +9,17 @@ from pathlib import Path
 
 from tests.support.redis_server import RedisServer
 
-BENCHMARKS = ["worker", "adonis", "scaling"]
+BENCHMARKS = ["worker", "adonis", "scaling", "operator", "replay"]
 
 for name in sys.argv[1:] or BENCHMARKS:
     if name not in BENCHMARKS:
         sys.exit(f"there is no benchmark {name}: choose from {', '.join(BENCHMARKS)}")
+    benchmark = import_module(f"tests.benchmarks.{name}")
+    if hasattr(benchmark, "CLUSTER") and "DURABLE_POOLS_CLUSTER" not in os.environ:
+        again = [sys.executable, "-m", "tests.benchmarks", name]
+        subprocess.run(
+            [sys.executable, "-m", "tests.cluster", benchmark.CLUSTER, *again], check=True
+        )
+        continue
     with tempfile.TemporaryDirectory() as folder, RedisServer(Path(folder)) as server:
-        import_module(f"tests.benchmarks.{name}").run(server)
+        benchmark.run(server)

@@ -36,7 +36,7 @@ GROUPS = {
     ],
 }
 # conda-forge has no Prometheus server. These are unpacked, not installed, so root is not needed.
-DEBIAN_GROUPS = {"prometheus": ["prometheus", "promtool"]}
+DEBIAN_GROUPS = {"prometheus": ["prometheus"]}
 
 
 def install(group):

@@ -70,7 +70,9 @@ def test_no_user_reaches_any_key_or_channel_of_its_neighbours(server, bus):
 def test_a_pool_reaches_no_other_pools_work_and_no_dangerous_command(server, bus):
     pool = log_in(server, "pool", layout_for(bus, "default").worker_rights(["a"], []))
     bus.push_to(bus.shared("results"), "{}")
-    result = next(k for k in server.client.keys(f"{bus.shared('results')}*") if k[-1] in "1a")
+    result = next(
+        k for k in server.client.keys(f"{bus.shared('results')}*") if k.endswith((":1", "data"))
+    )
 
     assert reaches(pool, ("HGET", f"{bus.queue('a')}data", "f"))
     forbidden = [use for token in ("a-b", "ab", "a@acme") for use in uses(f"{bus.queue(token)}1")]

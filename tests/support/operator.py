@@ -14,15 +14,14 @@ from tests.support.waiting import free_port, until
 HOME = "operator-home"
 
 
-@contextmanager
-def crds_installed():
+def install_crds():
     apply(manifest("Namespace", HOME))
     kubectl("create", "-f", ROOT / "crds")
     kubectl("wait", "--for=condition=Established", "-f", ROOT / "crds")
-    try:
-        yield
-    finally:
-        kubectl("delete", "-f", ROOT / "crds")
+
+
+def remove_crds():
+    kubectl("delete", "-f", ROOT / "crds")
 
 
 class OperatorProcess:

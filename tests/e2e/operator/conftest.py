@@ -6,14 +6,15 @@ import pytest
 
 from tests.e2e.tenant import Tenant
 from tests.support.bus import BUSES
-from tests.support.operator import OperatorProcess, crds_installed
+from tests.support.operator import OperatorProcess, install_crds, remove_crds
 from tests.support.workers import WorkerProcess
 
 
 @pytest.fixture(scope="package", autouse=True)
 def crds(kube):
-    with crds_installed():
-        yield
+    install_crds()
+    yield
+    remove_crds()
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,165 @@
+"""The operator with 1,000 pools of 3 steps each, on a real API server with no node."""
+
+import json
+import random
+import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import psutil
+import requests
+from rich.progress import track
+
+from tests.benchmarks.report import Report, percentile
+from tests.e2e.tenant import Tenant
+from tests.support.bus import BullBus
+from tests.support.kube import connected, manifest
+from tests.support.operator import OperatorProcess, install_crds
+from tests.support.waiting import until
+
+CLUSTER = "with-no-node"
+QUIET = 20  # seconds over which idle cost is measured
+
+
+class Wakings:
+    """When each Deployment was first seen with a replica, by a watch of our own."""
+
+    def __init__(self, kube, namespace):
+        self.at = {}
+        url = f"{kube.root}/apis/apps/v1/namespaces/{namespace}/deployments"
+        start = requests.get(url, {"limit": 1}, timeout=60).json()["metadata"]["resourceVersion"]
+        stream = requests.get(url, {"watch": "true", "resourceVersion": start}, stream=True)
+        threading.Thread(target=self._follow, args=[stream], daemon=True).start()
+
+    def _follow(self, stream):
+        with suppress(requests.RequestException):
+            for line in stream.iter_lines(chunk_size=None):
+                body = json.loads(line)["object"]
+                if body["spec"]["replicas"]:
+                    self.at.setdefault(body["metadata"]["name"], time.perf_counter())
+
+
+def samples(text, name, *words):
+    lines = (line for line in text.splitlines() if line.startswith(name))
+    return sum(float(line.split()[-1]) for line in lines if all(word in line for word in words))
+
+
+def api_writes(kube):
+    text = kube.text("/metrics")
+    return sum(
+        samples(text, "apiserver_request_total", f'resource="{resource}"', f'verb="{verb}"')
+        for resource in ("durableworkerpools", "durablebrokers", "deployments", "secrets", "events")
+        for verb in ("POST", "PUT", "PATCH", "APPLY", "DELETE")
+    )
+
+
+def fill(tenant, operator, numbers):
+    def add(number):
+        tenant.add_pool(f"p{number}", steps=[f"p{number}.{step}" for step in "abc"])
+
+    with ThreadPoolExecutor(4) as threads:
+        list(track(threads.map(add, numbers), "Adding pools", len(numbers)))
+    idle = ("durable_pool_condition", 'reason="Idle"')
+    until(lambda: samples(operator.get("/metrics"), *idle) == numbers.stop, 600, every=3)
+    writes = None
+    while writes != (writes := api_writes(tenant.kube)):
+        time.sleep(3)
+
+
+def idle_cost(kube, operator, server):
+    """Percent of a core, MiB, API writes, percent of Redis, and calls that took Redis 5 ms."""
+    process, client = psutil.Process(operator.process.pid), server.client
+
+    def totals():
+        info = client.info("cpu")
+        return sum(process.cpu_times()[:2]), info["used_cpu_sys"] + info["used_cpu_user"]
+
+    client.config_set("slowlog-log-slower-than", 5000)
+    writes = api_writes(kube)
+    client.slowlog_reset()
+    before = totals()
+    time.sleep(QUIET)
+    cpu, redis = (100 * (now - then) / QUIET for now, then in zip(totals(), before, strict=True))
+    slow = client.slowlog_len()
+    return cpu, process.memory_info().rss / 2**20, api_writes(kube) - writes, redis, slow
+
+
+def add_strangers(kube, namespace):
+    ballast = {"ballast": "x" * 20_000}
+    pod = {"containers": [{"name": "c", "image": "i", "args": [*ballast.values()]}]}
+    kube.create("namespaces", manifest("Namespace", namespace))
+    until(lambda: kube.get("serviceaccounts", namespace, "default"))
+    for number in track(range(500), "Adding unrelated Pods and Secrets"):
+        kube.create("secrets", manifest("Secret", f"s{number}", namespace, stringData=ballast))
+        kube.create("pods", manifest("Pod", f"p{number}", namespace, spec=pod))
+
+
+def failovers(folder, report):
+    for how, goal in ((signal.SIGTERM, 3), (signal.SIGKILL, 20)):
+        with OperatorProcess(folder) as first:
+            until(lambda: first.is_leader)
+            with OperatorProcess(folder) as second:
+                began = time.perf_counter()
+                first.process.send_signal(how)
+                until(lambda: second.is_leader, 60, every=0.1)
+                report.add(
+                    f"Seconds to take over after {how.name}",
+                    "",
+                    time.perf_counter() - began,
+                    at_most=goal,
+                )
+
+
+def at_scale(kube, operator, server, report):
+    tenant = Tenant(kube, "bench", {"url": server.url})
+    tenant.defaults = {"worker": {"image": "worker:1"}}
+    bus = BullBus(server.client, "durable-bench")
+    fill(tenant, operator, range(100))
+    few = idle_cost(kube, operator, server)
+    add_strangers(kube, "strangers")
+    grown = psutil.Process(operator.process.pid).memory_info().rss / 2**20 - few[1]
+    report.add("MiB added by 500 unrelated Pods and Secrets", "", grown, at_most=1)
+
+    fill(tenant, operator, range(100, 1000))
+    many = idle_cost(kube, operator, server)
+    goals = {"% of a core": 10, "MiB": 200, "API writes": 0, "% of Redis": 5, "calls over 5 ms": 0}
+    for (measure, goal), small, large in zip(goals.items(), few, many, strict=True):
+        report.add(f"Idle: {measure}", f"{small:.3g} with 100 pools", large, at_most=goal)
+    report.add("Idle CPU, 1,000 pools to 100", "", many[0] / few[0], at_most=10)
+
+    with server.away():
+        pass
+    began = time.perf_counter()
+    until(lambda: len(server.client.acl_users()) > 1000, 60, every=0.1)
+    report.add("Seconds to restore 1,000 users", "", time.perf_counter() - began, at_most=5)
+    fill(tenant, operator, range(1000, 1000))
+
+    wakings, draw, delays = Wakings(kube, tenant.name), random.Random(1), []
+    for number in track(range(40), "Waking one at a time"):
+        time.sleep(draw.random() / 2)
+        began = time.perf_counter()
+        bus.dispatch(f"p{number}.b")
+        delays.append(until(lambda n=number: wakings.at.get(f"p{n}")) - began)
+    report.add("p95 seconds from a job to its replica", "", percentile(delays, 0.95), at_most=0.5)
+
+    pipeline = server.client.pipeline()
+    for number in range(40, 1000):
+        bus.push(f"p{number}.a", "{}", client=pipeline)
+    pipeline.execute()
+    began = time.perf_counter()
+    until(lambda: len(wakings.at) == 1000, 300, every=0.2)
+    report.add("Seconds to wake the other 960", "", max(wakings.at.values()) - began, at_most=20)
+
+
+def run(server):
+    report = Report("The operator")
+    with connected() as kube:
+        install_crds()
+        failovers(server.folder, report)
+        try:
+            with OperatorProcess(server.folder) as operator:
+                at_scale(kube, operator, server, report)
+        finally:
+            report.show()

@@ -1,0 +1,75 @@
+"""The installed chart, and its tenants."""
+
+import fcntl
+
+import redis
+
+from tests.cluster import stages, tools
+from tests.e2e.tenant import Tenant
+from tests.support import chart
+from tests.support.kube import apply, kubectl, manifest, run
+from tests.support.node import Engine
+from tests.support.redis_server import answers
+from tests.support.waiting import until
+
+
+def install(kube):
+    """The chart, and a second Redis in which the steps record their starts."""
+    with (tools.CACHE / "install.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not kube.get("deployments", chart.NAMESPACE, "durable-operator"):
+            command = ["redis-server", "--protected-mode", "no", "--save", ""]
+            container = {"name": "redis", "image": stages.REDIS, "command": command}
+            pod = {"containers": [container]}
+            apply(
+                manifest("Namespace", "witness"),
+                manifest("ServiceAccount", "default", "witness"),
+                manifest("Pod", "witness", "witness", {"app": "witness"}, spec=pod),
+                chart.node_port("witness", "witness", {"app": "witness"}, chart.WITNESS_PORT),
+            )
+            run(*chart.install_command())
+            chart.expose_redis()
+            kubectl("wait", "--for=condition=Ready", "--timeout=90s", "durablebroker/default")
+    client = redis.Redis(port=chart.WITNESS_PORT, decode_responses=True)
+    until(lambda: answers(client))
+    return client
+
+
+class Team(Tenant):
+    """A tenant of the chart's Redis, whose pods really run."""
+
+    def __init__(self, kube, witness, name, **broker):
+        url = f"redis://durable-redis.{chart.NAMESPACE}.svc:6379"
+        login = {"name": "durable-redis-admin"}
+        super().__init__(kube, name, {"url": url, "credentialsSecretRef": login}, **broker)
+        self.witness = witness
+        self.engines = []
+        self.defaults = {
+            "steps": ["work"],
+            "worker": {"image": stages.TESTS, "env": [{"name": "BOOK", "value": name}]},
+            "scaling": {"targetWait": "2s", "idleTimeout": "3s", "maxReplicas": 3},
+        }
+
+    @property
+    def url(self):
+        return chart.outside_url(until(lambda: self.kube.secret(self.name, "durable-engine")))
+
+    def engine(self, count=1, step="work", options=None, **task):
+        """The real engine, under this tenant's own login."""
+        options = {"wait": 150} | (options or {})
+        engine = Engine(self.url, step, count, namespace=self.name, input=task, **options)
+        self.engines.append(engine)
+        return engine
+
+    def starts(self):
+        """The step id and the pod of each start."""
+        return [tuple(line.split()) for line in self.witness.lrange(f"{self.name}:starts", 0, -1)]
+
+    def release(self):
+        self.witness.set(f"{self.name}:released", 1)
+
+    def close(self):
+        for engine in self.engines:
+            engine.__exit__()
+        self.release()
+        super().close()
