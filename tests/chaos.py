@@ -3,10 +3,7 @@
 import random
 import time
 from collections import Counter
-from contextlib import suppress
 from itertools import count
-
-import redis
 
 from tests.support import chart
 from tests.support.redis_server import answers
@@ -54,8 +51,7 @@ class Faults:
 
     def restart_redis(self, _):
         before = self._admin.info()["run_id"]
-        with suppress(redis.ConnectionError):
-            self._admin.shutdown()
+        self._admin.connection_pool.get_connection().send_command("SHUTDOWN")  # with no retry
         until(lambda: answers(self._admin) and self._admin.info()["run_id"] != before, 120)
 
     def kill_the_leader(self, _):
@@ -80,6 +76,7 @@ def run(kube, admin, teams, seed, rounds, pause):
     for team in teams:
         team.says("Idle")
     options = {"pace_ms": PACE_MS, "wait": runs * PACE_MS // 1000 + 180}
+    options["connection"] = {"maxRetriesPerRequest": None}  # as `kubectl durable connect` has it
     engines = [team.engine(runs, options=options, seconds=STEP_SECONDS) for team in teams]
 
     done = Counter()

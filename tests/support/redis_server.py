@@ -83,8 +83,11 @@ class RedisServer:
 
 
 @contextmanager
-def replicated(folder):
-    """A primary, a replica and three Sentinels that know them as "main"."""
+def replicated(folder, password=None):
+    """A primary, a replica and three Sentinels that know them as "main".
+
+    With a password, the Sentinels demand a login, and the servers accept the same one.
+    """
     with ExitStack() as stack:
         options = "--repl-diskless-sync-delay", "0"
         primary = stack.enter_context(RedisServer(folder / "primary", *options))
@@ -101,4 +104,7 @@ def replicated(folder):
             sentinel.config_file = [str(config)]
             stack.enter_context(sentinel)
         until(lambda: all(len(s.client.sentinel_sentinels("main")) == 2 for s in sentinels))
+        for sentinel in sentinels if password else ():
+            sentinel.client.execute_command("SENTINEL", "CONFIG", "SET", "sentinel-pass", password)
+            sentinel.client.execute_command("ACL", "SETUSER", "default", f">{password}")
         yield primary, replica, [f"127.0.0.1:{sentinel.port}" for sentinel in sentinels]

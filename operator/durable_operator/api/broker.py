@@ -184,5 +184,7 @@ class BrokerStatus(Model):
     """Whether the operator can talk to the server."""
     version: str | None = None
     """The server's name and version."""
+    sentinels_need_login: bool | None = None
+    """Present if the Sentinels demand a login. Each user that the operator makes is one."""
     warnings: list[Notice] | None = None
     """What could lose work or let a stranger in, and any namespaces that were refused."""

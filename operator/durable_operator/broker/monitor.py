@@ -15,6 +15,7 @@ from durable_operator.plan.objects import Key
 from durable_operator.plan.pool import Plan
 from durable_operator.plan.problems import Problem
 from durable_operator.plan.users import User
+from durable_pools.queues.connection import Command
 from durable_pools.queues.endpoint import Endpoint, Host
 from durable_pools.queues.errors import (
     BrokerAuthFailed,
@@ -22,7 +23,7 @@ from durable_pools.queues.errors import (
     BrokerRefused,
     BrokerUnsupported,
 )
-from durable_pools.queues.link import Command, Link
+from durable_pools.queues.link import Link
 from durable_pools.queues.terms import Terms
 from durable_pools.queues.transports import TRANSPORTS
 from durable_pools.wire.messages import now_ms

@@ -52,6 +52,7 @@ async def survey(link: Link) -> Survey:
             parts = dict(part.split("=", 1) for part in line.split(","))
             replicas.add(Host(parts["ip"], int(parts["port"])))
     guarded = await _guarded_sentinels(link.endpoint) if link.endpoint.master_name else frozenset()
+    facts = replace(facts, sentinels_need_login=bool(guarded))
     return Survey(facts, info.get("run_id"), frozenset(replicas), guarded)
 
 

@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 from durable_operator.broker.survey import parse_info
 from durable_operator.plan.users import User
+from durable_pools.queues.connection import Command
 from durable_pools.queues.errors import BrokerError, BrokerRefused
-from durable_pools.queues.link import Command, Link
+from durable_pools.queues.link import Link
 
 log = logging.getLogger(__name__)
 

@@ -20,6 +20,7 @@ class ServerFacts:
     persistent: bool | None = None
     has_acl_file: bool | None = None
     default_user_open: bool | None = None
+    sentinels_need_login: bool = False
 
 
 def describe(
@@ -51,6 +52,7 @@ def describe(
         conditions=[ready, safe],
         reachable=facts is not None and not (problem and problem.reason == "BrokerUnreachable"),
         version=facts.version if facts else None,
+        sentinels_need_login=(facts and facts.sentinels_need_login) or None,
         warnings=[Notice(reason=w.reason, message=w.message) for w in warnings] or None,
     )
     news = [each for each in (ready, safe) if each.status != "Unknown" and maker.is_news(each)]

@@ -67,7 +67,8 @@ def connect(
     redis = spec["redis"]
     tls = redis.get("url", "").startswith("rediss") or redis.get("sentinel", {}).get("tls", False)
     engine = _NESTJS if spec["transport"] == "bullmq" else _ADONISJS
-    code = f"{connection_code(keys, tls)}\n{engine}"
+    guarded = body.get("status", {}).get("sentinelsNeedLogin", False)
+    code = f"{connection_code(keys, tls, guarded)}\n{engine}"
     variables = [
         {"name": variable, "valueFrom": {"secretKeyRef": {"name": secret["name"], "key": key}}}
         for key, variable in _VARIABLES.items()
@@ -82,7 +83,7 @@ def connect(
     print(f"\n// For the engine:\n{code}", end="")
 
 
-def connection_code(keys: Collection[str], tls: bool) -> str:
+def connection_code(keys: Collection[str], tls: bool, guarded_sentinels: bool) -> str:
     """ioredis's options, as both engines take them."""
     options = ["host: env.DURABLE_REDIS_HOST", "port: Number(env.DURABLE_REDIS_PORT)"]
     login = "env.DURABLE_REDIS_USERNAME", "env.DURABLE_REDIS_PASSWORD"
@@ -93,15 +94,16 @@ def connection_code(keys: Collection[str], tls: bool) -> str:
             "    const { hostname, port } = new URL(`redis://${address}`);\n"
             "    return { host: hostname, port: Number(port) };\n  })",
             "name: env.DURABLE_REDIS_MASTER_NAME",
-            f"sentinelUsername: {login[0]}",
-            f"sentinelPassword: {login[1]}",
             *(["enableTLSForSentinelMode: true", f"sentinelTLS: {trust}"] if trust else []),
         ]
+    if guarded_sentinels:
+        options += [f"sentinelUsername: {login[0]}", f"sentinelPassword: {login[1]}"]
     options += [
         f"username: {login[0]}",
         f"password: {login[1]}",
         "db: Number(env.DURABLE_REDIS_DB)",
     ]
     options += [f"tls: {trust}"] if trust else []
+    options += ["maxRetriesPerRequest: null"]  # or an outage of ten seconds fails runs
     lines = "".join(f"  {option},\n" for option in options)
     return f"const env = process.env;\nconst connection = {{\n{lines}}};\n"

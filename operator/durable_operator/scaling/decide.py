@@ -95,6 +95,8 @@ def decide(policy: Policy, memory: Memory, signals: Signals, now: float) -> Deci
         replicas, reason = signals.replicas, f"{need.reason} No pod goes while steps are overdue."
     else:
         replicas, reason = _shrink(need, memory, signals, now)
+        if not (replicas or policy.min_replicas or policy.must_stay_awake):
+            replicas, reason = 1, f"{reason} The last pod stays until idleTimeout has passed."
     replicas, reason = _within_bounds(policy, replicas, reason)
     limited = _limit(policy, memory, signals.queues, need, now)
     return Decision(replicas, reason, memory, limited, ignored)
@@ -225,9 +227,7 @@ def _shrink(need: _Need, memory: Memory, signals: Signals, now: float) -> tuple[
         return min(busy, have), f"{need.reason} Keeping the {_pods(busy)} with long steps."
     if kept > need.pods:
         return kept, f"{need.reason} Keeping {kept}, as needed a moment ago."
-    if not kept:
-        return 1, "There is no work. The last pod stays until idleTimeout has passed."
-    return kept, need.reason
+    return kept, need.reason if kept else "There is no work."
 
 
 def _within_bounds(policy: Policy, replicas: int, reason: str) -> tuple[int, str]:

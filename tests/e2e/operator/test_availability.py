@@ -68,8 +68,12 @@ def test_it_outlasts_a_410_gap_a_silent_watch_429s_and_an_outage(
         proxy.mode = "normal"
         until(lambda: tenant.replicas("second") == replicas)  # noqa: B023
 
+    tenant.edit_pool("second", concurrency=1)
+    tenant.says("Starting", "second")  # so the watches are back
+    throughout(4, lambda: tenant.replicas("second") == 2)  # and the listings that follow are over
     proxy.epoch += 1
     tenant.edit_pool("second", suspend=True)
+    throughout(1, lambda: tenant.replicas("second") == 2)
     until(lambda: tenant.replicas("second") == 0, 60, every=0.2)
     assert leader.get("/healthz").startswith("last tick")
     assert leader.process.poll() is None

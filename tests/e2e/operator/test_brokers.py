@@ -172,11 +172,15 @@ def test_the_ca_bundle_reaches_the_pods_and_the_printed_configuration_works(
             assert engine.outputs() == [{"n": 0}]
 
 
+@pytest.mark.parametrize("password", [None, "guarded"])
 def test_a_sentinel_failover_under_load_loses_no_step(
-    new_tenant, operator, tmp_path, journal, fleet
+    new_tenant, operator, tmp_path, journal, fleet, kube, password
 ):
-    with replicated(tmp_path) as (primary, replica, sentinels):
-        tenant = new_tenant({"sentinel": {"addresses": sentinels, "masterName": "main"}})
+    with replicated(tmp_path, password) as (primary, replica, sentinels):
+        spec = {"sentinel": {"addresses": sentinels, "masterName": "main"}}
+        if password:
+            spec["credentialsSecretRef"] = home_secret(kube, "sentinel", password=password)
+        tenant = new_tenant(spec)
         tenant.add_pool(steps=["nap"])
         tenant.says("Idle")
         until(lambda: tenant.secret()["username"] in replica.client.acl_users())

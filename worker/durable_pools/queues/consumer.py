@@ -8,9 +8,10 @@ from itertools import count
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
+from durable_pools.queues.connection import Argument
 from durable_pools.queues.endpoint import Endpoint
 from durable_pools.queues.jobs import Action, Exchanged, Job, Message, Order, Outcome, Want
-from durable_pools.queues.link import Argument, Link, Script
+from durable_pools.queues.link import Link, Script
 from durable_pools.queues.readings import Holder
 from durable_pools.queues.terms import Terms
 from durable_pools.wire.messages import HEAD_BYTES, now_ms

@@ -2,16 +2,16 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from hashlib import sha1
-from typing import Any, Self, cast
+from typing import Any, Self
 
-from hiredis import pack_command
-from redis import exceptions
-from redis.asyncio.connection import Connection, SSLConnection
+import hiredis
 
+from durable_pools.queues.connection import Argument, Command, Connection
 from durable_pools.queues.endpoint import Endpoint, Host
 from durable_pools.queues.errors import (
     BrokerAuthFailed,
@@ -20,10 +20,10 @@ from durable_pools.queues.errors import (
     BrokerUnsupported,
 )
 
-Argument = str | bytes | int | float
-Command = tuple[Argument, ...]
-
-_pack = cast(Callable[[Command], bytes], pack_command)  # hiredis types it as taking one item
+# Errors that are about the connection, not the command. A new one may fare better: after
+# READONLY, it will find the new primary.
+_NOT_LOGGED_IN = ("NOAUTH", "WRONGPASS", "ERR AUTH")
+_NOT_SERVING = ("READONLY", "LOADING", "MASTERDOWN", "DENIED", "ERR max number of clients")
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Link:
         try:
             return await self.call("EVALSHA", script.sha, 0, *arguments)
         except BrokerRefused as error:
-            if not isinstance(error.__cause__, exceptions.NoScriptError):
+            if not str(error.__cause__).startswith("NOSCRIPT"):
                 raise
         # The script did not run, so this is not a resend.
         await self.call("SCRIPT", "LOAD", script.source)
@@ -80,8 +80,8 @@ class Link:
             try:
                 async with asyncio.timeout(self._timeout + blocking):
                     connection = self._connection or await self._connect()
-                    await connection.send_packed_command(map(_pack, commands), False)
-                    return [await self._read(connection) for _ in commands]
+                    connection.send(commands)
+                    return [self._judge(await connection.read()) for _ in commands]
             except BaseException as error:
                 await self.close()  # a reply that is still on its way would answer the next call
                 raise self._explain(error) from None
@@ -90,7 +90,10 @@ class Link:
         """The next message on a subscribed connection, or None if there is none in time."""
         assert self._connection is not None
         try:
-            return await self._connection.read_response(timeout=patience)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(patience):
+                    return await self._connection.read()
+            return None
         except BaseException as error:
             await self.close()
             raise self._explain(error) from None
@@ -98,38 +101,37 @@ class Link:
     async def close(self) -> None:
         connection, self._connection = self._connection, None
         if connection is not None:
-            await connection.disconnect(nowait=True)
+            connection.close()
 
-    async def _read(self, connection: Connection) -> Any:
-        try:
-            return await connection.read_response()
-        except exceptions.ReadOnlyError:
-            raise  # it has been made a replica, and a new connection will find the primary
-        except exceptions.ResponseError as error:
-            refusal = BrokerRefused(f"Redis at {self.endpoint} refused a command: {error}")
-            refusal.__cause__ = error
-            return refusal
+    def _judge(self, reply: Any) -> Any:
+        if type(reply) is not hiredis.ReplyError:
+            return reply
+        if str(reply).startswith(_NOT_LOGGED_IN):
+            user = self.endpoint.username or "default"
+            raise BrokerAuthFailed(f"Redis at {self.endpoint} refused user {user}: {reply}")
+        if str(reply).startswith(_NOT_SERVING):
+            raise ConnectionError(str(reply))
+        refusal = BrokerRefused(f"Redis at {self.endpoint} refused a command: {reply}")
+        refusal.__cause__ = reply
+        return refusal
 
     async def _connect(self) -> Connection:
         endpoint = self.endpoint
         host = await self._find_primary() if endpoint.master_name else endpoint.hosts[0]
-        ca: dict[str, Any] = {"ssl_ca_certs": endpoint.ca_file, "ssl_ca_data": endpoint.ca_text}
-        factory: Any = partial(SSLConnection, **ca) if endpoint.tls else Connection
-        connection: Connection = factory(
-            host=host.name,
-            port=host.port,
-            db=endpoint.db,
-            username=endpoint.username,
-            password=endpoint.password,
-            protocol=2,
-            socket_timeout=None,  # `attempt` has one deadline for the whole call
-            socket_connect_timeout=None,
-            driver_info=None,  # CLIENT SETINFO cannot be granted on Redis 7.0
-        )
-        self._connection = connection
-        await connection.send_command("HELLO")
-        self.server = fields(await connection.read_response())
+        connection = self._connection = await Connection.open(endpoint, host)
+
+        async def greet(*command: Argument) -> Any:
+            connection.send([command])
+            if isinstance(reply := self._judge(await connection.read()), BrokerRefused):
+                raise reply
+            return reply
+
+        if endpoint.username or endpoint.password:
+            await greet("AUTH", endpoint.username or "default", endpoint.password or "")
+        self.server = fields(await greet("HELLO"))
         self._require_supported()
+        if endpoint.db:
+            await greet("SELECT", endpoint.db)
         if endpoint.master_name and self.server["role"] != b"master":
             raise BrokerError(f"Redis at {host} is not yet the primary that {endpoint} says it is")
         return connection
@@ -161,14 +163,9 @@ class Link:
 
     def _explain(self, error: BaseException) -> BaseException:
         match error:
-            case exceptions.AuthenticationError():
-                user = self.endpoint.username or "default"
-                return BrokerAuthFailed(f"Redis at {self.endpoint} refused user {user}: {error}")
-            case exceptions.ResponseError() if not isinstance(error, exceptions.ReadOnlyError):
-                return BrokerRefused(f"Redis at {self.endpoint} refused the connection: {error}")
             case TimeoutError():
                 return BrokerError(f"Redis at {self.endpoint} gave no answer in {self._timeout:g}s")
-            case exceptions.RedisError() | OSError():
+            case hiredis.ProtocolError() | OSError():
                 return BrokerError(f"Redis at {self.endpoint} cannot be reached: {error}")
         return error
 

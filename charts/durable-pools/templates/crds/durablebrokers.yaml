@@ -352,6 +352,10 @@ spec:
               version:
                 type: string
                 description: The server's name and version.
+              sentinelsNeedLogin:
+                type: boolean
+                description: Present if the Sentinels demand a login. Each user that the operator makes
+                  is one.
               warnings:
                 items:
                   properties:
