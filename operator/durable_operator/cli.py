@@ -1,6 +1,6 @@
 """The `durable-operator` command."""
 
-import asyncio
+import gc
 import json
 import logging
 import secrets
@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+import uvloop
 
 if TYPE_CHECKING:
     from durable_operator.cluster.client import Api
@@ -46,6 +47,9 @@ def operate(
         form = kopf.LogFormat.FULL if sys.stderr.isatty() else kopf.LogFormat.JSON
         kopf.configure(verbose=verbose, log_format=form)
         logging.getLogger("kopf").setLevel(logging.DEBUG if verbose else logging.WARNING)
+        # The cache is large and long-lived, and would be walked at every burst of events.
+        gc.freeze()
+        gc.set_threshold(20_000, 20, 20)
         _with_api(lambda api: Operator(api, namespace).run(http_port))
 
 
@@ -88,7 +92,7 @@ def _with_api(action: Callable[["Api"], Awaitable[object]], *where: str | None) 
             await api.close()
 
     try:
-        asyncio.run(connected())
+        uvloop.run(connected())
     except ApiError as error:
         sys.exit(f"durable-operator: {error}")
 

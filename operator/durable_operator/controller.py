@@ -31,6 +31,8 @@ _TICK = 1
 _REFRESH = 10  # grants and users also change with time alone
 _SLICE = 0.02  # of planning, after which reads and writes get a turn
 
+_CROWD = 50  # scale writes in the queue, beyond which only wakings are planned
+
 
 async def lead(
     api: Api,
@@ -73,6 +75,8 @@ class _Controller:
                 tick_at = began + _TICK
                 cache.dirty |= self._unsettled
                 cache.restructured |= began >= refresh_at or not self._sites.settled
+            if self._tools.work.pending(Urgency.SCALE) > _CROWD:
+                earliest_refresh = max(earliest_refresh, min(refresh_at, began + _TICK))
             if cache.restructured and began >= earliest_refresh:
                 cache.restructured = False
                 self._sites.refresh(time.time())
@@ -89,6 +93,10 @@ class _Controller:
     async def _plan_dirty(self) -> None:
         cache = self._tools.cache
         dirty, cache.dirty = cache.dirty, set()
+        if self._tools.work.pending(Urgency.SCALE) > _CROWD:
+            awake = {key for key in dirty if key in self._plans and self._plans[key].replicas}
+            dirty -= awake
+            self._unsettled |= awake
         pause_at = time.monotonic() + _SLICE
         for key in dirty:
             self._unsettled.discard(key)

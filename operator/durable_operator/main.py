@@ -39,7 +39,6 @@ class Operator:
     async def run(self, http_port: int | None) -> None:
         """Until SIGTERM or SIGINT."""
         async with AsyncExitStack() as stack:
-            stack.push_async_callback(self._leadership.resign)
             if http_port:
                 await self._serve_http(stack, http_port)
             async with asyncio.TaskGroup() as tasks:
@@ -47,9 +46,14 @@ class Operator:
                     tasks.create_task(each)
                     for each in (self._watches.relist(), self._vault.run(), self._stand())
                 ]
-                await self._watches.run_kopf()
-                for task in ours:
-                    task.cancel()
+
+                async def step_down() -> None:
+                    for task in ours:
+                        task.cancel()
+                    await asyncio.wait(ours)
+                    await self._leadership.resign()
+
+                await self._watches.run_kopf(step_down)
 
     async def _stand(self) -> None:
         await self._watches.synced.wait()  # a leader with half a cache would sweep live users

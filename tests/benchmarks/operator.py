@@ -149,8 +149,15 @@ def at_scale(kube, operator, server, report):
         bus.push(f"p{number}.a", "{}", client=pipeline)
     pipeline.execute()
     began = time.perf_counter()
+    cpu = sum(psutil.Process(operator.process.pid).cpu_times()[:2])
     until(lambda: len(wakings.at) == 1000, 300, every=0.2)
-    report.add("Seconds to wake the other 960", "", max(wakings.at.values()) - began, at_most=20)
+    cpu = sum(psutil.Process(operator.process.pid).cpu_times()[:2]) - cpu
+    report.add(
+        "Seconds to wake the other 960",
+        f"{cpu:.0f} s of its own CPU",
+        max(wakings.at.values()) - began,
+        at_most=20,
+    )
 
 
 def run(server):

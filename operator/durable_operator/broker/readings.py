@@ -28,6 +28,7 @@ class Readings:
         self._observers: dict[int, Observer] = {}
         self._pulses: dict[int, dict[str, Any]] = defaultdict(dict)
         self._unread: set[Key] = set()
+        self._rounds = 0
         self.watches: dict[Key, Watch] = {}
         self.latest: dict[Key, Observation] = {}
 
@@ -44,7 +45,16 @@ class Readings:
         return self._observer_of(database).link
 
     async def read_all(self) -> None:
-        await self._read(list(self.watches))
+        """A resting pool's pulse tells of new jobs, so it is read only every other time."""
+        self._rounds += 1
+        await self._read(
+            [
+                pool
+                for place, (pool, watch) in enumerate(self.watches.items(), self._rounds)
+                if place % 2 or not watch.resting or pool not in self.latest
+            ]
+        )
+        await self.read_stirring()
 
     async def read_stirring(self) -> None:
         """Reads the pools that are new, and the resting ones that have been sent a job."""
@@ -56,14 +66,10 @@ class Readings:
                 values = await self._observer_of(database).pulse(list(owners))
             except BrokerRefused:  # the next full reading says which pool it is about
                 continue
-            before, self._pulses[database] = (
-                self._pulses[database],
-                dict(zip(owners, values, strict=True)),
-            )
-            if before != self._pulses[database]:
-                stirring.update(
-                    owners[q] for q, _ in self._pulses[database].items() - before.items()
-                )
+            before, now = self._pulses[database], dict(zip(owners, values, strict=True))
+            self._pulses[database] = now
+            if now != before:
+                stirring.update(owners[queue] for queue, _ in now.items() - before.items())
         await self._read(stirring)
 
     async def close(self) -> None:

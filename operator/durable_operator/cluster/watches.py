@@ -6,7 +6,7 @@ a watch was down.
 
 import asyncio
 import logging
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from itertools import chain, repeat
 from typing import Any, NoReturn
@@ -38,8 +38,8 @@ class Watches:
         self._suspect = asyncio.Event()
         self.synced = asyncio.Event()
 
-    async def run_kopf(self) -> None:
-        """Returns on SIGTERM or SIGINT."""
+    async def run_kopf(self, on_stop: Callable[[], Awaitable[None]]) -> None:
+        """Returns on SIGTERM or SIGINT, and only when `on_stop` has ended every other task."""
         registry, settings = kopf.OperatorRegistry(), kopf.OperatorSettings()
         settings.posting.enabled = False
         settings.scanning.disabled = True
@@ -52,6 +52,11 @@ class Watches:
         settings.watching.client_timeout = _WATCH + 5
         settings.watching.reconnect_backoff = 0.5
         kopf.on.login(registry=registry)(self._login)
+
+        @kopf.on.cleanup(registry=registry)
+        async def stop(**_: Any) -> None:
+            await on_stop()
+
         for store in self._cache.stores:
             resource = (store.resource.api_version, store.resource.plural)
             kopf.on.event(*resource, registry=registry, id=store.resource.plural, param=store)(

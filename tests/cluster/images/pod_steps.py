@@ -59,6 +59,13 @@ async def kill_container(task, ctx):
     return task
 
 
+@worker.step("contend")
+async def contend(ctx):
+    """Calls something that does 40 a second, however many ask at once."""
+    await asyncio.sleep(await ctx.state.incr(f"{BOOK}:callers") / 40)
+    await ctx.state.decr(f"{BOOK}:callers")
+
+
 @worker.step("die")
 def die():
     os._exit(7)

@@ -72,8 +72,8 @@ def test_it_outlasts_a_410_gap_a_silent_watch_429s_and_an_outage(
     tenant.says("Starting", "second")  # so the watches are back
     throughout(4, lambda: tenant.replicas("second") == 2)  # and the listings that follow are over
     proxy.epoch += 1
-    tenant.edit_pool("second", suspend=True)
-    throughout(1, lambda: tenant.replicas("second") == 2)
-    until(lambda: tenant.replicas("second") == 0, 60, every=0.2)
+    tenant.add_pool("third", steps=["other"])
+    throughout(0.5, lambda: not tenant.status("third"))
+    tenant.says("Idle", "third")
     assert leader.get("/healthz").startswith("last tick")
     assert leader.process.poll() is None

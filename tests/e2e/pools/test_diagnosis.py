@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.kube import condition, kubectl
+from tests.support.kube import condition, kubectl, manifest, run
 from tests.support.waiting import throughout, until
 
 
@@ -56,11 +56,11 @@ def test_a_poison_job_is_an_event_with_its_step_and_run(team):
     team.edit_pool(scaling={"idleTimeout": "1m"})
     team.says("Idle")
 
-    (run,) = team.engine(step="allocate", mib=300).runs()
+    (outcome,) = team.engine(step="allocate", mib=300).runs()
 
-    assert run["status"] == "failed"
+    assert outcome["status"] == "failed"
     (event,) = until(lambda: team.events("PoisonJob"))
-    assert f"Step allocate of run {run['runId']}" in event
+    assert f"Step allocate of run {outcome['runId']}" in event
     assert condition(team.pool())["status"] == "True"
 
 
@@ -73,3 +73,16 @@ def test_a_slow_start_is_no_fault_but_is_named_as_the_cause_of_the_wait(team):
     assert team.events("NotConsuming") == []
     findings = json.loads(team.plugin("doctor", "pool", "-o", "json").stdout)
     assert {each["verdict"] for each in findings} <= {"ok", "warning"}
+
+
+def test_helms_wait_follows_a_pools_readiness(team, tmp_path):
+    (tmp_path / "Chart.yaml").write_text("{apiVersion: v2, name: app, version: 1.0.0}")
+    (tmp_path / "templates").mkdir()
+    spec = team.defaults | {"broker": "{{ .Values.broker }}", "namespace": team.name}
+    pool = manifest("DurableWorkerPool", "pool", spec=spec | {"scaling": {"minReplicas": 1}})
+    (tmp_path / "templates" / "pool.yaml").write_text(json.dumps(pool))
+    helm = ("helm", "upgrade", "--install", "app", tmp_path, "-n", team.name, "--wait")
+
+    assert run(*helm, "--set=broker=nowhere", "--timeout=3s", check=False).returncode
+    run(*helm, f"--set=broker={team.name}", "--timeout=90s")
+    assert team.status()["readyReplicas"] == 1

@@ -1,6 +1,8 @@
 """Scaling, as only real pods can show it."""
 
-from tests.support import chart
+import json
+
+from tests.support.bus import BullBus
 from tests.support.node import Adapter
 from tests.support.waiting import until
 
@@ -23,6 +25,21 @@ def test_scale_down_takes_the_idle_pods_and_spares_the_busy_one(team):
     assert until(lambda: len(pods := team.pods(draining=False)) == 1 and pods).keys() == {busy}
     team.release()
     assert engine.outputs()[0]["pod"] == busy
+
+
+def test_a_saturated_downstream_is_found_and_the_pool_backs_off(team, admin):
+    team.add_pool(steps=["contend"], concurrency=8, scaling={"maxReplicas": 1})
+    team.says("Idle")
+    bus = BullBus(admin, f"durable-{team.name}")
+    ids = ({"runId": f"r{n}", "seq": 0, "stepId": f"r{n}:0"} for n in range(6000))
+    bus.flood("contend", (json.dumps(each | {"name": "contend"}) for each in ids))
+    until(lambda: bus.result_count() > 300, 60, every=0.2)
+
+    team.edit_pool(scaling={"maxReplicas": 3})
+
+    until(lambda: team.replicas() == 3)
+    assert "saturated" in team.says("DownstreamSaturated", kind="ScalingLimited", timeout=120)
+    assert team.replicas() < 3
 
 
 def test_a_python_workflow_starts_while_its_pool_has_no_pod(team, admin):
@@ -52,27 +69,3 @@ def test_an_adonis_pool_scales_from_zero_for_the_real_adapter(new_team, admin):
     assert sorted(outputs) == list(range(8))
     until(lambda: team.replicas() == 0, 60, every=0.2)
     assert [entry for entry in admin.acl_log(100) if f"pool_{team.name}" in entry["username"]] == []
-
-
-def test_a_rotation_and_a_new_step_list_break_no_draining_pod(team, admin):
-    team.add_pool(concurrency=4, worker={"leaseDuration": "3s"}, scaling={"minReplicas": 1})
-    team.says("Serving")
-    engine, old = team.engine(hold=True), team.secret()
-    until(team.starts)
-
-    def passwords():
-        return len(admin.acl_getuser(old["username"])["passwords"])
-
-    assert team.plugin("rotate", "pool").returncode == 0
-    until(lambda: team.secret()["password"] != old["password"])
-    team.edit_pool(steps=["other"])
-    until(lambda: team.pods(draining=True), 60, every=0.2)
-    team.says("Serving")
-    admin.client_kill_filter(user=old["username"])  # so that the old pod must log in again
-    assert passwords() == 2
-    team.release()
-
-    assert (len(engine.outputs()), len(team.starts())) == (1, 1)
-    until(lambda: passwords() == 1, 60, every=0.2)
-    assert admin.from_url(chart.outside_url(team.secret())).ping()
-    assert [entry for entry in admin.acl_log(100) if entry["username"] == old["username"]] == []

@@ -1,5 +1,6 @@
 """`durable-pools run`."""
 
+import gc
 import signal
 import sys
 from enum import StrEnum
@@ -154,7 +155,11 @@ def run(
         start_runner = partial(spawn, app, settings, log_format, log_level)
         started = [start_runner() for _ in range(processes)]
 
+        gc.disable()  # imports make much that lasts, and no garbage
         from durable_pools.runtime import logs, standalone  # slow, so the runners go first
+
+        gc.freeze()
+        gc.enable()
 
         logs.configure(log_format, log_level)
         if not standalone.run(settings, started, start_runner):
