@@ -114,7 +114,7 @@ def test_twenty_megabytes_work_and_leave_nothing_behind(launch, bus, server):
     assert bus.result(bus.dispatch("echo", value))["output"] == value
 
     left = server.client.keys(f"{bus.queue('echo')}*")
-    assert sum(server.client.memory_usage(key, 0) for key in left) < 100_000
+    assert sum(server.client.memory_usage(key, 0) or 0 for key in left) < 100_000
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ Json = dict[str, Any]
 _PULL = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _CONFIG = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError", "StartError")
 _HANDLER_MISSING = 3  # the worker's exit code
+_KILLED = 137
 
 
 def death_of(container: Json) -> Json:
@@ -69,10 +70,13 @@ def _container_trouble(pod: str, container: Json) -> Problem | None:
             f"The image cannot serve this pool: {last_line}. Mend spec.steps, spec.workflows or "
             "the image.",
         )
-    if ended.get("reason") == "OOMKilled":
+    if ended.get("reason") == "OOMKilled" or ended["exitCode"] == _KILLED:
+        # The runtime can miss the kernel's notice, and then reports only the signal.
+        certain = ended.get("reason") == "OOMKilled"
+        how = "ran out of memory (OOMKilled)" if certain else "was killed (code 137), as by OOM"
         return Problem(
             "RunnerCrashing",
-            f"Container {name} of pod {pod} ran out of memory (OOMKilled). Raise "
+            f"Container {name} of pod {pod} {how}. Raise "
             "spec.worker.resources.limits.memory, or lower spec.concurrency.",
         )
     return Problem(
