@@ -61,7 +61,9 @@ class NodeUsers:
                 len(orphans),
             )
             await self._save()
-            listed = await self._list()
+            # The others keep their first listing, so that a hand edit made since then still shows.
+            again = await self._list()
+            listed.update({name: again[name] for name in stale if name in again})
         self._applied = {
             name: (user, listed[name]) for name, user in wanted.items() if name in listed
         }

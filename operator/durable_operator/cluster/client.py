@@ -47,6 +47,11 @@ class ApiError(Exception):
         super().__init__(message)
         self.status = status
 
+    @property
+    def transient(self) -> bool:
+        """The server's trouble, and not the request's."""
+        return self.status in (0, 429, 502, 503, 504)
+
 
 class Api:
     def __init__(self, client: Any, may_write: Callable[[], bool] = lambda: True) -> None:

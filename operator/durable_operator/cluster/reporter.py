@@ -3,14 +3,13 @@
 import logging
 import time
 from functools import partial
-from itertools import count
 from typing import Any
 
 from durable_operator.api.base import API_VERSION
 from durable_operator.cluster.cache import Store
-from durable_operator.cluster.client import EVENTS, Api
+from durable_operator.cluster.client import EVENTS, Api, ApiError
 from durable_operator.cluster.work import Urgency, Work
-from durable_operator.plan.objects import MANAGER, Json, Meta
+from durable_operator.plan.objects import MANAGER, Json, Key, Meta
 from durable_operator.plan.problems import Event, timestamp
 
 log = logging.getLogger(__name__)
@@ -27,7 +26,6 @@ class Reporter:
         self._work = work
         self._written_at: dict[str, float] = {}
         self._told_at: dict[tuple[str, Event], float] = {}
-        self._numbers = count()
 
     def forget(self, uid: str) -> None:
         self._written_at.pop(uid, None)
@@ -55,9 +53,7 @@ class Reporter:
         self._told_at.setdefault((meta.uid, event), now)
         level = logging.WARNING if event.warning else logging.INFO
         log.log(level, "%s %s: %s: %s", kind, meta.key, event.reason, event.message)
-        if self._work.pending(Urgency.EVENT) < _MAX_EVENTS:
-            write = partial(self._write_event, kind, meta, event, timestamp(time.time()))
-            self._work.submit(f"Event {next(self._numbers)} of {meta.key}", Urgency.EVENT, write)
+        self._queue_event(_event_body(kind, meta, event))
 
     async def _write_status(self, store: Store[Any], meta: Meta, status: Json) -> None:
         if meta.key in store.items and store.items[meta.key].status != status:
@@ -66,20 +62,34 @@ class Reporter:
                 await self._api.set_part(store.resource, meta.key, meta.uid, "status", status)
             )
 
-    async def _write_event(self, kind: str, meta: Meta, event: Event, at: str) -> None:
-        about = {"apiVersion": API_VERSION, "kind": kind, "uid": meta.uid, **meta.key._asdict()}
-        body = {
-            "metadata": {
-                "name": f"{meta.key.name}.{time.time_ns():x}",
-                "namespace": meta.key.namespace or "default",
-            },
-            "involvedObject": about,
-            "type": "Warning" if event.warning else "Normal",
-            "reason": event.reason,
-            "message": event.message[:1000],
-            "source": {"component": MANAGER},
-            "firstTimestamp": at,
-            "lastTimestamp": at,
-            "count": 1,
-        }
-        await self._api.create(EVENTS, body)
+    def _queue_event(self, body: Json) -> None:
+        if self._work.pending(Urgency.EVENT) < _MAX_EVENTS:
+            write = partial(self._write_event, body)
+            self._work.submit(f"Event {Key.of(body)}", Urgency.EVENT, write)
+
+    async def _write_event(self, body: Json) -> None:
+        try:
+            await self._api.create(EVENTS, body)
+        except ApiError as error:
+            if error.transient:  # no later plan will find this news; its name stops a double
+                self._queue_event(body)
+            raise
+
+
+def _event_body(kind: str, meta: Meta, event: Event) -> Json:
+    at = timestamp(time.time())
+    about = {"apiVersion": API_VERSION, "kind": kind, "uid": meta.uid, **meta.key._asdict()}
+    return {
+        "metadata": {
+            "name": f"{meta.key.name}.{time.time_ns():x}",
+            "namespace": meta.key.namespace or "default",
+        },
+        "involvedObject": about,
+        "type": "Warning" if event.warning else "Normal",
+        "reason": event.reason,
+        "message": event.message[:1000],
+        "source": {"component": MANAGER},
+        "firstTimestamp": at,
+        "lastTimestamp": at,
+        "count": 1,
+    }

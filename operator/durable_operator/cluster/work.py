@@ -67,7 +67,7 @@ class Work:
     def _failed(self, thing: Hashable, error: ApiError) -> None:
         self._on_error()
         now = time.monotonic()
-        if error.status in (0, 429, 502, 503, 504):  # the server's trouble, so all writers wait
+        if error.transient:  # so all writers wait
             self._resume_at = now + 1
         if now > self._logged_at + 5:
             self._logged_at = now

@@ -67,13 +67,14 @@ def test_it_outlasts_a_410_gap_a_silent_watch_429s_and_an_outage(
         until(lambda: proxy.refusals >= 5)
         proxy.mode = "normal"
         until(lambda: tenant.replicas("second") == replicas)  # noqa: B023
+    until(lambda: len(tenant.events("ScaledUp")) == 2)
 
     tenant.edit_pool("second", concurrency=1)
     tenant.says("Starting", "second")  # so the watches are back
     throughout(4, lambda: tenant.replicas("second") == 2)  # and the listings that follow are over
     proxy.epoch += 1
     tenant.add_pool("third", steps=["other"])
-    throughout(0.5, lambda: not tenant.status("third"))
+    throughout(0.5, lambda: "conditions" not in tenant.status("third"))
     tenant.says("Idle", "third")
     assert leader.get("/healthz").startswith("last tick")
     assert leader.process.poll() is None

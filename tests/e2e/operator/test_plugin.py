@@ -70,7 +70,9 @@ def test_purge_asks_first_spares_neighbours_and_refuses_while_a_pool_remains(ten
     kube.delete("durableworkerpools", tenant.name, "pool")
 
     declined = tenant.plugin("purge", tenant.name, stdin="n\n")
-    assert f"{tenant.bus.queue('work')}wait" in declined.stdout
+    keys = server.client.keys(f"{tenant.bus.queue('work')}*")
+    assert f"Remove these {len(keys)} keys" in declined.stdout
+    assert len(set(keys) & set(declined.stdout.split())) == 5
     assert tenant.bus.waiting("work") == 1
 
     assert "Removed" in tenant.plugin("purge", tenant.name, stdin="y\n").stdout
