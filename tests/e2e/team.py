@@ -21,9 +21,9 @@ def install(kube):
             command = ["redis-server", "--protected-mode", "no", "--save", ""]
             container = {"name": "redis", "image": stages.REDIS, "command": command}
             pod = {"containers": [container]}
+            apply(manifest("Namespace", "witness"))
+            until(lambda: kube.get("serviceaccounts", "witness", "default"))
             apply(
-                manifest("Namespace", "witness"),
-                manifest("ServiceAccount", "default", "witness"),
                 manifest("Pod", "witness", "witness", {"app": "witness"}, spec=pod),
                 chart.node_port("witness", "witness", {"app": "witness"}, chart.WITNESS_PORT),
             )
