@@ -141,7 +141,7 @@ def _run(snapshot: Snapshot, admitted: Admitted) -> Plan:
         events,
         marks(pool, fleet, busy_at, decision.replicas, now) if seen and admitted.template else {},
         _watch(snapshot, access, decision.memory, resting),
-        _dead(snapshot.pods, seen) if seen else frozenset(),
+        _dead(snapshot.pods, fleet, seen) if seen else frozenset(),
         signals,
     )
 
@@ -208,14 +208,24 @@ def _problem(
     return None
 
 
-def _dead(pods: Sequence[Pod], seen: Observation) -> frozenset[Holder]:
-    """Both times are from the pod's own node, and the end is rounded down."""
-    died = {pod_instance(pod.name): pod.died for pod in pods if pod.died}
+def _dead(pods: Sequence[Pod], fleet: Sequence[Member], seen: Observation) -> frozenset[Holder]:
+    """All times are from the pod's own node, and the kubelet's are rounded down to the second.
+
+    So a worker that died in the second that it began is known only by the start of its successor.
+    """
+    serving_ms = {member.pod.name: member.latest.started_ms for member in fleet if member.latest}
+    ended_ms = {
+        pod_instance(pod.name): max(
+            1000 * pod.died, 1000 * (pod.running_since or 0), serving_ms.get(pod.name, 0)
+        )
+        for pod in pods
+        if pod.died
+    }
     return frozenset(
         holder
         for reading in seen.queues.values()
         for holder in reading.holders
-        if holder.started_ms < 1000 * died.get(holder.instance, 0)
+        if holder.started_ms < ended_ms.get(holder.instance, 0)
     )
 
 

@@ -52,7 +52,7 @@ class Shift:
     def __init__(self, settings: Settings, manifest: Manifest, crew: Crew) -> None:
         self._crew = crew
         self._limits = settings.limits
-        self._started_ms = now_ms()
+        self._started_ms = now_ms()  # before the consumer's: older leases pass for a dead worker's
         self.draining = False
         self._poisons: deque[Poison] = deque(maxlen=MAX_POISONS)
         address = _address(settings, manifest)
