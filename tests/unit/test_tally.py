@@ -3,11 +3,11 @@
 import pytest
 
 from durable_operator.plan import tally
-from durable_operator.plan.diagnosis import death_of
 from durable_operator.plan.fleet import Member
 from durable_operator.plan.objects import Pod
 from durable_operator.plan.observation import Observation
-from durable_operator.scaling.signals import PodState
+from durable_operator.scaling.decide import Memory, decide
+from durable_operator.scaling.signals import PodState, Policy, Signals
 from durable_pools.queues.readings import Holder, QueueReading
 from durable_pools.wire.status import BUCKETS, Counters, Heartbeat
 from tests.support.objects import admit, body
@@ -15,8 +15,8 @@ from tests.support.objects import admit, body
 ACCESS = admit({}).access
 
 
-def member(name, state=PodState.WORKING, **counters):
-    beat = Heartbeat(started_ms=1000, counters=Counters(**counters))
+def member(name, state=PodState.WORKING, at_ms=0, **counters):
+    beat = Heartbeat(at_ms, started_ms=1000, counters=Counters(**counters))
     return Member(Pod.of(body(name, "shop")), state, None, True, {"a": beat}, beat, 0)
 
 
@@ -56,9 +56,27 @@ def test_with_no_counter_arrivals_are_derived_despite_the_heartbeats_delay():
     assert 100 <= sum(queue.arrived for queue in signals(*ticks)) <= 120
 
 
-@pytest.mark.parametrize(
-    ("reason", "dead"), [("OOMKilled", True), ("ContainerStatusUnknown", False)]
-)
-def test_a_container_is_dead_only_if_the_kubelet_saw_it_end(reason, dead):
-    ended = {"containerID": "c", "reason": reason, "exitCode": 137}
-    assert bool(death_of({"state": {"terminated": ended}})) == dead
+@pytest.mark.parametrize("phase", range(11))
+def test_saturation_is_found_however_the_heartbeats_fall_between_readings(phase):
+    """Pods share a downstream that does 40 a second, and write their totals every 1.1 s."""
+    totals, memory, replicas, done, members = tally.Tally(0), Memory(), 1, {}, {}
+    for tenth in range(600):
+        for pod in range(replicas):
+            finished, busy_ms = done[pod] = tuple(
+                map(sum, zip(done.get(pod, (0, 0)), (4 / replicas, 800), strict=True))
+            )
+            if tenth % 11 == phase or pod not in members:
+                counts = {"finished": int(finished), "run_ms": busy_ms, "busy_ms": busy_ms}
+                members[pod] = member(f"p{pod}", at_ms=100 * tenth, in_flight=8, **counts)
+        if tenth % 10 == 0:
+            now, fleet = tenth / 10, [members[pod] for pod in range(replicas)]
+            held = {Holder(f"py-p{pod}", 1): 8 for pod in range(replicas)}
+            reading = QueueReading(0, waiting=5000, active=8 * replicas, oldest_ms=1, holders=held)
+            seen = Observation(now, {ACCESS.layout.task_queue("a"): reading})
+            totals, queues = tally.count(totals, ACCESS, fleet, seen, target=2)
+            policy = Policy(max_replicas=1 if now < 12 else 3, target_wait=2, concurrency=8)
+            given = Signals(replicas, queues, tally.pod_signals(fleet, now))
+            decision = decide(policy, memory, given, now)
+            replicas, memory = decision.replicas, decision.memory
+
+    assert (replicas, decision.limited[0]) == (1, "DownstreamSaturated")

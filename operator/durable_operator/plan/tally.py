@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, zip_longest
+from statistics import fmean
 
 from durable_operator.plan.fleet import Member
 from durable_operator.plan.identity import Access
@@ -23,7 +24,7 @@ class Tally:
     since: float  # a worker that started before this has a past that we did not see
     at: float = 0
     added: Mapping[str, int] = field(default_factory=dict)
-    counters: Mapping[tuple[str, int, str], Counters] = field(default_factory=dict)
+    counters: Mapping[tuple[str, int, str], tuple[int, Counters]] = field(default_factory=dict)
     waits: tuple[float, ...] = ()  # recent steps by their wait, the older ones counting for less
 
     def wait_p95(self) -> float | None:
@@ -57,16 +58,16 @@ def count(
     added, signals, new_waits = {}, [], []
     for name, tokens in lanes(access).items():
         finished = run_ms = busy_ms = in_flight = ages_ms = 0
-        waits_here = []
+        waits_here, spans_ms = [], []
         for member in fleet:
             beat = member.heartbeats.get(name)
             if beat is None or (totals := beat.counters) is None:
                 continue
             key = (member.pod.name, beat.started_ms, name)
-            past = counters.get(
-                key, Counters() if beat.started_ms / 1000 >= before.since else totals
-            )
-            counters[key] = totals
+            first = Counters() if beat.started_ms / 1000 >= before.since else totals
+            past_ms, past = counters.get(key, (beat.at_ms, first))
+            counters[key] = (beat.at_ms, totals)
+            spans_ms.append(max(beat.at_ms - past_ms, 0))
             finished += max(totals.finished - past.finished, 0)
             run_ms += max(totals.run_ms - past.run_ms, 0)
             busy_ms += max(totals.busy_ms - past.busy_ms, 0)
@@ -97,6 +98,7 @@ def count(
                 finished=finished,
                 run_time=run_ms / 1000,
                 busy_time=busy_ms / 1000,
+                span=fmean(spans_ms) / 1000 if spans_ms else None,
             )
         )
 

@@ -20,6 +20,7 @@ _SLOWER = 1.5
 # Seconds.
 _UNTRIED = 60  # behind, at a size that was reached in one leap and so was never judged
 _PROBE_AFTER = 120
+_STALE = 2  # a worker's counters, by the time that they are read
 
 
 class Point(NamedTuple):
@@ -78,9 +79,12 @@ class Saturation:
             since = self.since if self.phase is Phase.HOLDING else now
             return replace(self, since=since, pods=fleet.working, window=Flow())
 
-        if self.cap is not None and self.reference and now - self.since < self.reference.service:
-            return self  # steps from before the change are still finishing
-        flow = Flow(elapsed, 0, queue.finished, queue.run_time, queue.busy_time)
+        finishing = self.reference.service if self.cap is not None and self.reference else 0
+        if now - self.since <= finishing + _STALE:
+            return self  # the counters still tell of steps from before the change
+        # A short window can catch one heartbeat more or fewer, which would decide a trial.
+        span = elapsed if queue.span is None else queue.span
+        flow = Flow(span, 0, queue.finished, queue.run_time, queue.busy_time)
         window = self.window.plus(flow)
         if not (fleet.working and _is_enough(window)):
             return replace(self, window=window if queue.active or queue.finished else Flow())

@@ -36,6 +36,7 @@ class QueueSignals:
     finished: int = 0
     run_time: float = 0  # the whole durations of those that finished
     busy_time: float = 0  # slot-seconds spent, on finished and unfinished steps
+    span: float | None = None  # what the pods' counts cover, if not the time between signals
 
 
 class PodState(StrEnum):

@@ -17,7 +17,7 @@ def manifests():
             yield pytest.param(block, id=page.name)
 
 
-@pytest.mark.parametrize("text", manifests())
+@pytest.mark.parametrize("text", list(manifests()))
 def test_every_manifest_is_accepted(installed, text):
     kubectl("apply", "--dry-run=server", "--validate=strict", "-f", "-", stdin=text)
 
