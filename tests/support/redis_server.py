@@ -35,6 +35,9 @@ class RedisServer:
             self.options += ["--tls-port", str(self.tls_port), "--tls-auth-clients", "no"]
             self.options += [f"{x}" for x in ("--tls-cert-file", pem, "--tls-key-file", pem)]
             self.options += ["--tls-ca-cert-file", str(ca)]
+        if "--cluster-enabled" in options:
+            # The bus defaults to the port plus 10,000, which an outgoing connection may hold.
+            self.options += ["--cluster-port", str(free_port())]
         self.config_file = []
         self._program = program or tools.program("redis", "redis-server")
         self._process = None
