@@ -30,6 +30,7 @@ def install(kube):
             run(*chart.install_command())
             chart.expose_redis()
             kubectl("wait", "--for=condition=Ready", "--timeout=90s", "durablebroker/default")
+    until(lambda: answers(redis.Redis(port=chart.REDIS_PORT)), what="the node port to open")
     client = redis.Redis(port=chart.WITNESS_PORT, decode_responses=True)
     until(lambda: answers(client))
     return client

@@ -18,6 +18,7 @@ from durable_operator.plugin.errors import Refusal
 from durable_operator.plugin.kubectl import BROKERS, POOLS, Form, Json, Kubectl, grant_in
 from durable_pools.queues.layout import Layout
 from durable_pools.queues.layouts import layout_of
+from durable_pools.wire.names import Address
 
 _LEASE_LIFE = 60  # seconds, with room for this machine's clock to be out
 _ALIKE = 0.8
@@ -114,15 +115,23 @@ def _strays(cluster: Kubectl, pool: Json) -> Iterator[Finding]:
         stranded = queue["waiting"] and not any(key.startswith(queue["queue"]) for key in served)
         if stranded and (differences := near_miss(layout, grant.database, names, queue)):
             found = True
-            yield Finding(
-                "problem",
+            text = (
                 f"{queue['waiting']} waiting at {queue['queue']}, which no pool serves. "
-                f"It has {' and '.join(differences)}.",
+                f"It has {' and '.join(differences)}."
             )
+            if _may_be_a_neighbours(layout.address, queue["prefix"]):
+                yield Finding("warning", f"{text} It may be another team's.")
+            else:
+                yield Finding("problem", text)
     if not scan["complete"]:
         yield Finding("warning", "Redis has too many keys, so only a part was searched.")
     elif not found:
         yield Finding("ok", "No work is waiting under a near name.")
+
+
+def _may_be_a_neighbours(address: Address, prefix: str) -> bool:
+    """Namespaces often share step names. Ours misplaced would lack a namespace, or keep ours."""
+    return prefix != address.prefix and not prefix.endswith(f"-{address.namespace}")
 
 
 def near_miss(layout: Layout, database: int | None, names: list[str], queue: Json) -> list[str]:

@@ -48,6 +48,21 @@ def test_doctor_finds_work_under_a_near_name(tenant, server):
         assert any(cause in problem for problem in problems), cause
 
 
+def test_doctor_only_warns_of_work_that_may_be_a_neighbours(tenant, server):
+    tenant.add_pool(steps=["resize"])
+    tenant.says("Idle")
+    BUSES["bullmq"](server.client, "durable-pr-123").dispatch("resize")
+
+    done = tenant.plugin("doctor", "pool", "-o", "json")
+
+    (found,) = [each for each in json.loads(done.stdout) if each["check"] == "queues"]
+    assert (done.returncode, found["verdict"]) == (0, "warning")
+    assert "durable-pr-123" in found["message"]
+
+    BUSES["bullmq"](server.client, f"jobs-{tenant.name}").dispatch("resize")
+    assert tenant.plugin("doctor", "pool").returncode == 1
+
+
 def test_connect_prints_no_password_and_knows_both_engines(new_tenant, operator):
     tenant = new_tenant(transport="adonis-queue")
     secret = until(lambda: tenant.secret("durable-engine"))

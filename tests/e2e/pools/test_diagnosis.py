@@ -72,7 +72,7 @@ def test_a_slow_start_is_no_fault_but_is_named_as_the_cause_of_the_wait(team):
     assert len(engine.outputs()) == 1
     assert team.events("NotConsuming") == []
     findings = json.loads(team.plugin("doctor", "pool", "-o", "json").stdout)
-    assert {each["verdict"] for each in findings} <= {"ok", "warning"}
+    assert {each["verdict"] for each in findings} <= {"ok", "warning"}, findings
 
 
 def test_helms_wait_follows_a_pools_readiness(team, tmp_path):
