@@ -87,8 +87,10 @@ class _Controller:
             await self._plan_dirty()
             self._metrics.ticked(time.monotonic() - began)
             wake_at = min(tick_at, earliest_refresh) if cache.restructured else tick_at
+            await asyncio.sleep(0)  # waiting for an event that is already set gives nobody a turn
             with suppress(TimeoutError):
-                await asyncio.wait_for(cache.changed.wait(), max(wake_at - time.monotonic(), 0.001))
+                async with asyncio.timeout(max(wake_at - time.monotonic(), 0.001)):
+                    await cache.changed.wait()
 
     async def _plan_dirty(self) -> None:
         cache = self._tools.cache

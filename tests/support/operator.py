@@ -42,7 +42,10 @@ class OperatorProcess:
     def stop(self):
         self.process.send_signal(signal.SIGCONT)
         self.process.terminate()
-        return self.process.wait(30)
+        try:
+            return self.process.wait(30)
+        finally:
+            self.process.kill()  # one that hangs must not outlive the tests
 
     @contextmanager
     def stopped(self):

@@ -103,7 +103,7 @@ class Monitor:
             for link in (self._link, *(node.link for node in self._nodes.values())):
                 await link.close()
 
-    async def _attempt(self, part: str, action: Awaitable[None]) -> None:
+    async def _attempt(self, part: str, action: Awaitable[object]) -> None:
         """Notes what is wrong with this part of the work, if that has changed."""
         try:
             await action
@@ -196,18 +196,19 @@ class Monitor:
                 for host in {None, *others} - self._nodes.keys():
                     endpoint = self._endpoint if host is None else self._endpoint.node(host)
                     self._nodes[host] = NodeUsers(Link(endpoint, PATIENCE), prefix, self._may_write)
-                primary = self._attempt("users", self._sync_primary())
+                primary = self._sync_primary()
                 _, *troubles = await asyncio.gather(primary, *map(self._sync_other, sorted(others)))
                 if self.node_problems != (problems := list(filter(None, troubles))):
                     self.node_problems = problems
                     self._listener.restructure()
             await asyncio.sleep(_PULSE)  # so that a burst of changes is sent together
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._users_changed.wait(), _READ - _PULSE)
+                async with asyncio.timeout(_READ - _PULSE):
+                    await self._users_changed.wait()
 
     async def _sync_primary(self) -> None:
         assert self._users is not None
-        await self._nodes[None].sync(*self._users)
+        await self._attempt("users", self._nodes[None].sync(*self._users))
 
     async def _sync_other(self, host: Host) -> Problem | None:
         assert self._users is not None

@@ -35,7 +35,8 @@ class Leadership:
     async def campaign(self) -> NoReturn:
         while True:
             try:
-                await asyncio.wait_for(self._try(), _DEADLINE / 2)
+                async with asyncio.timeout(_DEADLINE / 2):
+                    await self._try()
             except (ApiError, TimeoutError) as error:
                 if getattr(error, "status", 0) != 409:  # that is only the other replica winning
                     log.warning("cannot read or renew the Lease: %s", str(error) or "no answer")

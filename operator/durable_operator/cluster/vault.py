@@ -76,4 +76,5 @@ class Vault:
                 self.data, self._asked = data, names
                 self._cache.restructure()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._new_name.wait(), _REFRESH)
+                async with asyncio.timeout(_REFRESH):
+                    await self._new_name.wait()

@@ -87,7 +87,8 @@ class Watches:
             else:
                 self.synced.set()
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._suspect.wait(), _RELIST)
+                    async with asyncio.timeout(_RELIST):
+                        await self._suspect.wait()
                 if not self._suspect.is_set():
                     self._stale.update(self._cache.stores)
             await asyncio.sleep(1)

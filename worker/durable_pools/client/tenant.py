@@ -99,7 +99,8 @@ class Client:
             await self._send(
                 Kind.RUN_REQUEST, {"requestId": request_id, "tenant": self._claim, "body": body}
             )
-            reply = await asyncio.wait_for(answer, patience)
+            async with asyncio.timeout(patience):
+                reply = await answer
         except TimeoutError:
             garbled = replies.unreadable - unreadable
             raise ReplyTimeout(
