@@ -3,20 +3,24 @@
 import math
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 ConcurrencyOption = int | float | Literal["adaptive"] | Mapping[str, Any]
 
 
+def _part(default: float | None, meaning: str) -> Any:
+    return field(default=default, metadata={"meaning": meaning})
+
+
 @dataclass(frozen=True, slots=True)
 class Adaptive:
-    min: int = 1
-    max: int = 32
-    start: int = 1
-    ram_ceiling_pct: float = 85
-    cpu_ceiling_pct: float | None = None
-    tick_ms: int = 2000
+    min: int = _part(1, "the lowest that the limit may fall")
+    max: int = _part(32, "the highest that the limit may rise")
+    start: int = _part(1, "the first limit, which is at least the lowest")
+    ram_ceiling_pct: float = _part(85, "the share of memory at which the limit is cut")
+    cpu_ceiling_pct: float | None = _part(None, "the share of CPU at which the limit is lowered")
+    tick_ms: int = _part(2000, "the milliseconds between decisions")
 
 
 # The engine's spelling of each option, and Python's.

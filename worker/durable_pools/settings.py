@@ -1,11 +1,17 @@
-"""Everything that can be set on a worker."""
+"""Everything that can be set on a worker.
+
+Each field of `Settings` is its setting's only declaration. The flag, the variable, the field of a
+pool and the entry in the reference are all made from it.
+"""
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 
 from durable_pools.concurrency import ConcurrencyOption, resolve
+from durable_pools.declarations import Choice, Duration, Names, Number, PoolField, Setting, setting
 from durable_pools.errors import StartupError
 from durable_pools.queues.endpoint import Endpoint
 from durable_pools.queues.layouts import LAYOUTS
@@ -13,31 +19,11 @@ from durable_pools.queues.terms import Terms
 from durable_pools.wire.names import DEFAULT, DEFAULT_PREFIX, Address, check_name
 from durable_pools.wire.payloads import Limits
 
-# The lowest and highest value of each number.
-_RANGES = {
-    "max_in_flight_per_pod": (1, 100_000),
-    "processes": (1, 64),
-    "startup_timeout": (1, 86_400),
-    "drain_timeout": (0, 30 * 86_400),
-    "lease_duration": (1, 86_400),
-    "max_stalls": (0, 1000),
-    "poll_interval_ms": (1, 60_000),
-    "idle_backoff_max": (1, 1000),
-    "peer_stall_threshold": (1, 30 * 86_400),
-    "max_payload_bytes": (1024, 512 * 2**20),  # the largest value that Redis takes
-    "max_payload_depth": (8, 512),  # Python's parser gives out near 1000
-    "http_port": (1, 65_535),
-}
-
-
-# The settings that say where the work is. A step's own Client finds them in these variables.
-LOCATION = {
-    name: f"DURABLE_{name.upper()}"
-    for name in (
-        *("redis_url", "redis_ca_file", "transport", "prefix", "namespace", "partition"),
-        *("key_prefix", "control_prefix"),
-    )
-}
+_WHERE = "Where the work is"
+_where = partial(setting, group=_WHERE)
+_load = partial(setting, group="What to run, and how much at once")
+_limit = partial(setting, group="Time and limits")
+_output = partial(setting, group="Output")
 
 
 def own_instance() -> str:
@@ -48,52 +34,119 @@ def own_instance() -> str:
 class Settings:
     """None leaves a choice to the app, or else to the transport. Durations are in seconds."""
 
-    redis_url: str = field(default="redis://localhost:6379", repr=False)
-    redis_ca_file: str | None = None
-    transport: str = "bullmq"
-    prefix: str | None = None
-    namespace: str | None = None
-    partition: str | None = None
-    key_prefix: str = ""
-    control_prefix: str = ""
-    steps: Sequence[str] = ()  # with no steps and no workflows, all that the app has
-    workflows: Sequence[str] = ()
-    concurrency: ConcurrencyOption | None = None
-    max_in_flight_per_pod: int | None = None
-    processes: int = 1
-    startup_timeout: float = 300
-    drain_timeout: float = 3600
-    lease_duration: float = 30
-    max_stalls: int | None = None
-    poll_interval_ms: int = 200
-    idle_backoff_max: int = 4
-    peer_stall_threshold: float | None = None
-    max_payload_bytes: int = Limits().max_bytes
-    max_payload_depth: int = Limits().max_depth
-    instance_id: str = field(default_factory=own_instance)
-    http_port: int | None = None
+    redis_url: str = _where(
+        "redis://localhost:6379", "redis:// or rediss://, with any login.", repr=False
+    )
+    redis_ca_file: str | None = _where(None, "A file of CA certificates, as PEM.")
+    transport: str = _where("bullmq", "The engine's transport.", Choice(tuple(LAYOUTS)))
+    prefix: str | None = _where(None, "The engine's prefix, if it is not durable.")
+    namespace: str | None = _where(None, "The engine's namespace.")
+    partition: str | None = _where(None, "The partition to serve.")
+    key_prefix: str = _where("", "On adonis-queue, the keyPrefix of the app's Redis connection.")
+    control_prefix: str = _where(
+        "", "On adonis-queue, the control plane's prefix, if it is not durable."
+    )
+
+    steps: Sequence[str] = _load(
+        (), "The steps to serve. With no steps and no workflows, all that the app has.", Names()
+    )
+    workflows: Sequence[str] = _load((), "The Python workflows to serve.", Names())
+    concurrency: ConcurrencyOption | None = _load(
+        None, "Steps at once for each name: a number, or adaptive. Unset, it is the app's own."
+    )
+    max_in_flight_per_pod: int | None = _load(
+        None, "A cap on the steps in one pod, across all of its names.", Number(1, 100_000)
+    )
+    processes: int = _load(
+        1,
+        "Runner processes in each pod. More than one helps only steps that hold the GIL.",
+        Number(1, 64),
+        pool_field=PoolField.DEFAULTED,
+    )
+
+    startup_timeout: float = _limit(
+        300,
+        "How long the app's import and lifespan may take.",
+        Duration("1s", "24h"),
+        pool_field=PoolField.DEFAULTED,
+    )
+    drain_timeout: float = _limit(
+        3600,
+        "How long a pod that is being removed may go on with its steps before it hands them back.",
+        Duration("0s", "720h"),
+        pool_field=PoolField.DEFAULTED,
+    )
+    lease_duration: float = _limit(
+        30,
+        "How long a pod that has gone silent keeps its jobs.",
+        Duration("1s", "24h"),
+        pool_field=PoolField.DEFAULTED,
+    )
+    max_stalls: int | None = _limit(
+        None,
+        "How often a job is rerun after its process dies. Unset: 1 on bullmq, 3 on adonis-queue.",
+        Number(0, 1000),
+        pool_field=PoolField.OPTIONAL,
+    )
+    poll_interval_ms: int = _limit(
+        200,
+        "On adonis-queue, the time between polls.",
+        Number(1, 60_000),
+        pool_field=PoolField.OPTIONAL,
+    )
+    idle_backoff_max: int = _limit(
+        4,
+        "On adonis-queue, how many times that it grows to while there is no work.",
+        Number(1, 1000),
+        pool_field=PoolField.OPTIONAL,
+    )
+    peer_stall_threshold: float | None = _limit(
+        None,
+        "On adonis-queue, the stalledThresholdMs of Node workers on the same queues. Unset, their "
+        "jobs are left alone for 2m on adapter 0.9 and for 30m on 0.6.",
+        Duration("1s", "720h"),
+        pool_field=PoolField.OPTIONAL,
+    )
+    max_payload_bytes: int = _limit(
+        Limits().max_bytes,
+        "The size of the largest task or result.",
+        Number(1024, 512 * 2**20),  # the largest value that Redis takes
+    )
+    max_payload_depth: int = _limit(
+        Limits().max_depth,
+        "The deepest nesting in a task or a result.",
+        Number(8, 512),  # Python's parser gives out near 1000
+    )
+
+    instance_id: str = _output("", "The worker's name in Redis. Unset, it is `py-HOST-PID`.")
+    http_port: int | None = _output(
+        None, "The port for /healthz, /readyz and /metrics.", Number(1, 65_535)
+    )
+    log_format: str = _output(
+        "auto", "auto is text on a terminal, and JSON elsewhere.", Choice(("auto", "json", "text"))
+    )
+    log_level: str = _output(
+        "info", "The lowest level to log.", Choice(("debug", "info", "warning", "error"))
+    )
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "instance_id", self.instance_id or own_instance())
         try:
             self._check()
         except ValueError as error:
             raise StartupError(str(error)) from None
 
     def _check(self) -> None:
+        for each in SETTINGS.values():
+            value = getattr(self, each.name)
+            if value is not None and (problem := each.kind.problem(value)):
+                raise ValueError(f"{each.flag} {problem}")
         if self.endpoint.ca_file and not Path(self.endpoint.ca_file).is_file():
             raise ValueError(f"redis-ca-file: there is no file {self.redis_ca_file}")
-        if self.transport not in LAYOUTS:
-            raise ValueError(f"the transport is {' or '.join(LAYOUTS)}, not {self.transport!r}")
         self.address({})
         check_name("the instance id", self.instance_id, ":")
-        if isinstance(self.steps, str) or isinstance(self.workflows, str):
-            raise ValueError("steps and workflows are lists of names, not strings")
         if self.concurrency is not None:
             resolve(self.concurrency)
-        for name, (low, high) in _RANGES.items():
-            value = getattr(self, name)
-            if value is not None and not low <= value <= high:
-                raise ValueError(f"{name.replace('_', '-')} is {value:g}: use {low} to {high}")
 
     @property
     def endpoint(self) -> Endpoint:
@@ -124,3 +177,10 @@ class Settings:
             key_prefix=self.key_prefix,
             control_prefix=self.control_prefix,
         )
+
+
+SETTINGS = {
+    each.name: Setting(each.name, each.default, **each.metadata) for each in fields(Settings)
+}
+# The settings that say where the work is. A step's own Client finds them in these variables.
+LOCATION = {name: each.variable for name, each in SETTINGS.items() if each.group == _WHERE}

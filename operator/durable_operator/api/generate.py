@@ -6,6 +6,7 @@ from pathlib import Path
 import yaml
 
 from durable_operator.api.crds import BROKER, POOL, Json
+from durable_pools.settings import SETTINGS
 
 _NOTICE = "Generated from operator/durable_operator/api by `make crds`. Do not edit."
 
@@ -29,14 +30,24 @@ def generated_files() -> dict[str, str]:
 
 
 def _reference() -> str:
-    lines = [f"<!-- {_NOTICE} -->", "", "# Pool and broker reference"]
+    lines = [f"<!-- {_NOTICE} -->", "", "# Reference"]
     for definition in (POOL, BROKER):
         lines += ["", f"## {definition.kind}", "", definition.description]
         lines += [f"{definition.scope}; short name `{definition.short_name}`."]
         for part in ("spec", "status"):
             lines += ["", "| Field | Type | Default | Meaning |", "|---|---|---|---|"]
             lines += _rows(part, definition.schema()["properties"][part])
-    return "\n".join(lines) + "\n"
+    return "\n".join([*lines, *_settings()]) + "\n"
+
+
+def _settings() -> Iterator[str]:
+    yield from ("", "## The worker's settings", "")
+    yield "These are the flags of `durable-pools run`. In a pool, set the field where there is one,"
+    yield "and otherwise the variable, in `spec.worker.env`."
+    yield from ("", "| Flag | Variable | Default | Meaning |", "|---|---|---|---|")
+    for each in SETTINGS.values():
+        default = f"`{each.written_default}`" if each.written_default else ""
+        yield f"| `--{each.flag}` | `{each.variable}` | {default} | {each.meaning} |"
 
 
 def _rows(path: str, node: Json) -> Iterator[str]:

@@ -1,8 +1,8 @@
 """DurableWorkerPool."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, WithJsonSchema
+from pydantic import Field, WithJsonSchema, create_model
 
 from durable_operator.api.base import (
     AnyObject,
@@ -18,6 +18,8 @@ from durable_operator.api.base import (
     schema,
     text,
 )
+from durable_pools.declarations import Choice, Duration, Number, PoolField, Setting
+from durable_pools.settings import SETTINGS
 
 Names = Annotated[list[StepName], Field(max_length=200), schema(list_type="set")]
 Concurrency = Annotated[
@@ -84,7 +86,24 @@ class EnvVar(Model):
     """Where its value comes from, as in a container."""
 
 
-class WorkerSpec(Model):
+def _field(setting: Setting) -> tuple[Any, Any]:
+    """The type and the default of the field that sets a worker's setting."""
+    default: object = setting.written_default
+    annotation: Any = str
+    match setting.kind:
+        case Number(lowest, highest):
+            annotation, default = Annotated[int, Field(ge=lowest, le=highest)], setting.default
+        case Duration(shortest, longest):
+            annotation = Annotated[str, duration(shortest, longest)]
+        case Choice(options):
+            annotation = Literal[tuple(options)]
+    if setting.pool_field is PoolField.DEFAULTED:
+        return annotation, Field(default, description=setting.meaning)
+    unset = "" if default is None else f" Unset: {default}."
+    return annotation | None, Field(None, description=setting.meaning + unset)
+
+
+class _Image(Model):
     image: Annotated[
         str, text(1000, matches(r"^\S+$", "must be an image name, with no white space"))
     ]
@@ -103,23 +122,15 @@ class WorkerSpec(Model):
         | None
     ) = None
     """The Worker to serve, as module:attribute. Unset, it is the image's own DURABLE_APP."""
-    processes: Annotated[int, Field(ge=1, le=64)] = 1
-    """Runner processes in each pod. More than one helps only steps that hold the GIL."""
-    startup_timeout: Annotated[str, duration("1s", "24h")] = "5m"
-    """How long the app's import and lifespan may take."""
-    drain_timeout: Annotated[str, duration("0s", "720h")] = "1h"
-    """How long a pod that is being removed may go on with its steps before it hands them back."""
-    lease_duration: Annotated[str, duration("1s", "24h")] = "30s"
-    """How long a pod that has gone silent keeps its jobs."""
-    max_stalls: Annotated[int, Field(ge=0, le=1000)] | None = None
-    """How often a job is rerun after its process dies. Unset: 1 on bullmq, 3 on adonis-queue."""
-    poll_interval_ms: Annotated[int, Field(ge=1, le=60_000)] | None = None
-    """On adonis-queue, the time between polls. Unset: 200."""
-    idle_backoff_max: Annotated[int, Field(ge=1, le=1000)] | None = None
-    """On adonis-queue, how many times that it grows to while there is no work. Unset: 4."""
-    peer_stall_threshold: Annotated[str, duration("1s", "720h")] | None = None
-    """On adonis-queue, the stalledThresholdMs of Node workers on the same queues. Unset, their
-    jobs are left alone for 2m on adapter 0.9 and for 30m on 0.6."""
+
+
+# The settings that are fields of `spec.worker`, in the order of their variables in a pod.
+WORKER_SETTINGS = [each for each in SETTINGS.values() if each.pool_field is not PoolField.NONE]
+_FIELDS: dict[str, Any] = {each.name: _field(each) for each in WORKER_SETTINGS}
+_ImageAndSettings: Any = create_model("_ImageAndSettings", __base__=_Image, **_FIELDS)
+
+
+class WorkerSpec(_ImageAndSettings):  # type: ignore[misc]
     resources: Resources = Resources()
     """The worker container's requests and limits."""
     env: Annotated[list[EnvVar], schema(list_type="map", list_map_keys=["name"])] | None = None

@@ -4,7 +4,7 @@ import math
 
 from durable_operator.api.base import MANAGED_LABEL, POOL_LABEL
 from durable_operator.api.crds import POOL
-from durable_operator.api.pool import PoolSpec, Resources
+from durable_operator.api.pool import WORKER_SETTINGS, PoolSpec, Resources
 from durable_operator.plan.identity import Access, Installation
 from durable_operator.plan.merge import MergeError, merge
 from durable_operator.plan.objects import ACCESS_ANNOTATION, TEMPLATE_ANNOTATION, Json, Pool
@@ -121,14 +121,7 @@ def _environment(spec: PoolSpec, access: Access, secret: str, has_ca: bool) -> l
         "concurrency": spec.concurrency,
         **{f"adaptive_{name}": value for name, value in adaptive.items()},
         "max_in_flight_per_pod": spec.max_in_flight_per_pod,
-        "processes": worker.processes,
-        "startup_timeout": worker.startup_timeout,
-        "drain_timeout": worker.drain_timeout,
-        "lease_duration": worker.lease_duration,
-        "max_stalls": worker.max_stalls,
-        "poll_interval_ms": worker.poll_interval_ms,
-        "idle_backoff_max": worker.idle_backoff_max,
-        "peer_stall_threshold": worker.peer_stall_threshold,
+        **{each.name: getattr(worker, each.name) for each in WORKER_SETTINGS},
         "http_port": _PORT,
     }
     ours: list[Json] = [

@@ -1,29 +1,68 @@
-"""Options that several verbs share. Each has a DURABLE_* variable."""
+"""Turns the declarations of settings into a verb's flags, and the flags' text into values."""
 
-from collections.abc import Iterator
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
 
+from durable_pools.declarations import Choice, Setting
 from durable_pools.errors import StartupError
 from durable_pools.wire.durations import parse_duration
 
-
-def option(name: str, help: str, panel: str | None = None, **more: Any) -> Any:  # noqa: A002
-    variable = f"DURABLE_{name.upper().replace('-', '_')}"
-    return typer.Option(f"--{name}", envvar=variable, help=help, rich_help_panel=panel, **more)
+Verb = TypeVar("Verb", bound=Callable[..., None])
 
 
-def seconds(name: str, text: str) -> float:
-    try:
+def with_flags(*settings: Setting) -> Callable[[Verb], Verb]:
+    """Gives a verb a flag for each setting. Their text arrives in its `**` parameter."""
+
+    def add(verb: Verb) -> Verb:
+        *own, _ = inspect.signature(verb).parameters.values()
+        signature = inspect.Signature([*own, *map(_parameter, settings)])
+        vars(verb)["__signature__"] = signature  # which is what Typer reads
+        return verb
+
+    return add
+
+
+def _parameter(setting: Setting) -> inspect.Parameter:
+    kind = setting.kind
+    option = typer.Option(
+        f"--{setting.flag}",
+        envvar=setting.variable,
+        help=setting.meaning,
+        metavar="|".join(kind.options) if isinstance(kind, Choice) else type(kind).__name__.upper(),
+        show_default=setting.written_default or False,
+        rich_help_panel=setting.group,
+    )
+    annotation = Annotated[str | None, option]
+    return inspect.Parameter(
+        setting.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )
+
+
+def parse(settings: Iterable[Setting], flags: Mapping[str, str | None]) -> dict[str, Any]:
+    """The value of each of these settings that was given."""
+    values = {}
+    for each in settings:
+        if text := flags[each.name]:
+            with _naming(each.flag):
+                values[each.name] = each.kind.parse(text)
+    return values
+
+
+def seconds(flag: str, text: str) -> float:
+    with _naming(flag):
         return parse_duration(text.strip())
+
+
+@contextmanager
+def _naming(flag: str) -> Iterator[None]:
+    try:
+        yield
     except ValueError as error:
-        raise StartupError(f"{name}: {error}") from None
-
-
-def names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",") if name.strip()]
+        raise StartupError(f"{flag}: {error}") from None
 
 
 @contextmanager
@@ -33,16 +72,3 @@ def one_line_errors() -> Iterator[None]:
     except StartupError as error:
         typer.echo(f"durable-pools: {error}", err=True)
         raise typer.Exit(error.exit_code) from None
-
-
-_WHERE = "Where the work is"
-RedisUrl = Annotated[str, option("redis-url", "redis:// or rediss://, with any login.", _WHERE)]
-RedisCaFile = Annotated[str | None, option("redis-ca-file", "CA certificates, as PEM.", _WHERE)]
-Transport = Annotated[str, option("transport", "bullmq or adonis-queue.", _WHERE)]
-Prefix = Annotated[str | None, option("prefix", "The engine's prefix, if not durable.", _WHERE)]
-Namespace = Annotated[str | None, option("namespace", "The engine's namespace.", _WHERE)]
-Partition = Annotated[str | None, option("partition", "The partition.", _WHERE)]
-KeyPrefix = Annotated[str, option("key-prefix", "adonis-queue: the Redis keyPrefix.", _WHERE)]
-ControlPrefix = Annotated[
-    str, option("control-prefix", "adonis-queue: the control plane's, if not durable.", _WHERE)
-]

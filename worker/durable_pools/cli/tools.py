@@ -6,26 +6,20 @@ from typing import Annotated, Any
 
 import typer
 
-from durable_pools.cli import options
-from durable_pools.cli.options import one_line_errors, seconds
+from durable_pools.cli.options import one_line_errors, parse, seconds, with_flags
 from durable_pools.errors import StartupError
-from durable_pools.settings import LOCATION, Settings
+from durable_pools.settings import LOCATION, SETTINGS
+
+_LOCATION = [SETTINGS[name] for name in LOCATION]
 
 
+@with_flags(*_LOCATION)
 def send(
-    context: typer.Context,
     step: Annotated[str, typer.Argument(help="The step's name.")],
     value: Annotated[str, typer.Option("--input", help="Its input, as JSON.")] = "null",
     count: Annotated[int, typer.Option(min=1, max=1_000_000, help="How many to send.")] = 1,
     timeout: Annotated[str, typer.Option(help="How long to wait for each next result.")] = "2m",
-    redis_url: options.RedisUrl = Settings.redis_url,
-    redis_ca_file: options.RedisCaFile = None,
-    transport: options.Transport = Settings.transport,
-    prefix: options.Prefix = None,
-    namespace: options.Namespace = None,
-    partition: options.Partition = None,
-    key_prefix: options.KeyPrefix = "",
-    control_prefix: options.ControlPrefix = "",
+    **location: str | None,
 ) -> None:
     """Try a step on a pool. It needs no engine, and disturbs none that is running."""
     from durable_pools.cli import views
@@ -36,31 +30,24 @@ def send(
             parsed = json.loads(value)
         except (ValueError, RecursionError) as error:
             raise StartupError(f"--input is not JSON: {error}") from None
-        _finish(lambda: views.send(_location(context), step, parsed, count, patience))
+        _finish(lambda: views.send(_location(location), step, parsed, count, patience))
 
 
+@with_flags(*_LOCATION)
 def health(
-    context: typer.Context,
     steps: Annotated[list[str] | None, typer.Argument(help="Default: every queue.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
-    redis_url: options.RedisUrl = Settings.redis_url,
-    redis_ca_file: options.RedisCaFile = None,
-    transport: options.Transport = Settings.transport,
-    prefix: options.Prefix = None,
-    namespace: options.Namespace = None,
-    partition: options.Partition = None,
-    key_prefix: options.KeyPrefix = "",
-    control_prefix: options.ControlPrefix = "",
+    **location: str | None,
 ) -> None:
     """Show each queue's depth and workers. It needs an engine's Redis login."""
     from durable_pools.cli import views
 
     with one_line_errors():
-        _finish(lambda: views.health(_location(context), steps or [], as_json))
+        _finish(lambda: views.health(_location(location), steps or [], as_json))
 
 
-def _location(context: typer.Context) -> dict[str, Any]:
-    return {name: context.params[name] for name in LOCATION}
+def _location(flags: dict[str, str | None]) -> dict[str, Any]:
+    return dict.fromkeys(LOCATION) | parse(_LOCATION, flags)
 
 
 def _finish(work: Callable[[], Coroutine[Any, Any, bool]]) -> None:

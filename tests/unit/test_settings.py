@@ -1,0 +1,61 @@
+"""One declaration gives a setting its flag, its variable, its pool field and its checks."""
+
+import pytest
+from pydantic.alias_generators import to_camel
+from typer.testing import CliRunner
+
+from durable_operator.api.pool import WORKER_SETTINGS
+from durable_pools import cli
+from durable_pools.cli.options import parse
+from durable_pools.declarations import Choice, Duration, Number, PoolField
+from durable_pools.errors import StartupError
+from durable_pools.settings import SETTINGS, Settings
+from tests.support.objects import admit
+
+
+def highest(setting):
+    match setting.kind:
+        case Number(_, value) | Duration(_, value) | Choice([*_, value]):
+            return value
+    return "text"
+
+
+@pytest.mark.parametrize("setting", WORKER_SETTINGS, ids=lambda each: each.name)
+def test_a_pools_field_reaches_the_worker(setting):
+    value = highest(setting)
+    deployment = admit({"worker": {"image": "app", to_camel(setting.name): value}}).deployment
+    (container,) = deployment["spec"]["template"]["spec"]["containers"]
+    text = next(each["value"] for each in container["env"] if each["name"] == setting.variable)
+
+    settings = Settings(**parse([setting], {setting.name: text}))
+
+    assert getattr(settings, setting.name) == setting.kind.parse(str(value)) != setting.default
+
+
+def test_no_new_setting_adds_a_variable_to_every_pod():
+    always = [name for name, each in SETTINGS.items() if each.pool_field is PoolField.DEFAULTED]
+    assert always == ["processes", "startup_timeout", "drain_timeout", "lease_duration"]
+
+
+def test_each_default_survives_being_written_down():
+    written = {name: each.written_default for name, each in SETTINGS.items()}
+    assert Settings(**parse(SETTINGS.values(), written)) == Settings()
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"lease_duration": 0.5}, "lease-duration is 0.5s: use 1s to 24h"),
+        ({"max_stalls": -1}, "max-stalls is -1: use 0 to 1000"),
+        ({"transport": "sqs"}, "transport is bullmq or adonis-queue, not 'sqs'"),
+        ({"steps": "echo"}, "steps is a list of names, not a string"),
+    ],
+)
+def test_a_value_that_its_declaration_does_not_allow_is_refused_by_name(given, message):
+    with pytest.raises(StartupError, match=message):
+        Settings(**given)
+
+
+def test_help_lists_every_flag_with_its_variable():
+    shown = CliRunner().invoke(cli.app, ["run", "--help"], env={"COLUMNS": "400"}).output
+    assert [each.flag for each in SETTINGS.values() if each.variable not in shown] == []
