@@ -15,12 +15,12 @@ from durable_operator.plan.admission import tenant_endpoint
 from durable_operator.plan.connection import operator_endpoint, secrets_named
 from durable_operator.plan.objects import Broker, Json, Key, Namespace
 from durable_operator.plan.problems import Problem
-from durable_pools.queues.endpoint import Endpoint
 from durable_pools.queues.errors import BrokerError
-from durable_pools.queues.layout import Layout
 from durable_pools.queues.layouts import LAYOUTS, layout_of
-from durable_pools.queues.link import Link
 from durable_pools.queues.readings import Query
+from durable_pools.queues.redis.connection import Connection
+from durable_pools.queues.redis.endpoint import Endpoint
+from durable_pools.queues.redis.layout import RedisLayout
 from durable_pools.queues.transports import TRANSPORTS
 
 _SCAN_PAGES = 200  # of about a thousand keys
@@ -61,8 +61,8 @@ async def _waiting(endpoints: set[Endpoint]) -> Json:
     """The task queues that have work, on either transport and under any prefix."""
     queues, complete = [], True
     for endpoint in endpoints:
-        async with Link(endpoint) as link:
-            observers = {name: each.observer(link) for name, each in TRANSPORTS.items()}
+        async with Connection(endpoint) as connection:
+            observers = {name: each.observer(connection) for name, each in TRANSPORTS.items()}
             sightings, pages = set(), 0
             async for keys in observers["bullmq"].scan("*tasks*"):
                 seen = ((name, kind.sight(key)) for key in keys for name, kind in LAYOUTS.items())
@@ -77,7 +77,7 @@ async def _waiting(endpoints: set[Endpoint]) -> Json:
     return {"queues": queues, "complete": complete}
 
 
-async def _unused(api: Api, brokers: list[Broker], broker: Broker, grant: Grant) -> Layout:
+async def _unused(api: Api, brokers: list[Broker], broker: Broker, grant: Grant) -> RedisLayout:
     """The namespace's layout, if its keys are no pool's and no other namespace's."""
     namespaces = [Namespace.of(body) for body in await _all(api, NAMESPACES)]
     servers = {each.name: [each.spec.redis.model_dump_json()] for each in brokers}
@@ -101,14 +101,16 @@ async def _unused(api: Api, brokers: list[Broker], broker: Broker, grant: Grant)
     return layout
 
 
-async def _keys(endpoint: Endpoint, layout: Layout, delete: bool) -> Json:
+async def _keys(endpoint: Endpoint, layout: RedisLayout, delete: bool) -> Json:
     """How many keys there are for each pattern, with a few of their names."""
     counts, samples = Counter[str](), list[str]()
-    async with Link(endpoint) as link:
-        observer = TRANSPORTS[layout.address.transport].observer(link)
+    async with Connection(endpoint) as connection:
+        observer = TRANSPORTS[layout.address.transport].observer(connection)
         for pattern in layout.key_patterns():
             async for keys in observer.scan(pattern):
                 if keys:
                     samples += keys[: max(5 - counts[pattern], 0)]
-                    counts[pattern] += await link.call("UNLINK", *keys) if delete else len(keys)
+                    counts[pattern] += (
+                        await connection.call("UNLINK", *keys) if delete else len(keys)
+                    )
     return {"database": endpoint.db, "counts": counts, "samples": samples}

@@ -20,7 +20,7 @@ from durable_operator.plan.connection import operator_endpoint, secrets_named
 from durable_operator.plan.identity import Access, Installation
 from durable_operator.plan.objects import Broker, Json, Key, Pool
 from durable_operator.plan.problems import Problem
-from durable_pools.queues.endpoint import Endpoint
+from durable_pools.queues.redis.endpoint import Endpoint
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
-from durable_pools.queues.endpoint import Endpoint
-from durable_pools.queues.jobs import Action, Message, Order, Outcome, Want
+from durable_pools.queues.jobs import Action, ClaimRequest, Message, Outcome, Settlement
 from durable_pools.queues.layouts import layout_of
-from durable_pools.queues.terms import Terms
+from durable_pools.queues.options import LeaseOptions
+from durable_pools.queues.redis.endpoint import Endpoint
 from durable_pools.queues.transports import TRANSPORTS
 from durable_pools.wire.messages import Kind
 from durable_pools.wire.names import Address
@@ -38,12 +38,12 @@ class Leases(RuleBasedStateMachine):
         self.answered = {}  # for each run, the lease that settled it
 
     def _consumer(self, number):
-        terms = Terms(f"py-{number}", lease=3600, max_stalls=1000, max_bytes=10_000)
+        terms = LeaseOptions(f"py-{number}", lease=3600, max_stalls=1000, max_bytes=10_000)
         endpoint = Endpoint.parse(self.server.url)
-        return TRANSPORTS[self.bus.transport].consumer(endpoint, [self.queue], terms)
+        return TRANSPORTS[self.bus.transport].queue(endpoint, [self.queue], terms)
 
     def _exchange(self, worker, orders=(), count=0):
-        wants = [Want(self.queue, count)] if count else []
+        wants = [ClaimRequest(self.queue, count)] if count else []
         reply = self.run(self.consumers[worker].exchange(orders, wants, count))
         assert reply.errors == []
         assert len(reply.jobs) <= count
@@ -74,14 +74,14 @@ class Leases(RuleBasedStateMachine):
     def claim_and_lose_the_reply(self, worker):
         jobs = self._exchange(worker, count=2).jobs
         self._note_claims(jobs)
-        assert self.run(self.consumers[worker].recover(self.held[worker])) == len(jobs)
+        assert self.run(self.consumers[worker].release_unknown(self.held[worker])) == len(jobs)
         for job in jobs:
             self._give_up(job)
 
     @rule(worker=workers)
     def renew(self, worker):
         jobs = self.held[worker]
-        reply = self._exchange(worker, [Order(Action.RENEW, job) for job in jobs])
+        reply = self.run(self.consumers[worker].renew(jobs))
         for job, outcome in zip(jobs, reply.outcomes, strict=True):
             if self._check(job, outcome):
                 self.live.add(self._run_of(job))
@@ -95,7 +95,7 @@ class Leases(RuleBasedStateMachine):
         job = self.held[worker].pop(0)
         run = self._run_of(job)
         payload = json.dumps({"runId": run, "output": job.lease.decode()}).encode()
-        order = Order(action, job, Message(Kind.RESULT, self.results, payload), "reason")
+        order = Settlement(action, job, Message(Kind.RESULT, self.results, payload), "reason")
         if self._check(job, *self._exchange(worker, [order]).outcomes):
             self.answered[run] = job.lease.decode()
             self._give_up(job)
@@ -106,7 +106,9 @@ class Leases(RuleBasedStateMachine):
     def hand_back(self, worker):
         if self.held[worker]:
             job = self.held[worker].pop()
-            if self._check(job, *self._exchange(worker, [Order(Action.RELEASE, job)]).outcomes):
+            if self._check(
+                job, *self._exchange(worker, [Settlement(Action.RELEASE, job)]).outcomes
+            ):
                 self._give_up(job)
 
     @rule(worker=workers)

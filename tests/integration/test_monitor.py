@@ -4,7 +4,7 @@ from unittest.mock import Mock
 import pytest
 
 from durable_operator.broker.monitor import Monitor
-from durable_pools.queues.endpoint import Endpoint
+from durable_pools.queues.redis.endpoint import Endpoint
 
 
 @pytest.mark.parametrize("turns", range(3))

@@ -6,10 +6,10 @@ import signal
 import psutil
 import pytest
 
-from durable_pools.queues.endpoint import Endpoint
-from durable_pools.queues.jobs import Want
+from durable_pools.queues.jobs import ClaimRequest
 from durable_pools.queues.layouts import layout_of
-from durable_pools.queues.terms import Terms
+from durable_pools.queues.options import LeaseOptions
+from durable_pools.queues.redis.endpoint import Endpoint
 from durable_pools.queues.transports import TRANSPORTS
 from durable_pools.wire.names import Address
 from tests.support.proxy import Proxy
@@ -192,20 +192,20 @@ def test_a_result_that_redis_refuses_is_kept_until_it_can_be_sent(launch, bus, j
 
 async def test_a_sweep_that_waited_out_a_frozen_redis_requeues_nothing(server, bus):
     layout, endpoint = layout_of(Address(bus.transport)), Endpoint.parse(server.url)
-    queue, terms = layout.task_queue("step"), Terms("py-1", 1, 1, 1000)
-    consumer = TRANSPORTS[bus.transport].consumer(endpoint, [queue], terms)
+    queue, terms = layout.task_queue("step"), LeaseOptions("py-1", 1, 1, 1000)
+    consumer = TRANSPORTS[bus.transport].queue(endpoint, [queue], terms)
     bus.dispatch("step")
-    await consumer.exchange([], [Want(queue, 1)], 1)
+    await consumer.exchange([], [ClaimRequest(queue, 1)], 1)
     await consumer.sweep()
-    run = consumer._link.run
+    run = consumer._connection.run
 
     async def late(script, *arguments):
         if queue in arguments:
             await asyncio.sleep(1.2)
         return await run(script, *arguments)
 
-    consumer._link.run = late
+    consumer._connection.run = late
     assert (await consumer.sweep()).requeued == 0
-    consumer._link.run = run
+    consumer._connection.run = run
     assert (await consumer.sweep()).requeued == 1
     await consumer.close()

@@ -19,7 +19,7 @@ class Line(BaseModel):
     quantity: int
 
 
-class Order(BaseModel):
+class Settlement(BaseModel):
     model_config = ConfigDict(strict=True)
     due: date
     lines: list[Line]
@@ -36,7 +36,7 @@ def run(function, value=None, timeout=None, **options):
     return run_step(worker, "it", value, **options)
 
 
-def charge(order: Order) -> Receipt:
+def charge(order: Settlement) -> Receipt:
     return Receipt(totalCents=order.due.day * order.lines[0].quantity)
 
 

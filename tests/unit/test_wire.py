@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from durable_pools.queues.endpoint import Endpoint, Host
+from durable_pools.queues.redis.endpoint import Endpoint, Host
 from durable_pools.wire.descriptor import descriptor_hash
 from durable_pools.wire.durations import format_duration, parse_duration
 from durable_pools.wire.messages import Head, cancelled_run, read_head

@@ -13,9 +13,9 @@ from pathlib import Path
 from durable_pools.concurrency import ConcurrencyOption, resolve
 from durable_pools.declarations import Choice, Duration, Names, Number, PoolField, Setting, setting
 from durable_pools.errors import StartupError
-from durable_pools.queues.endpoint import Endpoint
 from durable_pools.queues.layouts import LAYOUTS
-from durable_pools.queues.terms import Terms
+from durable_pools.queues.options import LeaseOptions
+from durable_pools.queues.redis.endpoint import Endpoint
 from durable_pools.wire.names import DEFAULT, DEFAULT_PREFIX, Address, check_name
 from durable_pools.wire.payloads import Limits
 
@@ -157,8 +157,8 @@ class Settings:
         return Limits(self.max_payload_bytes, self.max_payload_depth)
 
     @property
-    def terms(self) -> Terms:
-        return Terms(
+    def lease_options(self) -> LeaseOptions:
+        return LeaseOptions(
             self.instance_id,
             self.lease_duration,
             self.max_stalls,

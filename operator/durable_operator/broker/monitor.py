@@ -15,16 +15,15 @@ from durable_operator.plan.objects import Key
 from durable_operator.plan.pool import Plan
 from durable_operator.plan.problems import Problem
 from durable_operator.plan.users import User
-from durable_pools.queues.connection import Command
-from durable_pools.queues.endpoint import Endpoint, Host
 from durable_pools.queues.errors import (
     BrokerAuthFailed,
     BrokerError,
     BrokerRefused,
     BrokerUnsupported,
 )
-from durable_pools.queues.link import Link
-from durable_pools.queues.terms import Terms
+from durable_pools.queues.options import LeaseOptions
+from durable_pools.queues.redis.connection import Command, Connection
+from durable_pools.queues.redis.endpoint import Endpoint, Host
 from durable_pools.queues.transports import TRANSPORTS
 from durable_pools.wire.messages import now_ms
 
@@ -59,7 +58,7 @@ class Monitor:
         self._user_prefix = user_prefix
         self._listener = listener
         self._may_write = may_write
-        self._link = Link(endpoint, PATIENCE)
+        self._connection = Connection(endpoint, PATIENCE)
         self._nodes: dict[Host | None, NodeUsers] = {}  # None is the primary
         self._users: tuple[Mapping[str, User], bool] | None = None
         self._users_changed = asyncio.Event()
@@ -100,8 +99,11 @@ class Monitor:
                     tasks.create_task(self._keep_users(self._user_prefix))
         finally:
             await self.readings.close()
-            for link in (self._link, *(node.link for node in self._nodes.values())):
-                await link.close()
+            for connection in (
+                self._connection,
+                *(node.connection for node in self._nodes.values()),
+            ):
+                await connection.close()
 
     async def _attempt(self, part: str, action: Awaitable[object]) -> None:
         """Notes what is wrong with this part of the work, if that has changed."""
@@ -121,7 +123,7 @@ class Monitor:
             await asyncio.sleep(_READ if self._problems["survey"] else _SURVEY)
 
     async def _survey(self) -> None:
-        found = await survey(self._link)
+        found = await survey(self._connection)
         if found != self.survey:
             self.survey = found
             self.names.update(filter(None, [found.run_id]))
@@ -154,14 +156,14 @@ class Monitor:
         while self._burials:
             key, plan = self._burials.popitem()
             assert plan.watch is not None
-            terms = Terms("durable-operator", PATIENCE, plan.pool.spec.worker.max_stalls, 0)
+            terms = LeaseOptions("durable-operator", PATIENCE, plan.pool.spec.worker.max_stalls, 0)
             queues = [query.queue for query in plan.watch.queries]
             endpoint = replace(self._endpoint, db=plan.watch.database)
-            consumer = self._transport.consumer(endpoint, queues, terms)
+            consumer = self._transport.queue(endpoint, queues, terms)
             try:
                 for holder in plan.dead:
                     with suppress(BrokerRefused):  # a read-only login; the leases will run out
-                        if requeued := await consumer.bury(holder):
+                        if requeued := await consumer.requeue_jobs_of(holder):
                             log.info(
                                 "%s: requeued %d steps of dead %s", key, requeued, holder.instance
                             )
@@ -181,7 +183,7 @@ class Monitor:
             command = ("SET", key, value, "EX", _PLACEHOLDER_LIFE) if keep else ("DEL", key)
             commands.setdefault(database, []).append(command)
         for database, batch in commands.items():
-            replies = await self.readings.link(database).attempt(batch)
+            replies = await self.readings.connection(database).attempt(batch)
             if refusal := next((r for r in replies if isinstance(r, BrokerRefused)), None):
                 log.warning("workflows cannot be started while their pool has no pod: %s", refusal)
         self._placeholders, self._placeholders_at = wanted, time.monotonic() + _PLACEHOLDER_EVERY
@@ -192,10 +194,12 @@ class Monitor:
             if self._users is not None and self.survey is not None:
                 others = self.survey.replicas | self.survey.guarded_sentinels
                 for gone in self._nodes.keys() - {None, *others}:
-                    await self._nodes.pop(gone).link.close()
+                    await self._nodes.pop(gone).connection.close()
                 for host in {None, *others} - self._nodes.keys():
                     endpoint = self._endpoint if host is None else self._endpoint.node(host)
-                    self._nodes[host] = NodeUsers(Link(endpoint, PATIENCE), prefix, self._may_write)
+                    self._nodes[host] = NodeUsers(
+                        Connection(endpoint, PATIENCE), prefix, self._may_write
+                    )
                 primary = self._sync_primary()
                 _, *troubles = await asyncio.gather(primary, *map(self._sync_other, sorted(others)))
                 if self.node_problems != (problems := list(filter(None, troubles))):

@@ -8,11 +8,11 @@ from typing import Any
 
 from durable_operator.plan.objects import Key
 from durable_operator.plan.observation import Observation, Watch
-from durable_pools.queues.endpoint import Endpoint
 from durable_pools.queues.errors import BrokerRefused
-from durable_pools.queues.link import Link
-from durable_pools.queues.observer import Observer
 from durable_pools.queues.readings import QueueReading
+from durable_pools.queues.redis.connection import Connection
+from durable_pools.queues.redis.endpoint import Endpoint
+from durable_pools.queues.redis.observer import RedisObserver
 from durable_pools.wire.status import read_heartbeat
 
 PATIENCE = 3  # seconds for any one call
@@ -20,12 +20,12 @@ PATIENCE = 3  # seconds for any one call
 
 class Readings:
     def __init__(
-        self, endpoint: Endpoint, observer: type[Observer], on_news: Callable[..., None]
+        self, endpoint: Endpoint, observer: type[RedisObserver], on_news: Callable[..., None]
     ) -> None:
         self._endpoint = endpoint
         self._observer = observer
         self._on_news = on_news
-        self._observers: dict[int, Observer] = {}
+        self._observers: dict[int, RedisObserver] = {}
         self._pulses: dict[int, dict[str, Any]] = defaultdict(dict)
         self._unread: set[Key] = set()
         self._rounds = 0
@@ -41,8 +41,8 @@ class Readings:
         if at_once:
             self._unread.add(pool)
 
-    def link(self, database: int) -> Link:
-        return self._observer_of(database).link
+    def connection(self, database: int) -> Connection:
+        return self._observer_of(database).connection
 
     async def read_all(self) -> None:
         """A resting pool's pulse tells of new jobs, so it is read only every other time."""
@@ -74,7 +74,7 @@ class Readings:
 
     async def close(self) -> None:
         for observer in self._observers.values():
-            await observer.link.close()
+            await observer.connection.close()
 
     async def _read(self, pools: Collection[Key]) -> None:
         for database, watches in self._by_database(pools).items():
@@ -113,8 +113,8 @@ class Readings:
                 grouped[watch.database][pool] = watch
         return grouped
 
-    def _observer_of(self, database: int) -> Observer:
+    def _observer_of(self, database: int) -> RedisObserver:
         if database not in self._observers:
-            link = Link(replace(self._endpoint, db=database), PATIENCE)
-            self._observers[database] = self._observer(link)
+            connection = Connection(replace(self._endpoint, db=database), PATIENCE)
+            self._observers[database] = self._observer(connection)
         return self._observers[database]

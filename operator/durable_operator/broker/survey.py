@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from itertools import compress
 
 from durable_operator.plan.broker_status import ServerFacts
-from durable_pools.queues.endpoint import Endpoint, Host
 from durable_pools.queues.errors import BrokerAuthFailed, BrokerError, BrokerRefused
-from durable_pools.queues.link import Link, fields
+from durable_pools.queues.redis.connection import Connection, fields
+from durable_pools.queues.redis.endpoint import Endpoint, Host
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,9 +23,9 @@ def parse_info(reply: object) -> dict[str, str]:
     return dict(line.split(":", 1) for line in lines if ":" in line)
 
 
-async def survey(link: Link) -> Survey:
+async def survey(connection: Connection) -> Survey:
     """A managed Redis may refuse any of these questions."""
-    text, settings, default_user = await link.attempt(
+    text, settings, default_user = await connection.attempt(
         [
             ("INFO", "server", "memory", "replication"),
             ("CONFIG", "GET", "appendonly", "save", "aclfile"),
@@ -34,7 +34,7 @@ async def survey(link: Link) -> Survey:
     )
     info = parse_info(text)
     facts = ServerFacts(
-        f"{link.server['server'].decode()} {link.server['version'].decode()}",
+        f"{connection.server['server'].decode()} {connection.server['version'].decode()}",
         info.get("maxmemory_policy"),
     )
     if not isinstance(settings, BrokerRefused):
@@ -51,7 +51,11 @@ async def survey(link: Link) -> Survey:
         if line := info.get(f"slave{number}"):
             parts = dict(part.split("=", 1) for part in line.split(","))
             replicas.add(Host(parts["ip"], int(parts["port"])))
-    guarded = await _guarded_sentinels(link.endpoint) if link.endpoint.master_name else frozenset()
+    guarded = (
+        await _guarded_sentinels(connection.endpoint)
+        if connection.endpoint.master_name
+        else frozenset()
+    )
     facts = replace(facts, sentinels_need_login=bool(guarded))
     return Survey(facts, info.get("run_id"), frozenset(replicas), guarded)
 
@@ -59,8 +63,10 @@ async def survey(link: Link) -> Survey:
 async def _guarded_sentinels(endpoint: Endpoint) -> frozenset[Host]:
     async def is_guarded(host: Host) -> bool:
         try:
-            async with Link(replace(endpoint.node(host), username=None, password=None), 1) as link:
-                await link.call("PING")
+            async with Connection(
+                replace(endpoint.node(host), username=None, password=None), 1
+            ) as connection:
+                await connection.call("PING")
         except BrokerError as error:
             return isinstance(error, BrokerAuthFailed)
         return False

@@ -5,9 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 from durable_operator.broker.survey import parse_info
 from durable_operator.plan.users import User
-from durable_pools.queues.connection import Command
 from durable_pools.queues.errors import BrokerError, BrokerRefused
-from durable_pools.queues.link import Link
+from durable_pools.queues.redis.connection import Command, Connection
 
 log = logging.getLogger(__name__)
 
@@ -24,8 +23,8 @@ _SENTINEL_RIGHTS = (
 class NodeUsers:
     """Touches only users whose names start with `prefix`."""
 
-    def __init__(self, link: Link, prefix: str, may_write: Callable[[], bool]) -> None:
-        self.link = link
+    def __init__(self, connection: Connection, prefix: str, may_write: Callable[[], bool]) -> None:
+        self.connection = connection
         self._prefix = prefix
         self._may_write = may_write
         self._applied: dict[str, tuple[User, int]] = {}  # with a hash of how Redis then listed it
@@ -38,7 +37,7 @@ class NodeUsers:
     async def sync(self, wanted: Mapping[str, User], sweep: bool) -> bool:
         """Returns whether anything was changed."""
         # Listing a thousand users is slow, so it is done only when some user may have changed.
-        (stats,) = await self.link.attempt([("INFO", "server", "commandstats")])
+        (stats,) = await self.connection.attempt([("INFO", "server", "commandstats")])
         info = parse_info(stats)
         edits = [info.get(name) for name in _EDITS] if "cmdstat_hello" in info else object()
         if wanted is self._wanted and edits == self._edits:
@@ -56,7 +55,7 @@ class NodeUsers:
         if stale or orphans:
             log.info(
                 "%s: set %d Redis users and removed %d",
-                self.link.endpoint,
+                self.connection.endpoint,
                 len(stale),
                 len(orphans),
             )
@@ -71,13 +70,13 @@ class NodeUsers:
         return bool(stale or orphans)
 
     def _setuser(self, name: str, user: User) -> Command:
-        rights = _SENTINEL_RIGHTS if self.link.server["mode"] == b"sentinel" else user.rights
+        rights = _SENTINEL_RIGHTS if self.connection.server["mode"] == b"sentinel" else user.rights
         # `reset` restores the server's default for channels, which may be all of them.
         return ("ACL", "SETUSER", name, "reset", "resetchannels", "on", *user.passwords, *rights)
 
     async def _list(self) -> dict[str, int]:
         start = f"user {self._prefix}".encode()
-        lines = await self.link.call("ACL", "LIST")
+        lines = await self.connection.call("ACL", "LIST")
         return {
             line.split(b" ", 2)[1].decode(): hash(line) for line in lines if line.startswith(start)
         }
@@ -86,9 +85,9 @@ class NodeUsers:
         for at in range(0, len(commands), _BATCH):
             if not self._may_write():
                 raise BrokerError("this replica is not the leader")
-            await self.link.pipeline(commands[at : at + _BATCH])
+            await self.connection.pipeline(commands[at : at + _BATCH])
 
     async def _save(self) -> None:
-        (reply,) = await self.link.attempt([("ACL", "SAVE")])
+        (reply,) = await self.connection.attempt([("ACL", "SAVE")])
         if isinstance(reply, BrokerRefused) and "not configured" not in str(reply):
             log.warning("users will not outlive a restart: %s", reply)

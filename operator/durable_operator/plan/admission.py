@@ -14,7 +14,7 @@ from durable_operator.plan.merge import MergeError
 from durable_operator.plan.objects import TEMPLATE_ANNOTATION, Broker, Json, Key, Pool
 from durable_operator.plan.problems import Problem
 from durable_operator.plan.secrets import child_metadata, pool_secret_key, secret
-from durable_pools.queues.endpoint import Endpoint
+from durable_pools.queues.redis.endpoint import Endpoint
 from durable_pools.wire.durations import parse_duration
 from durable_pools.wire.names import Address
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from durable_operator.api.broker import BrokerSpec, SecretRef
 from durable_operator.plan.problems import Problem
-from durable_pools.queues.endpoint import Endpoint, Host
+from durable_pools.queues.redis.endpoint import Endpoint, Host
 
 # The data of the Secrets in the operator's namespace that brokers name, as base64.
 Vault = Mapping[str, Mapping[str, str]]

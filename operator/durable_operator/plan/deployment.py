@@ -9,7 +9,7 @@ from durable_operator.plan.identity import Access, Installation
 from durable_operator.plan.merge import MergeError, merge
 from durable_operator.plan.objects import ACCESS_ANNOTATION, TEMPLATE_ANNOTATION, Json, Pool
 from durable_operator.plan.secrets import child_metadata, pool_secret_key
-from durable_pools.queues.endpoint import Endpoint
+from durable_pools.queues.redis.endpoint import Endpoint
 from durable_pools.wire.names import pod_instance
 
 _PORT = 8080

@@ -9,8 +9,8 @@ import json
 from dataclasses import asdict, dataclass, field
 from functools import lru_cache
 
-from durable_pools.queues.layout import Layout
 from durable_pools.queues.layouts import layout_of
+from durable_pools.queues.redis.layout import RedisLayout
 from durable_pools.wire.names import Address
 
 
@@ -34,7 +34,7 @@ class Access:
     starts_runs: bool = False
 
     @property
-    def layout(self) -> Layout:
+    def layout(self) -> RedisLayout:
         return layout_of(self.address)
 
     @property

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from durable_operator.plan.identity import Access
 from durable_operator.plan.objects import Pod
-from durable_pools.queues.layout import Layout
 from durable_pools.queues.readings import Query, QueueReading
+from durable_pools.queues.redis.layout import RedisLayout
 from durable_pools.wire.messages import Kind
 from durable_pools.wire.names import PLACEHOLDER, pod_instance
 from durable_pools.wire.status import Heartbeat
@@ -41,7 +41,7 @@ def lanes(access: Access) -> dict[str, tuple[str, ...]]:
     return {name: tokens for tokens, name in reversed(first.items())}
 
 
-def heartbeat_key(layout: Layout, tokens: tuple[str, ...], pod: Pod) -> str:
+def heartbeat_key(layout: RedisLayout, tokens: tuple[str, ...], pod: Pod) -> str:
     return layout.heartbeat_key(tokens[0], pod_instance(pod.name))
 
 

@@ -4,7 +4,7 @@ from base64 import b64encode
 
 from durable_operator.api.base import API_VERSION, MANAGED_LABEL
 from durable_operator.plan.objects import Json, Key, Meta
-from durable_pools.queues.endpoint import Endpoint
+from durable_pools.queues.redis.endpoint import Endpoint
 from durable_pools.wire.names import Address
 
 

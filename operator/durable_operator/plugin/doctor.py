@@ -16,8 +16,8 @@ from durable_operator.plan.objects import Broker
 from durable_operator.plugin import kubectl
 from durable_operator.plugin.errors import Refusal
 from durable_operator.plugin.kubectl import BROKERS, POOLS, Form, Json, Kubectl, grant_in
-from durable_pools.queues.layout import Layout
 from durable_pools.queues.layouts import layout_of
+from durable_pools.queues.redis.layout import RedisLayout
 from durable_pools.wire.names import Address
 
 _LEASE_LIFE = 60  # seconds, with room for this machine's clock to be out
@@ -134,7 +134,9 @@ def _may_be_a_neighbours(address: Address, prefix: str) -> bool:
     return prefix != address.prefix and not prefix.endswith(f"-{address.namespace}")
 
 
-def near_miss(layout: Layout, database: int | None, names: list[str], queue: Json) -> list[str]:
+def near_miss(
+    layout: RedisLayout, database: int | None, names: list[str], queue: Json
+) -> list[str]:
     """How a queue differs from the nearest of ours. Empty if it is ours, or nothing like them."""
     address = layout.address
     name, _, partition = queue["token"].partition("@")

@@ -13,29 +13,29 @@ from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
 
 from durable_pools.client import Dispatcher
-from durable_pools.client.place import Place
-from durable_pools.client.trial import try_step
+from durable_pools.client.broker import Broker
+from durable_pools.client.send import try_step
 from durable_pools.wire.durations import format_duration
 
 
 async def send(
     location: dict[str, Any], step: str, value: Any, count: int, patience: float
 ) -> bool:
-    place, began = Place(location["redis_url"], location), time.monotonic()
+    broker, began = Broker(location["redis_url"], location), time.monotonic()
     times, errors = [], Counter[str]()
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     progress = Progress(*columns, console=Console(stderr=True), disable=count == 1)
     try:
         with progress:
             bar = progress.add_task("Results", total=count)
-            async with aclosing(try_step(place, step, value, count, patience)) as results:
+            async with aclosing(try_step(broker, step, value, count, patience)) as results:
                 async for result, seconds in results:
                     progress.advance(bar)
                     times.append(seconds)
                     if result.status == "failed":
                         errors[str((result.error or {}).get("message"))] += 1
     finally:
-        await place.close()
+        await broker.close()
 
     if count == 1:
         shown = {"error": result.error} if errors else {"output": result.output}

@@ -6,13 +6,13 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any, NoReturn, Self
 from uuid import uuid4
 
+from durable_pools.client.broker import Broker
 from durable_pools.client.health import GroupHealth, all_groups, health
 from durable_pools.client.listener import Listener
-from durable_pools.client.place import Place
 from durable_pools.client.results import Handler, ResultConsumer
-from durable_pools.queues.feed import Subscription
 from durable_pools.queues.jobs import Message
-from durable_pools.queues.link import Link
+from durable_pools.queues.redis.connection import Connection
+from durable_pools.queues.redis.feed import Subscription
 from durable_pools.wire.messages import Json, Kind
 from durable_pools.wire.names import check_name
 
@@ -28,9 +28,9 @@ class Dispatcher:
     def __init__(
         self, redis_url: str | None = None, *, result_concurrency: float = 1, **settings: Any
     ) -> None:
-        self._place = Place(redis_url, settings)
-        self._link = Link(self._place.endpoint)
-        self._observer = self._place.transport.observer(self._link)
+        self._broker = Broker(redis_url, settings)
+        self._connection = Connection(self._broker.endpoint)
+        self._observer = self._broker.transport.observer(self._connection)
         self._concurrency = int(result_concurrency) if 1 <= result_concurrency < math.inf else 1
 
     async def __aenter__(self) -> Self:
@@ -40,8 +40,8 @@ class Dispatcher:
         await self.close()
 
     async def close(self) -> None:
-        await self._link.close()
-        await self._place.close()
+        await self._connection.close()
+        await self._broker.close()
 
     async def dispatch(
         self,
@@ -60,7 +60,7 @@ class Dispatcher:
             raise ValueError(f"a priority is a finite number, not {priority}")
         run_id = run_id or str(uuid4())
         extras = {"attempt": attempt, "context": context, "traceparent": traceparent}
-        await self._place.send([task(self._place, name, input, run_id, seq, priority, extras)])
+        await self._broker.send([task(self._broker, name, input, run_id, seq, priority, extras)])
         return f"{run_id}:{seq}"
 
     async def consume_results(self, handler: Handler) -> NoReturn:
@@ -69,22 +69,22 @@ class Dispatcher:
         If it raises, it is retried five times, from 500 ms on. Then the result is logged, and kept
         in Redis for 24 hours.
         """
-        await ResultConsumer(self._place, handler, self._concurrency).run()
+        await ResultConsumer(self._broker, handler, self._concurrency).run()
 
     async def cancel(self, run_id: str) -> None:
         """Tell the workers that are listening now to stop the run's steps."""
         await self.publish_control({"kind": "cancel", "runId": run_id})
 
     async def publish_control(self, message: Json) -> None:
-        place = self._place
-        payload = place.encode({"from": place.terms.instance, **message})
-        await self._link.call("PUBLISH", place.layout.control_channel, payload)
+        broker = self._broker
+        payload = broker.encode({"from": broker.options.instance, **message})
+        await self._connection.call("PUBLISH", broker.layout.control_channel, payload)
 
     def control_events(self) -> AbstractAsyncContextManager[AsyncIterator[Json]]:
         """`async with` gives the control messages from then on, live progress included."""
-        place = self._place
-        feed = Subscription(place.endpoint, place.layout.control_channel, place.terms.patience)
-        return Listener(feed, place.settings.limits)
+        broker = self._broker
+        feed = Subscription(broker.endpoint, broker.layout.control_channel, broker.options.timeout)
+        return Listener(feed, broker.settings.limits)
 
     async def group_health(self, name: str) -> GroupHealth:
         """The depth and the live workers of one step or workflow."""
@@ -92,19 +92,25 @@ class Dispatcher:
 
     async def health(self, *names: str) -> list[GroupHealth]:
         """With no names, of every queue in the namespace. It scans the database."""
-        layout = self._place.layout
+        layout = self._broker.layout
         groups = [layout.tokens(name) for name in names]
         groups = groups or [(token,) for token in await all_groups(self._observer, layout)]
         return await health(self._observer, layout, groups)
 
 
 def task(
-    place: Place, name: str, value: Any, run_id: str, seq: int, priority: float | None, extras: Json
+    broker: Broker,
+    name: str,
+    value: Any,
+    run_id: str,
+    seq: int,
+    priority: float | None,
+    extras: Json,
 ) -> Message:
     check_name("the step name", name)
     if type(run_id) is not str or type(seq) is not int:
         raise ValueError(f"a run id is text and a seq is a whole number, not {run_id!r}, {seq!r}")
-    token = place.layout.tokens(name)[0]
+    token = broker.layout.tokens(name)[0]
     ids = {"runId": run_id, "seq": seq, "name": name, "stepId": f"{run_id}:{seq}", "group": token}
-    payload = place.encode({**ids, "input": value, "priority": priority, **extras})
-    return Message(Kind.TASK, place.layout.task_queue(token), payload, priority)
+    payload = broker.encode({**ids, "input": value, "priority": priority, **extras})
+    return Message(Kind.TASK, broker.layout.task_queue(token), payload, priority)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from durable_pools.queues.errors import BrokerRefused
-from durable_pools.queues.layout import Layout
-from durable_pools.queues.observer import Observer
 from durable_pools.queues.readings import Query
+from durable_pools.queues.redis.layout import RedisLayout
+from durable_pools.queues.redis.observer import RedisObserver
 from durable_pools.wire.messages import Json
 from durable_pools.wire.names import PLACEHOLDER
 from durable_pools.wire.status import read_heartbeat
@@ -30,7 +30,7 @@ class GroupHealth:
     live_workers: tuple[LiveWorker, ...]
 
 
-async def all_groups(observer: Observer, layout: Layout) -> list[str]:
+async def all_groups(observer: RedisObserver, layout: RedisLayout) -> list[str]:
     """The tokens that have a queue or a worker."""
     tokens = set()
     for pattern in (f"{layout.task_queue('*')}*", layout.heartbeat_key("*", "*")):
@@ -41,7 +41,7 @@ async def all_groups(observer: Observer, layout: Layout) -> list[str]:
 
 
 async def health(
-    observer: Observer, layout: Layout, groups: Sequence[Sequence[str]]
+    observer: RedisObserver, layout: RedisLayout, groups: Sequence[Sequence[str]]
 ) -> list[GroupHealth]:
     """Each group is the tokens that one name is served under."""
     start = len(layout.heartbeat_key("", "")) - 1

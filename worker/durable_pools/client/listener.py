@@ -5,7 +5,7 @@ import logging
 from typing import Self
 
 from durable_pools.queues.errors import BrokerError
-from durable_pools.queues.feed import Feed
+from durable_pools.queues.protocols import Feed
 from durable_pools.runtime.logs import Sparingly
 from durable_pools.wire.messages import Json, read_message
 from durable_pools.wire.payloads import Limits, PayloadError

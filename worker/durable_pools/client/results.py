@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
-from durable_pools.client.place import Place
-from durable_pools.queues.jobs import Action, Job, Order, Want
+from durable_pools.client.broker import Broker
+from durable_pools.queues.jobs import Action, ClaimRequest, Job, Settlement
 from durable_pools.runtime.pump import Pump
 from durable_pools.wire.messages import Json, Kind, read_message
 from durable_pools.wire.payloads import Limits, PayloadError
@@ -59,13 +59,13 @@ Handler = Callable[[StepResult], Awaitable[object]]
 
 
 class ResultConsumer:
-    def __init__(self, place: Place, handler: Handler, concurrency: int) -> None:
+    def __init__(self, broker: Broker, handler: Handler, concurrency: int) -> None:
         self._handler = handler
-        self._limits = place.settings.limits
-        self._queue = place.layout.queue(Kind.RESULT)
+        self._limits = broker.settings.limits
+        self._queue = broker.layout.queue(Kind.RESULT)
         # Every result is on its run's critical path, so polling never backs off.
-        terms = replace(place.terms, idle_backoff_max=1, max_stalls=_MAX_STALLS)
-        self._consumer = place.transport.consumer(place.endpoint, [self._queue], terms)
+        terms = replace(broker.options, idle_backoff_max=1, max_stalls=_MAX_STALLS)
+        self._consumer = broker.transport.queue(broker.endpoint, [self._queue], terms)
         self._pump = Pump(self._consumer, self._wants, self._claimed)
         self._most = concurrency + _LOOKAHEAD
         self._slots = asyncio.Semaphore(concurrency)
@@ -100,7 +100,7 @@ class ResultConsumer:
         await asyncio.gather(*self._handling, return_exceptions=True)
         for job in reversed([*self._unhandled]):  # each goes to the front
             self._settle(Action.RELEASE, job)
-        deadline = asyncio.get_running_loop().time() + self._consumer.terms.patience
+        deadline = asyncio.get_running_loop().time() + self._consumer.options.timeout
         while not self._pump.is_quiet and asyncio.get_running_loop().time() < deadline:
             await asyncio.sleep(0.01)
 
@@ -111,9 +111,9 @@ class ResultConsumer:
 
     def _wants(
         self, _ready: Iterable[str], _backlogged: Collection[str], unsettled: Collection[str]
-    ) -> tuple[list[Want], float]:
+    ) -> tuple[list[ClaimRequest], float]:
         room = self._most - len(self._unhandled) - len(unsettled)
-        return ([Want(self._queue, room)], room) if room > 0 else ([], 0)
+        return ([ClaimRequest(self._queue, room)], room) if room > 0 else ([], 0)
 
     def _claimed(self, jobs: list[Job]) -> None:
         self._unhandled.update(dict.fromkeys(jobs))
@@ -127,7 +127,7 @@ class ResultConsumer:
                     raise self._limits.too_large(job.size)
                 result = read_result(job.data, self._limits)
             except PayloadError as error:
-                self._keep(job, f"job {job.id.decode()}", f"it {error}")
+                self._keep(job, f"job {job.label}", f"it {error}")
                 continue
             if result.run_id not in self._lines:
                 self._lines[result.run_id] = deque()
@@ -166,4 +166,4 @@ class ResultConsumer:
 
     def _settle(self, action: Action, job: Job, reason: str = "") -> None:
         del self._unhandled[job]
-        self._pump.submit(Order(action, job, reason=reason))
+        self._pump.submit(Settlement(action, job, reason=reason))

@@ -7,9 +7,9 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, Self
 from uuid import uuid4
 
+from durable_pools.client.broker import Broker, with_hint
 from durable_pools.client.errors import MalformedReply, ReplyTimeout, RequestFailed
 from durable_pools.client.listener import Listener
-from durable_pools.client.place import Place, with_hint
 from durable_pools.queues.errors import BrokerRefused
 from durable_pools.queues.jobs import Message
 from durable_pools.wire.messages import Json, Kind
@@ -22,7 +22,7 @@ class Client:
 
     `settings` are the options of `durable-pools run` that say where the work is. Those not given
     come from the DURABLE_* variables, so in a step `Client()` is enough. `tenant` is by default the
-    one whose steps are queued there. `token`, or DURABLE_TENANT_TOKEN, is sent in its place, for
+    one whose steps are queued there. `token`, or DURABLE_TENANT_TOKEN, is sent in its broker, for
     an engine with `verifyTenant`.
     """
 
@@ -35,8 +35,8 @@ class Client:
         timeout: float = 10,
         **settings: Any,
     ) -> None:
-        self._place = Place(redis_url, settings)
-        self._tenant = tenant or self._place.layout.tenant
+        self._broker = Broker(redis_url, settings)
+        self._tenant = tenant or self._broker.layout.tenant
         self._claim = token or os.getenv("DURABLE_TENANT_TOKEN", "").strip() or self._tenant
         self._timeout = timeout
         self._awaited: dict[str, asyncio.Future[Json]] = {}
@@ -53,7 +53,7 @@ class Client:
     async def close(self) -> None:
         self._replies = None
         await self._stack.aclose()
-        await self._place.close()
+        await self._broker.close()
 
     async def start_run(
         self,
@@ -107,7 +107,7 @@ class Client:
                 f"{kind} got no reply in {patience:g}s"
                 + (f", though {garbled} malformed messages came" if garbled else "")
                 + ". It may still be carried out. Check that an engine serves tenant requests at "
-                + self._place.layout.queue(Kind.RUN_REQUEST)
+                + self._broker.layout.queue(Kind.RUN_REQUEST)
             ) from None
         finally:
             del self._awaited[request_id]
@@ -120,10 +120,10 @@ class Client:
             yield await self._open(stack, self._tenant)
 
     async def _open(self, stack: AsyncExitStack, tenant: str | None) -> Listener:
-        place = self._place
-        feed = place.transport.tenant_feed(place.endpoint, place.layout, place.terms, tenant)
+        broker = self._broker
+        feed = broker.transport.tenant_feed(broker.endpoint, broker.layout, broker.options, tenant)
         try:
-            listener = Listener(feed, place.settings.limits, tenant and "event")
+            listener = Listener(feed, broker.settings.limits, tenant and "event")
             return await stack.enter_async_context(listener)
         except BrokerRefused as error:
             await feed.close()
@@ -145,9 +145,9 @@ class Client:
                 answer.set_result(reply)
 
     async def _send(self, kind: Kind, fields: Json) -> None:
-        place = self._place
-        payload = place.encode(fields | place.layout.return_address(place.terms.instance))
-        await place.send([Message(kind, place.layout.queue(kind), payload)], _HINT)
+        broker = self._broker
+        payload = broker.encode(fields | broker.layout.return_address(broker.options.instance))
+        await broker.send([Message(kind, broker.layout.queue(kind), payload)], _HINT)
 
 
 def _data_of(kind: str, reply: Json) -> Any:

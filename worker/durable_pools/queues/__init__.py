@@ -1,1 +1,1 @@
-"""Redis: key layouts, and the operations of each transport behind one interface."""
+"""Queues, with nothing of any one store at this level: `protocols` says what a transport does."""

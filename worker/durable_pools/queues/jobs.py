@@ -1,4 +1,4 @@
-"""Jobs, and what a consumer can ask to have done with them."""
+"""Jobs, and what a worker can ask to have done with them."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -8,52 +8,61 @@ from durable_pools.wire.messages import Kind
 
 @dataclass(slots=True, eq=False)
 class Job:
+    """One claim of one job. Two claims of the same job are different objects."""
+
     queue: str
-    id: bytes
-    lease: bytes  # unique to this claim: job ids start again when Redis loses its data
+    id: bytes  # chosen by whoever queued the job, and so not always text: see `label`
+    lease: bytes  # unique to this claim, since job ids start again when a store loses its data
     receipt: bytes  # lets the transport tell later whether anyone else has claimed the job
     data: bytes  # only its start, if `size` is over the limit
     size: int
     enqueued_ms: int
-    stalls: int
+    stalls: int  # a worker may raise it, and the next renewal or release stores it
     doomed: str | None  # why the job must be failed without being run
 
-
-class Action(StrEnum):
-    RENEW = "renew"
-    COMPLETE = "complete"
-    FAIL = "fail"
-    RELEASE = "release"  # back to the front of the queue, with no stall counted
-    SEND = "send"  # a message that belongs to no job
+    @property
+    def label(self) -> str:
+        """The queue and the id, for a log or an error."""
+        return self.queue + self.id.decode(errors="backslashreplace")
 
 
 @dataclass(slots=True)
 class Message:
+    """A new job for a queue."""
+
     kind: Kind
     queue: str
     payload: bytes
     priority: float | None = None  # higher is more urgent
 
 
+class Action(StrEnum):
+    COMPLETE = "complete"
+    FAIL = "fail"  # the job is kept for a day, with the reason
+    RELEASE = "release"  # back to the front of the queue, with no stall counted
+
+
 @dataclass(slots=True)
-class Order:
-    """An action on a job. Its message is sent only if the job's lease is still ours."""
+class Settlement:
+    """The end of a claim. Its message is sent only if the job's lease is still ours."""
 
     action: Action
-    job: Job | None = None
+    job: Job
     message: Message | None = None
-    reason: str = ""
+    reason: str = ""  # for Action.FAIL
 
 
 class Outcome(StrEnum):
+    """What became of a settlement or a renewal."""
+
     DONE = "done"
-    GONE = "gone"  # the job is finished, perhaps by a call of ours whose reply was lost
+    GONE = "gone"  # the claim has ended, perhaps by a call of ours whose reply was lost
     TAKEN = "taken"  # another worker has claimed the job
-    REFUSED = "refused"  # Redis gave an error, and the order can be sent again
+    REFUSED = "refused"  # the store gave an error and did nothing, so it can be asked again
 
 
 @dataclass(slots=True)
-class Want:
+class ClaimRequest:
     """Up to `count` jobs from a queue. A count of 0 only asks whether it has any."""
 
     queue: str
@@ -61,9 +70,24 @@ class Want:
 
 
 @dataclass(slots=True)
-class Exchanged:
-    outcomes: list[Outcome]  # one for each order
+class ExchangeResult:
+    outcomes: list[Outcome]  # one for each settlement
     jobs: list[Job]
-    # The queues that had nothing more, each with the time at which it next will, or 0.
-    empty: dict[str, int] = field(default_factory=dict)
+    # The queues that had nothing more to give, each with the seconds until a delay or a rate
+    # limit ends there, or infinity.
+    empty: dict[str, float] = field(default_factory=dict)
+    errors: list[str] = field(default_factory=list)  # each starts with its queue and a space
+    now_ms: int = 0  # by the store's clock
+
+
+@dataclass(slots=True)
+class RenewResult:
+    outcomes: list[Outcome]  # one for each job
+    errors: list[str] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class SweepResult:
+    requeued: int = 0
+    doomed: list[Job] = field(default_factory=list)  # now ours, to be failed
     errors: list[str] = field(default_factory=list)

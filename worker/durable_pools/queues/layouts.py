@@ -1,12 +1,12 @@
 """The layout of each transport. Unlike `transports`, this imports nothing that does I/O."""
 
-from durable_pools.queues.adonis.layout import AdonisLayout
-from durable_pools.queues.bullmq.layout import BullLayout
-from durable_pools.queues.layout import Layout
+from durable_pools.queues.redis.adonis.layout import AdonisLayout
+from durable_pools.queues.redis.bullmq.layout import BullLayout
+from durable_pools.queues.redis.layout import RedisLayout
 from durable_pools.wire.names import Address
 
-LAYOUTS: dict[str, type[Layout]] = {"bullmq": BullLayout, "adonis-queue": AdonisLayout}
+LAYOUTS: dict[str, type[RedisLayout]] = {"bullmq": BullLayout, "adonis-queue": AdonisLayout}
 
 
-def layout_of(address: Address) -> Layout:
+def layout_of(address: Address) -> RedisLayout:
     return LAYOUTS[address.transport](address)

@@ -1,35 +1,33 @@
 """The implementation of each transport."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from durable_pools.queues.adonis.consumer import AdonisConsumer
-from durable_pools.queues.adonis.feeds import Inbox
-from durable_pools.queues.adonis.observer import AdonisObserver
-from durable_pools.queues.adonis.presence import AdonisPresence
-from durable_pools.queues.bullmq.consumer import BullConsumer
-from durable_pools.queues.bullmq.feeds import tenant_feed
-from durable_pools.queues.bullmq.observer import BullObserver
-from durable_pools.queues.bullmq.presence import BullPresence
-from durable_pools.queues.consumer import Consumer
-from durable_pools.queues.endpoint import Endpoint
-from durable_pools.queues.feed import Feed
 from durable_pools.queues.layout import Layout
-from durable_pools.queues.observer import Observer
-from durable_pools.queues.presence import Presence
-from durable_pools.queues.terms import Terms
+from durable_pools.queues.options import LeaseOptions
+from durable_pools.queues.protocols import Feed, Presence, Queue
+from durable_pools.queues.redis.adonis.feeds import Inbox
+from durable_pools.queues.redis.adonis.observer import AdonisObserver
+from durable_pools.queues.redis.adonis.presence import AdonisPresence
+from durable_pools.queues.redis.adonis.queue import AdonisQueue
+from durable_pools.queues.redis.bullmq.feeds import tenant_feed
+from durable_pools.queues.redis.bullmq.observer import BullObserver
+from durable_pools.queues.redis.bullmq.presence import BullPresence
+from durable_pools.queues.redis.bullmq.queue import BullQueue
+from durable_pools.queues.redis.endpoint import Endpoint
+from durable_pools.queues.redis.observer import RedisObserver
 
 
 @dataclass(frozen=True)
 class Transport:
-    consumer: type[Consumer]
-    presence: type[Presence]
-    observer: type[Observer]
+    queue: Callable[[Endpoint, Sequence[str], LeaseOptions], Queue]
+    presence: Callable[[Endpoint, Layout, LeaseOptions], Presence]
+    observer: type[RedisObserver]
     # A tenant's live events or, given no tenant, the replies to this instance's requests.
-    tenant_feed: Callable[[Endpoint, Layout, Terms, str | None], Feed]
+    tenant_feed: Callable[[Endpoint, Layout, LeaseOptions, str | None], Feed]
 
 
 TRANSPORTS = {
-    "bullmq": Transport(BullConsumer, BullPresence, BullObserver, tenant_feed),
-    "adonis-queue": Transport(AdonisConsumer, AdonisPresence, AdonisObserver, Inbox),
+    "bullmq": Transport(BullQueue, BullPresence, BullObserver, tenant_feed),
+    "adonis-queue": Transport(AdonisQueue, AdonisPresence, AdonisObserver, Inbox),
 }

@@ -2,16 +2,23 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterable
 from typing import NoReturn
 
-from durable_pools.queues.consumer import Consumer
 from durable_pools.queues.errors import BrokerError, BrokerUnsupported
-from durable_pools.queues.jobs import Action, Exchanged, Job, Order, Outcome, Want
+from durable_pools.queues.jobs import (
+    ClaimRequest,
+    ExchangeResult,
+    Job,
+    Message,
+    Outcome,
+    Settlement,
+)
+from durable_pools.queues.protocols import Queue
 from durable_pools.runtime.logs import Sparingly
-from durable_pools.wire.messages import now_ms
 
 log = logging.getLogger(__name__)
 
@@ -21,15 +28,17 @@ _BATCH = 32
 _BATCH_BYTES = 4 * 2**20
 _MAX_UNSENT = 10_000
 
-Wants = Callable[[Iterable[str], Collection[str], Collection[str]], tuple[list[Want], float]]
+Wants = Callable[
+    [Iterable[str], Collection[str], Collection[str]], tuple[list[ClaimRequest], float]
+]
 
 
 class Pump:
     def __init__(
-        self, consumer: Consumer, wants: Wants, on_claim: Callable[[list[Job]], None]
+        self, consumer: Queue, wants: Wants, on_claim: Callable[[list[Job]], None]
     ) -> None:
         self._consumer = consumer
-        self._terms = consumer.terms
+        self._terms = consumer.options
         self._wants = wants
         self._on_claim = on_claim
         self._sparingly = Sparingly(log)
@@ -40,12 +49,13 @@ class Pump:
         self._calling = False
 
         self._held: dict[Job, None] = {}
-        self._orders: deque[Order] = deque()
-        self._refused: list[Order] = []
+        self._orders: deque[Settlement] = deque()
+        self._refused: list[Settlement] = []
+        self._messages: list[Message] = []
 
         self._ready = dict.fromkeys(consumer.queues)  # may have a job; the longest unserved first
         self._backlogged: set[str] = set()
-        self._due: dict[str, int] = {}
+        self._due: dict[str, float] = {}
         self._watched: Collection[str] = ()
         self._woken: set[str] = set()
         self._rewatch = False
@@ -63,11 +73,22 @@ class Pump:
         """Nothing would be stranded or lost if the process ended now."""
         if not self.connected:
             return not self._held
-        return not (self._held or self._orders or self._calling or self._watched or self._woken)
+        return not (
+            self._held
+            or self._orders
+            or self._messages
+            or self._calling
+            or self._watched
+            or self._woken
+        )
 
-    def submit(self, order: Order) -> None:
-        if order.job is not None or len(self._orders) < _MAX_UNSENT:
-            self._orders.append(order)
+    def submit(self, order: Settlement) -> None:
+        self._orders.append(order)
+        self._work.set()
+
+    def send(self, message: Message) -> None:
+        if len(self._messages) < _MAX_UNSENT:
+            self._messages.append(message)
             self._work.set()
 
     def poke(self) -> None:
@@ -125,7 +146,7 @@ class Pump:
             self._work.set()
 
     async def _connect(self) -> None:
-        if released := await self._consumer.recover(self._held):
+        if released := await self._consumer.release_unknown(self._held):
             log.info("handed back %d jobs that were claimed as the connection failed", released)
         self._sparingly.resolve("outage", "Redis is back")
         self.connected = True
@@ -136,25 +157,25 @@ class Pump:
         """Do whatever is due. Returns whether it called Redis, after which more may be."""
         now = time.monotonic()
         self._refresh_ready(now)
-        batch = self._next_batch(now)
-        renewals = []
+        messages, self._messages = self._messages, []
         if now >= self._renew_at:
             self._renew_at = now + self._terms.renew_every
-            renewals = [Order(Action.RENEW, job) for job in self._held]
-        wants: list[Want] = []
+            await self._renew()
+        batch = self._next_batch(now)
+        wants: list[ClaimRequest] = []
         budget = 0.0
         if self._claiming and self._ready:
-            unsettled = [o.job.queue for o in (*self._orders, *self._refused) if o.job]
+            unsettled = [o.job.queue for o in (*self._orders, *self._refused)]
             wants, budget = self._wants(self._ready, self._backlogged, unsettled)
 
         woken, self._woken = self._woken, set()
-        called = bool(batch or renewals or wants)
+        called = bool(batch or messages or wants)
         self._calling = True
         try:
             if called:
-                await self._exchange(renewals, batch, wants, int(min(budget, _BATCH)), woken)
+                await self._exchange(messages, batch, wants, int(min(budget, _BATCH)), woken)
             if woken:
-                await self._consumer.pass_on(woken)
+                await self._consumer.return_wakeups(woken)
             await self._aim_watch()
             if self._claiming and now >= self._sweep_at:
                 await self._sweep(now)
@@ -168,16 +189,15 @@ class Pump:
             self._ready.update(dict.fromkeys(self._consumer.queues))
             self._backlogged.clear()
         if self._due:
-            clock = now_ms()
-            for queue in [queue for queue, due in self._due.items() if due <= clock]:
+            for queue in [queue for queue, due in self._due.items() if due <= now]:
                 del self._due[queue]
                 self._ready[queue] = None
 
-    def _next_batch(self, now: float) -> list[Order]:
+    def _next_batch(self, now: float) -> list[Settlement]:
         if self._refused and now >= self._retry_at:
             self._orders.extend(self._refused)
             self._refused = []
-        batch: list[Order] = []
+        batch: list[Settlement] = []
         size = 0
         while self._orders and len(batch) < _BATCH and size < _BATCH_BYTES:
             batch.append(order := self._orders.popleft())
@@ -186,25 +206,27 @@ class Pump:
 
     async def _exchange(
         self,
-        renewals: list[Order],
-        batch: list[Order],
-        wants: list[Want],
+        messages: list[Message],
+        batch: list[Settlement],
+        wants: list[ClaimRequest],
         budget: int,
         woken: set[str],
     ) -> None:
         """Removes from `woken` each queue whose wake-up has been put to use."""
-        orders = renewals + batch
         try:
-            reply = await self._consumer.exchange(orders, wants, budget)
+            reply = await self._consumer.exchange(batch, wants, budget, messages)
         except BrokerError:
             # Sending an order again is safe, because it acts only while the lease is ours.
-            self._orders.extendleft(order for order in reversed(batch) if order.job)
+            self._orders.extendleft(reversed(batch))
             raise
         for error in reply.errors:
             self._sparingly.warn(error.partition(" ")[0], f"Redis refused an operation on {error}")
-        for order, outcome in zip(orders, reply.outcomes, strict=True):
-            if order.job is not None:
-                self._account(order, order.job, outcome)
+        for order, outcome in zip(batch, reply.outcomes, strict=True):
+            if outcome is Outcome.REFUSED:
+                self._refused.append(order)
+                self._retry_at = time.monotonic() + 1
+            else:
+                self._forget(order.job, outcome)
         self._note_queues(reply, wants, woken)
         self._hold(reply.jobs)
 
@@ -213,21 +235,26 @@ class Pump:
             self._held.update(dict.fromkeys(jobs))
             self._on_claim(jobs)
 
-    def _account(self, order: Order, job: Job, outcome: Outcome) -> None:
-        if outcome is Outcome.REFUSED:
-            if order.action is not Action.RENEW:
-                self._refused.append(order)
-                self._retry_at = time.monotonic() + 1
-        elif job in self._held and (
-            outcome is not Outcome.DONE or order.action is not Action.RENEW
-        ):
+    async def _renew(self) -> None:
+        jobs = list(self._held)
+        reply = await self._consumer.renew(jobs)
+        for error in reply.errors:
+            self._sparingly.warn(error.partition(" ")[0], f"Redis refused a renewal on {error}")
+        for job, outcome in zip(jobs, reply.outcomes, strict=True):
+            if outcome in (Outcome.GONE, Outcome.TAKEN):
+                self._forget(job, outcome)
+
+    def _forget(self, job: Job, outcome: Outcome) -> None:
+        if job in self._held:
             del self._held[job]
             if outcome is not Outcome.DONE:
                 self.lost += 1
                 fate = "another worker has it" if outcome is Outcome.TAKEN else "it is finished"
-                log.warning("lost the lease on job %s%s: %s", job.queue, job.id.decode(), fate)
+                log.warning("lost the lease on job %s: %s", job.label, fate)
 
-    def _note_queues(self, reply: Exchanged, wants: list[Want], woken: set[str]) -> None:
+    def _note_queues(
+        self, reply: ExchangeResult, wants: list[ClaimRequest], woken: set[str]
+    ) -> None:
         self._backlogged.update(want.queue for want in wants if not want.count)
         for job in reply.jobs:
             self._ready[job.queue] = self._ready.pop(job.queue, None)
@@ -237,8 +264,8 @@ class Pump:
                 self._ready.pop(queue, None)
             self._backlogged.discard(queue)
             woken.discard(queue)
-            if due:
-                self._due[queue] = due
+            if due < math.inf:
+                self._due[queue] = time.monotonic() + due
         if reply.empty and self._watched and not reply.empty.keys() <= {*self._watched}:
             self._rewatch = True
 
@@ -252,7 +279,8 @@ class Pump:
 
     async def _sweep(self, now: float) -> None:
         self._sweep_at = now + self._terms.sweep_every
-        requeued, doomed, errors = await self._consumer.sweep()
+        swept = await self._consumer.sweep()
+        requeued, doomed, errors = swept.requeued, swept.doomed, swept.errors
         self._hold(doomed)
         for error in errors:
             self._sparingly.warn(error.partition(" ")[0], f"Redis refused a sweep of {error}")

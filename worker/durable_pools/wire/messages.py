@@ -24,7 +24,7 @@ class Kind(StrEnum):
     TASK = "task"
     START_RUN = "startRun"
     RUN_REQUEST = "runRequest"
-    TRIAL = "trial"  # a result for `durable-pools send`, which goes on a plain list
+    SEND_REPLY = "trial"  # a result for `durable-pools send`, which goes on a plain list
 
 
 def now_ms() -> int:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from durable_pools.queues.errors import BrokerError
-from durable_pools.queues.presence import Presence
+from durable_pools.queues.protocols import Presence
 from durable_pools.runtime.logs import Sparingly
 from durable_pools.runtime.supervisor.lanes import Claim, Lane
 from durable_pools.wire.descriptor import descriptor_hash
@@ -78,25 +78,18 @@ class Announcer:
             await asyncio.sleep(_TICK)
 
     async def withdraw(self) -> None:
-        layout = self._presence.layout
-        keys = [
-            key(token, self._instance)
-            for lane in self._lanes
-            for token in lane.tokens
-            for key in (layout.heartbeat_key, layout.descriptor_key)
-        ]
         with suppress(BrokerError):  # they expire by themselves
             await self._send_events()
-            await self._presence.withdraw(keys)
+            await self._presence.withdraw([token for lane in self._lanes for token in lane.tokens])
 
     async def _announce(self, now: float) -> None:
         if beats := self._due_beats(now):
             await self._presence.beat(beats)
         await self._send_events()
         if now >= self._changed_at:
-            heartbeats, descriptors = self._due_status(now)
+            heartbeats, descriptor = self._due_status(now)
             if heartbeats:
-                await self._presence.advertise(heartbeats, descriptors)
+                await self._presence.advertise(heartbeats, descriptor)
 
     async def _send_events(self) -> None:
         if self._events:
@@ -123,12 +116,12 @@ class Announcer:
             event = b'{"at":%d,"level":"info","message":"progress","data":%b}'
             self.event(claim, event % (now_ms(), claim.progress))
 
-    def _due_status(self, now: float) -> tuple[dict[str, bytes], dict[str, bytes]]:
+    def _due_status(self, now: float) -> tuple[dict[str, bytes], bytes | None]:
         everything = now >= self._all_at
         self._changed_at = now + _CHANGED_STATUS
         if everything:
             self._all_at = now + _ALL_STATUS
-        layout, status, heartbeats, descriptors = self._presence.layout, self._status(), {}, {}
+        status, heartbeats = self._status(), {}
         telling = [
             status.get(key) for key in ("concurrency", "draining", "heldBy", "crashesInARow")
         ]
@@ -143,7 +136,5 @@ class Announcer:
                 "descriptorHash": self._hash,
             }
             for token in lane.tokens:
-                heartbeats[layout.heartbeat_key(token, self._instance)] = dumps(heartbeat)
-                if everything:
-                    descriptors[layout.descriptor_key(token, self._instance)] = self._descriptor
-        return heartbeats, descriptors
+                heartbeats[token] = dumps(heartbeat)
+        return heartbeats, self._descriptor if everything else None

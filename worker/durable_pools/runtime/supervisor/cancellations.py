@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from durable_pools.queues.errors import BrokerError
-from durable_pools.queues.presence import Presence
+from durable_pools.queues.protocols import Presence
 from durable_pools.runtime.logs import Sparingly
 from durable_pools.runtime.supervisor.lanes import Claim
 from durable_pools.wire.messages import cancelled_run, now_ms

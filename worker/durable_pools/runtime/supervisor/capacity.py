@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Collection, Iterable, Mapping
 
 from durable_pools.concurrency import Adaptive
-from durable_pools.queues.jobs import Want
+from durable_pools.queues.jobs import ClaimRequest
 from durable_pools.runtime.supervisor.adaptive import AdaptiveLimit, Pressure
 from durable_pools.runtime.supervisor.admission import MemoryGate
 from durable_pools.runtime.supervisor.lanes import Claim, Lane
@@ -51,7 +51,7 @@ class Capacity:
 
     def wants(
         self, ready: Iterable[str], backlogged: Collection[str], unsettled: Collection[str]
-    ) -> tuple[list[Want], float]:
+    ) -> tuple[list[ClaimRequest], float]:
         """What to claim from the `ready` queues, in their order, and the most to claim in all.
 
         `backlogged` queues are known to have a job. `unsettled` names the queue of each step that
@@ -77,10 +77,10 @@ class Capacity:
                     if queue in backlogged:
                         self._held_back_at = time.monotonic()
                     else:
-                        wants.append(Want(queue, 0))
+                        wants.append(ClaimRequest(queue, 0))
                     break
                 budget = min(budget, room)
-            wants.append(Want(queue, free))
+            wants.append(ClaimRequest(queue, free))
         return wants, budget
 
     def started(self, claim: Claim, waited: float) -> None:

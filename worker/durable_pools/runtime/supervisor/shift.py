@@ -11,10 +11,9 @@ from durable_pools import __version__
 from durable_pools.concurrency import resolve
 from durable_pools.errors import StartupError
 from durable_pools.queues.errors import BrokerError
-from durable_pools.queues.jobs import Action, Job, Message, Order, Want
+from durable_pools.queues.jobs import Action, ClaimRequest, Job, Message, Settlement
 from durable_pools.queues.layout import QUEUE_NAMES, Layout
 from durable_pools.queues.layouts import layout_of
-from durable_pools.queues.link import Link
 from durable_pools.queues.transports import TRANSPORTS
 from durable_pools.runtime.logs import about
 from durable_pools.runtime.protocol import Manifest
@@ -38,8 +37,8 @@ from durable_pools.wire.messages import (
 )
 from durable_pools.wire.names import Address
 from durable_pools.wire.payloads import dumps
+from durable_pools.wire.send import batch_of
 from durable_pools.wire.status import MAX_POISONS, Poison
-from durable_pools.wire.trial import batch_of
 
 log = logging.getLogger(__name__)
 
@@ -63,9 +62,9 @@ class Shift:
         self._routes = {kind.value: (kind, layout.queue(kind)) for kind in QUEUE_NAMES}
 
         transport = TRANSPORTS[address.transport]
-        terms = settings.terms
-        self._consumer = transport.consumer(settings.endpoint, list(self._lane_of), terms)
-        self._presence = transport.presence(settings.endpoint, layout, terms.patience)
+        terms = settings.lease_options
+        self._consumer = transport.queue(settings.endpoint, list(self._lane_of), terms)
+        self._presence = transport.presence(settings.endpoint, layout, terms)
         self._meter = Meter(crew.pids)
         option = manifest["concurrency"] if settings.concurrency is None else settings.concurrency
         try:
@@ -112,11 +111,11 @@ class Shift:
 
     def hand_back(self, claim: Claim) -> None:
         self.capacity.ended(claim, None)
-        self.pump.submit(Order(Action.RELEASE, claim.job))
+        self.pump.submit(Settlement(Action.RELEASE, claim.job))
 
     def finished(self, claim: Claim, kind: str, payload: bytes, ok: bool) -> None:
         self.capacity.ended(claim, ok)
-        self.pump.submit(Order(Action.COMPLETE, claim.job, self._reply(claim, kind, payload)))
+        self.pump.submit(Settlement(Action.COMPLETE, claim.job, self._reply(claim, kind, payload)))
         if claim.progress is not None:
             self._announcer.last_beat(claim)
 
@@ -148,7 +147,7 @@ class Shift:
 
     def _wants(
         self, ready: Iterable[str], backlogged: Collection[str], unsettled: Collection[str]
-    ) -> tuple[list[Want], float]:
+    ) -> tuple[list[ClaimRequest], float]:
         if not self._crew.is_accepting:
             return [], 0
         return self.capacity.wants(ready, backlogged, unsettled)
@@ -175,11 +174,13 @@ class Shift:
                 self._send(Kind.BEAT, beat)
 
     def _send(self, kind: Kind, payload: bytes) -> None:
-        self.pump.submit(Order(Action.SEND, message=Message(*self._routes[kind], payload)))
+        self.pump.send(Message(*self._routes[kind], payload))
 
     def _reply(self, claim: Claim, kind: str, payload: bytes) -> Message:
         if batch := batch_of(payload):
-            return Message(Kind.TRIAL, self._layout.trial_key(claim.job.queue, batch), payload)
+            return Message(
+                Kind.SEND_REPLY, self._layout.send_reply_queue(claim.job.queue, batch), payload
+            )
         return Message(*self._routes[kind], payload)
 
     def _answer(self, claim: Claim, error: Json) -> None:
@@ -194,12 +195,12 @@ class Shift:
     def _fail(self, claim: Claim, reason: str, retryable: bool = True) -> None:
         """Keep the job as failed, and tell the engine if we can, or its run would hang."""
         job, head, message = claim.job, claim.head, None
-        log.error("job %s%s failed: %s", job.queue, job.id.decode(), reason, extra=about(head))
+        log.error("job %s failed: %s", job.label, reason, extra=about(head))
         if head is not None and head.step_id is not None:
             result = dumps(failure(head, worker_failure(reason, retryable)))
             message = self._reply(claim, Kind.RESULT, result)
         self.capacity.ended(claim, ok=False)
-        self.pump.submit(Order(Action.FAIL, job, message, reason))
+        self.pump.submit(Settlement(Action.FAIL, job, message, reason))
 
     def _cancel_steps(self) -> None:
         self._crew.cancel(self._cancellations.covers)
@@ -246,15 +247,19 @@ async def say_starting(settings: Settings) -> NoReturn:
     """Until cancelled, let the operator tell a slow start from a pod that cannot reach Redis."""
     layout = layout_of(settings.address({}))
     first = min(settings.steps or settings.workflows)
-    key = layout.starting_key(layout.tokens(first)[0], settings.instance_id)
+    presence = TRANSPORTS[settings.transport].presence(
+        settings.endpoint, layout, settings.lease_options
+    )
     await asyncio.sleep(2)  # most apps have started by now
-    async with Link(settings.endpoint) as link:
+    try:
         while True:
             try:
-                await link.call("SET", key, 1, "EX", 6)
+                await presence.announce_starting(layout.tokens(first)[0])
             except BrokerError as error:
                 log.debug("%s", error)  # it is warned of once the app has started
             await asyncio.sleep(2)
+    finally:
+        await presence.close()
 
 
 def _lanes(layout: Layout, manifest: Manifest) -> list[Lane]:

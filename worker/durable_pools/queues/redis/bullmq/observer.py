@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from durable_pools.queues.observer import Observer
+from durable_pools.queues.redis.observer import RedisObserver
 
 
-class BullObserver(Observer):
+class BullObserver(RedisObserver):
     @classmethod
     def look(cls) -> str:
         return Path(__file__).with_name("look.lua").read_text()

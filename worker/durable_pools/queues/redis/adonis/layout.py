@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
-from durable_pools.queues.layout import Layout, commands
+from durable_pools.queues.redis.layout import RedisLayout, commands
 from durable_pools.wire.messages import Json, Kind
 from durable_pools.wire.names import DEFAULT, DEFAULT_PREFIX, Address, token
 
@@ -14,7 +14,7 @@ _COMMANDS = commands("""
 """)
 
 
-class AdonisLayout(Layout):
+class AdonisLayout(RedisLayout):
     reads_heartbeat_keys = False  # they are rows of its database, which it learns of by a queue
     queues_beats = True
     _waiting_keys = re.compile(r"((.*)jobs::([^:]+):tasks:([^:]+)::)pending")

@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from durable_pools.queues.consumer import Consumer, Swept
-from durable_pools.queues.endpoint import Endpoint
-from durable_pools.queues.link import Link, Script
-from durable_pools.queues.terms import Terms
+from durable_pools.queues.jobs import SweepResult
+from durable_pools.queues.options import LeaseOptions
+from durable_pools.queues.redis.connection import Connection, Script
+from durable_pools.queues.redis.endpoint import Endpoint
+from durable_pools.queues.redis.queue import RedisQueue
 
 # The number in each file name is the script's count of keys, so a changed signature fails loudly.
 _SCRIPTS = (
@@ -23,13 +24,13 @@ _BLOCK_SECONDS = 4
 _PERMIT = Script('#!lua flags=allow-oom\nreturn redis.call("SET", ARGV[1], 1, "PX", ARGV[2])')
 
 
-class BullConsumer(Consumer):
+class BullQueue(RedisQueue):
     default_max_stalls = 1
     recheck_every = 4  # finds a job whose wake-up died with another worker
 
-    def __init__(self, endpoint: Endpoint, queues: Sequence[str], terms: Terms) -> None:
-        super().__init__(endpoint, queues, terms)
-        self._blocking = Link(endpoint, terms.patience)
+    def __init__(self, endpoint: Endpoint, queues: Sequence[str], options: LeaseOptions) -> None:
+        super().__init__(endpoint, queues, options)
+        self._blocking = Connection(endpoint, options.timeout)
         self._doorbell = f"{queues[0]}wake:{self._holder}"
         self._waits = 0
 
@@ -54,12 +55,12 @@ class BullConsumer(Consumer):
     def stalled_too_often(self) -> str:
         return "job stalled more than allowable limit"
 
-    async def sweep(self) -> Swept:
+    async def sweep(self) -> SweepResult:
         """Locks expire by Redis's clock. A sweep that waited out a frozen Redis would find them
         all gone before anyone could renew, so it runs only while a brief permit lasts.
         """
         permit = f"{self.queues[0]}sweep:{self._holder}"
-        await self._link.run(_PERMIT, permit, round(min(self.terms.lease / 2, 1) * 1000))
+        await self._connection.run(_PERMIT, permit, round(min(self.options.lease / 2, 1) * 1000))
         return await super().sweep()
 
     async def wait(self, queues: Sequence[str]) -> Collection[str]:
@@ -75,12 +76,12 @@ class BullConsumer(Consumer):
         return (key.removesuffix("marker"),)
 
     async def interrupt_wait(self) -> None:
-        await self._link.attempt(  # refused at maxmemory, when the wait just runs its course
+        await self._connection.attempt(  # refused at maxmemory, when the wait just runs its course
             [("ZADD", self._doorbell, 0, 0), ("PEXPIRE", self._doorbell, _BLOCK_SECONDS * 1000)]
         )
 
-    async def pass_on(self, queues: Iterable[str]) -> None:
-        await self._link.attempt([("ZADD", f"{queue}marker", 0, 0) for queue in queues])
+    async def return_wakeups(self, queues: Iterable[str]) -> None:
+        await self._connection.attempt([("ZADD", f"{queue}marker", 0, 0) for queue in queues])
 
     async def close(self) -> None:
         await super().close()

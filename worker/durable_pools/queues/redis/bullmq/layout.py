@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from durable_pools.queues.layout import QUEUE_NAMES, Layout, commands
+from durable_pools.queues.layout import QUEUE_NAMES
+from durable_pools.queues.redis.layout import RedisLayout, commands
 from durable_pools.wire.messages import Kind
 
 # Every command that BullMQ's scripts name, even on rare branches: a script that is denied
@@ -19,7 +20,7 @@ _COMMANDS = commands("""
 """)
 
 
-class BullLayout(Layout):
+class BullLayout(RedisLayout):
     reads_heartbeat_keys = True
     queues_beats = False
     _waiting_keys = re.compile(r"(()bull:([^:]+?)-tasks-([^:]+):)(?:wait|paused|prioritized)")

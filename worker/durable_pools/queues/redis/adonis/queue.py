@@ -6,22 +6,22 @@ import time
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 
-from durable_pools.queues.adonis import lua
-from durable_pools.queues.consumer import Consumer, Swept
-from durable_pools.queues.endpoint import Endpoint
 from durable_pools.queues.errors import BrokerRefused
-from durable_pools.queues.jobs import Exchanged, Order, Want
-from durable_pools.queues.terms import Terms
+from durable_pools.queues.jobs import ClaimRequest, ExchangeResult, Message, Settlement, SweepResult
+from durable_pools.queues.options import LeaseOptions
+from durable_pools.queues.redis.adonis import lua
+from durable_pools.queues.redis.endpoint import Endpoint
+from durable_pools.queues.redis.queue import RedisQueue
 
 
-class AdonisConsumer(Consumer):
+class AdonisQueue(RedisQueue):
     default_max_stalls = 3
     recheck_every = math.inf  # there is no wake-up to lose
 
-    def __init__(self, endpoint: Endpoint, queues: Sequence[str], terms: Terms) -> None:
-        super().__init__(endpoint, queues, terms)
+    def __init__(self, endpoint: Endpoint, queues: Sequence[str], options: LeaseOptions) -> None:
+        super().__init__(endpoint, queues, options)
         self._interrupted = asyncio.Event()
-        self._pause = terms.poll_interval
+        self._pause = options.poll_interval
         self._polled_at = time.monotonic()
 
     @classmethod
@@ -33,11 +33,15 @@ class AdonisConsumer(Consumer):
         return f"stalled more than {self.max_stalls} times"
 
     async def exchange(
-        self, orders: Sequence[Order], wants: Sequence[Want], budget: int
-    ) -> Exchanged:
-        reply = await super().exchange(orders, wants, budget)
-        if reply.jobs and self._pause > self.terms.poll_interval:
-            self._pause = self.terms.poll_interval
+        self,
+        settlements: Sequence[Settlement],
+        claims: Sequence[ClaimRequest],
+        limit: int,
+        messages: Sequence[Message] = (),
+    ) -> ExchangeResult:
+        reply = await super().exchange(settlements, claims, limit, messages)
+        if reply.jobs and self._pause > self.options.poll_interval:
+            self._pause = self.options.poll_interval
             self._interrupted.set()
         return reply
 
@@ -48,21 +52,25 @@ class AdonisConsumer(Consumer):
             self._interrupted.clear()
             return ()
         self._polled_at = time.monotonic()
-        self._pause = min(2 * self._pause, self.terms.poll_interval * self.terms.idle_backoff_max)
+        self._pause = min(
+            2 * self._pause, self.options.poll_interval * self.options.idle_backoff_max
+        )
         return queues if await self._any_exists(queues, "pending", "delayed") else ()
 
     async def interrupt_wait(self) -> None:
         self._interrupted.set()
 
-    async def pass_on(self, queues: Iterable[str]) -> None:
+    async def return_wakeups(self, queues: Iterable[str]) -> None:
         """Polling takes nothing from other workers."""
 
-    async def sweep(self) -> Swept:
+    async def sweep(self) -> SweepResult:
         if await self._any_exists(self.queues, "active"):
             return await super().sweep()
-        return Swept(0, [], [])
+        return SweepResult()
 
     async def _any_exists(self, queues: Sequence[str], *parts: str) -> bool:
         """An idle queue has no keys, so one command does for them all."""
-        (reply,) = await self._link.attempt([("EXISTS", *(q + p for q in queues for p in parts))])
+        (reply,) = await self._connection.attempt(
+            [("EXISTS", *(q + p for q in queues for p in parts))]
+        )
         return isinstance(reply, BrokerRefused) or bool(reply)  # a hand-made user may lack EXISTS

@@ -34,6 +34,12 @@ class Endpoint:
     tls: bool = False
     ca_file: str | None = None  # read at each connection, so that it can be renewed
     ca_text: str | None = field(default=None, repr=False)
+    # A client certificate and its key, as PEM: in files, which are read at each connection, or as
+    # text. With no key, the certificate's PEM holds the key too.
+    cert_file: str | None = None
+    key_file: str | None = None
+    cert_text: str | None = field(default=None, repr=False)
+    key_text: str | None = field(default=None, repr=False)
 
     @classmethod
     def parse(cls, url: str) -> "Endpoint":

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from uuid import uuid4
 
-from durable_pools.queues.adonis import lua
-from durable_pools.queues.link import Link, Script
+from durable_pools.queues.redis.adonis import lua
+from durable_pools.queues.redis.connection import Connection, Script
 from durable_pools.wire.messages import Json, now_ms
 from durable_pools.wire.payloads import dumps
 
@@ -12,8 +12,8 @@ _MARK = "d0ab1e00"  # the start of each of our ids
 
 
 class Registrar:
-    def __init__(self, link: Link, queue: str) -> None:
-        self._link = link
+    def __init__(self, connection: Connection, queue: str) -> None:
+        self._connection = connection
         self._queue = queue
         self._script = Script(lua("adapter", "register"))
         self._last_ids: dict[int, str] = {}
@@ -24,4 +24,4 @@ class Registrar:
             last = self._last_ids.get(place, "")
             self._last_ids[place] = _MARK + str(uuid4())[len(_MARK) :]
             arguments += (last, self._last_ids[place], dumps(message))
-        await self._link.run(self._script, self._queue, now_ms(), _MARK, *arguments)
+        await self._connection.run(self._script, self._queue, now_ms(), _MARK, *arguments)

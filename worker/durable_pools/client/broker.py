@@ -14,7 +14,7 @@ from durable_pools.wire.messages import Json, Kind
 from durable_pools.wire.payloads import PayloadError, encode
 
 
-class Place:
+class Broker:
     def __init__(self, redis_url: str | None, given: dict[str, Any]) -> None:
         """What is not given comes from the DURABLE_* variables, as it does for a worker."""
         found: dict[str, Any] = {name: os.getenv(variable) for name, variable in LOCATION.items()}
@@ -25,11 +25,11 @@ class Place:
             self.settings = Settings(**found | {k: v for k, v in given.items() if v is not None})
         except StartupError as error:
             raise ValueError(str(error)) from None
-        self.endpoint, self.terms = self.settings.endpoint, self.settings.terms
+        self.endpoint, self.options = self.settings.endpoint, self.settings.lease_options
         self.layout = layout_of(self.settings.address({}))
         self.transport = TRANSPORTS[self.settings.transport]
         results = [self.layout.queue(Kind.RESULT)]
-        self._sender = self.transport.consumer(self.endpoint, results, self.terms)
+        self._sender = self.transport.queue(self.endpoint, results, self.options)
 
     def encode(self, fields: Json) -> bytes:
         """Absent fields are left out, but an input of None is null."""

@@ -11,7 +11,7 @@ from typing import Any, Self, cast
 
 import hiredis
 
-from durable_pools.queues.endpoint import Endpoint, Host
+from durable_pools.queues.redis.endpoint import Endpoint, Host
 
 Argument = str | bytes | int | float
 Command = tuple[Argument, ...]
@@ -19,7 +19,7 @@ Command = tuple[Argument, ...]
 _pack = cast(Callable[[Command], bytes], hiredis.pack_command)  # it is typed as taking one item
 
 
-class Connection(asyncio.Protocol):
+class Socket(asyncio.Protocol):
     """Raises OSError once it is lost. An error from Redis is a reply: a hiredis.ReplyError."""
 
     _transport: asyncio.Transport

@@ -5,30 +5,31 @@ import time
 from collections import deque
 from contextlib import suppress
 
-from durable_pools.queues.adonis import lua
-from durable_pools.queues.adonis.layout import AdonisLayout
-from durable_pools.queues.adonis.registrar import Registrar
-from durable_pools.queues.endpoint import Endpoint
 from durable_pools.queues.errors import BrokerError
-from durable_pools.queues.feed import Feed
 from durable_pools.queues.layout import Layout
-from durable_pools.queues.link import Link, Script
-from durable_pools.queues.terms import Terms
+from durable_pools.queues.options import LeaseOptions
+from durable_pools.queues.redis.adonis import lua
+from durable_pools.queues.redis.adonis.layout import AdonisLayout
+from durable_pools.queues.redis.adonis.registrar import Registrar
+from durable_pools.queues.redis.connection import Connection, Script
+from durable_pools.queues.redis.endpoint import Endpoint
 from durable_pools.wire.messages import Json
 
 _LIFE = 30  # seconds for which the engine keeps a registration
 
 
-class Inbox(Feed):
+class Inbox:
+    """Implements Feed."""
+
     def __init__(
-        self, endpoint: Endpoint, layout: Layout, terms: Terms, tenant: str | None
+        self, endpoint: Endpoint, layout: Layout, options: LeaseOptions, tenant: str | None
     ) -> None:
         assert isinstance(layout, AdonisLayout)
-        self._link = Link(endpoint, terms.patience)
-        self._terms = terms
+        self._connection = Connection(endpoint, options.timeout)
+        self._terms = options
         self._tenants = [] if tenant is None else [tenant]
-        self._queue = layout.inbox(terms.instance, for_events=tenant is not None)
-        self._registrar = Registrar(self._link, layout.registrations)
+        self._queue = layout.inbox(options.instance, for_events=tenant is not None)
+        self._registrar = Registrar(self._connection, layout.registrations)
         self._collect = Script(lua("collect"))
         self._unread: deque[bytes] = deque()
         self._register_at = 0.0
@@ -43,7 +44,7 @@ class Inbox(Feed):
         while not self._unread:
             if time.monotonic() >= self._register_at:
                 await self.open()
-            self._unread += await self._link.run(self._collect, self._queue)
+            self._unread += await self._connection.run(self._collect, self._queue)
             if not self._unread:
                 await asyncio.sleep(pause)
                 pause = min(2 * pause, longest)
@@ -53,8 +54,8 @@ class Inbox(Feed):
         with suppress(BrokerError):  # the engine clears up after a registration that has run out
             if self._tenants and self._register_at:
                 await self._register({"inbox": True, "tenants": [], "withdraw": self._tenants})
-            await self._link.call("DEL", f"{self._queue}pending", f"{self._queue}data")
-        await self._link.close()
+            await self._connection.call("DEL", f"{self._queue}pending", f"{self._queue}data")
+        await self._connection.close()
 
     async def _register(self, wishes: Json) -> None:
         sender = {"instanceId": self._terms.instance, "ttlMs": _LIFE * 1000}

@@ -7,8 +7,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from durable_pools.queues.link import Link, Script
 from durable_pools.queues.readings import Holder, Query, QueueReading
+from durable_pools.queues.redis.connection import Connection, Script
 from durable_pools.wire.messages import now_ms
 
 # About a millisecond of Redis's time, counting an empty queue as 1.
@@ -16,9 +16,9 @@ _WORK_PER_CALL = 150
 _KEYS_PER_CALL = 1000
 
 
-class Observer(ABC):
-    def __init__(self, link: Link) -> None:
-        self.link = link
+class RedisObserver(ABC):
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
         self._work: dict[str, int] = {}  # for the queues that were not empty
 
     @classmethod
@@ -34,7 +34,7 @@ class Observer(ABC):
         readings = []
         for chunk in self._chunks(queries):
             arguments: list[Any] = [*chain.from_iterable(chunk)]
-            replies = await self.link.run(self._script(), now_ms(), *arguments)
+            replies = await self.connection.run(self._script(), now_ms(), *arguments)
             for query, reply in zip(chunk, replies, strict=True):
                 if type(reply) is int:
                     self._work.pop(query.queue, None)
@@ -47,7 +47,7 @@ class Observer(ABC):
     async def values(self, keys: Sequence[str]) -> list[bytes | None]:
         values = []
         for at in range(0, len(keys), _KEYS_PER_CALL):
-            values += await self.link.call("MGET", *keys[at : at + _KEYS_PER_CALL])
+            values += await self.connection.call("MGET", *keys[at : at + _KEYS_PER_CALL])
         return values
 
     async def scan(self, pattern: str) -> AsyncIterator[list[str]]:
@@ -55,7 +55,7 @@ class Observer(ABC):
         cursor = None
         while cursor != b"0":
             command = ("SCAN", cursor or 0, "MATCH", pattern, "COUNT", _KEYS_PER_CALL)
-            cursor, keys = await self.link.call(*command)
+            cursor, keys = await self.connection.call(*command)
             yield [key.decode(errors="replace") for key in keys]
 
     def _chunks(self, queries: Sequence[Query]) -> Iterator[Sequence[Query]]:

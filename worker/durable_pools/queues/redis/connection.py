@@ -11,14 +11,16 @@ from typing import Any, Self
 
 import hiredis
 
-from durable_pools.queues.connection import Argument, Command, Connection
-from durable_pools.queues.endpoint import Endpoint, Host
 from durable_pools.queues.errors import (
     BrokerAuthFailed,
     BrokerError,
     BrokerRefused,
     BrokerUnsupported,
 )
+from durable_pools.queues.redis.endpoint import Endpoint, Host
+from durable_pools.queues.redis.socket import Argument as Argument
+from durable_pools.queues.redis.socket import Command as Command
+from durable_pools.queues.redis.socket import Socket
 
 # Errors that are about the connection, not the command. A new one may fare better: after
 # READONLY, it will find the new primary.
@@ -35,14 +37,14 @@ class Script:
         return sha1(self.source.encode(), usedforsecurity=False).hexdigest()
 
 
-class Link:
+class Connection:
     """Connects on first use and again after an error. `server` is the reply to HELLO."""
 
     def __init__(self, endpoint: Endpoint, timeout: float = 10) -> None:
         self.endpoint = endpoint
         self.server: dict[str, Any] = {}
         self._timeout = timeout
-        self._connection: Connection | None = None
+        self._connection: Socket | None = None
         self._turn = asyncio.Lock()
         self._sentinels = deque(endpoint.hosts)
 
@@ -115,10 +117,10 @@ class Link:
         refusal.__cause__ = reply
         return refusal
 
-    async def _connect(self) -> Connection:
+    async def _connect(self) -> Socket:
         endpoint = self.endpoint
         host = await self._find_primary() if endpoint.master_name else endpoint.hosts[0]
-        connection = self._connection = await Connection.open(endpoint, host)
+        connection = self._connection = await Socket.open(endpoint, host)
 
         async def greet(*command: Argument) -> Any:
             connection.send([command])
@@ -179,8 +181,8 @@ async def ask_sentinel(endpoint: Endpoint, sentinel: Host, *command: Argument) -
     """Sentinels have their own users. The server's login is offered only if one is demanded."""
     with_login = endpoint.node(sentinel)
     try:
-        async with Link(replace(with_login, username=None, password=None), 1) as link:
-            return await link.call(*command)
+        async with Connection(replace(with_login, username=None, password=None), 1) as connection:
+            return await connection.call(*command)
     except BrokerAuthFailed:
-        async with Link(with_login, 1) as link:
-            return await link.call(*command)
+        async with Connection(with_login, 1) as connection:
+            return await connection.call(*command)

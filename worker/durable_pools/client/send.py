@@ -5,34 +5,36 @@ import time
 from collections.abc import AsyncGenerator
 from typing import Any
 
+from durable_pools.client.broker import Broker
 from durable_pools.client.dispatcher import task
 from durable_pools.client.errors import MalformedReply, ReplyTimeout
-from durable_pools.client.place import Place
 from durable_pools.client.results import StepResult, read_result
-from durable_pools.queues.link import Link
+from durable_pools.queues.redis.connection import Connection
 from durable_pools.wire.payloads import PayloadError
-from durable_pools.wire.trial import trial_run_id
+from durable_pools.wire.send import send_run_id
 
 _BATCH_BYTES = 2**20
 _BATCH = 100
 
 
 async def try_step(
-    place: Place, name: str, value: Any, count: int, patience: float
+    broker: Broker, name: str, value: Any, count: int, patience: float
 ) -> AsyncGenerator[tuple[StepResult, float], None]:
     """Each result, with the seconds since it was queued. `patience` is for each next one."""
     batch, extras = os.urandom(8).hex(), {"attempt": 1, "lazyPickupBeat": True}
-    sample = task(place, name, value, trial_run_id(batch, count), 0, None, extras)
-    key, sent_at = place.layout.trial_key(sample.queue, batch), dict[str, float]()
+    sample = task(broker, name, value, send_run_id(batch, count), 0, None, extras)
+    key, sent_at = broker.layout.send_reply_queue(sample.queue, batch), dict[str, float]()
     step = min(max(_BATCH_BYTES // len(sample.payload), 1), _BATCH)
     unsent = (range(start, min(start + step, count)) for start in range(0, count, step))
     answered, heard_at = 0, time.monotonic()
-    async with Link(place.endpoint) as link:
+    async with Connection(broker.endpoint) as connection:
         while answered < count:
-            if run_ids := [trial_run_id(batch, number) for number in next(unsent, ())]:
+            if run_ids := [send_run_id(batch, number) for number in next(unsent, ())]:
                 sent_at |= dict.fromkeys(run_ids, heard_at := time.monotonic())
-                await place.send(task(place, name, value, run, 0, None, extras) for run in run_ids)
-            replies = await link.call("LPOP", key, 1000) or []
+                await broker.send(
+                    task(broker, name, value, run, 0, None, extras) for run in run_ids
+                )
+            replies = await connection.call("LPOP", key, 1000) or []
             if not (replies or run_ids):
                 if time.monotonic() > heard_at + patience:
                     raise ReplyTimeout(
@@ -40,10 +42,10 @@ async def try_step(
                         f"stay queued at {sample.queue}. Check that a durable-pools worker serves "
                         "that queue, or raise --timeout."
                     )
-                replies = (await link.call("BLPOP", key, 0.25, blocking=1) or [])[1:]
+                replies = (await connection.call("BLPOP", key, 0.25, blocking=1) or [])[1:]
             for data in replies:
                 try:
-                    result = read_result(data, place.settings.limits)
+                    result = read_result(data, broker.settings.limits)
                 except PayloadError as error:
                     raise MalformedReply(f"a result {error}: {data[:200]!r}", data) from None
                 if (began := sent_at.pop(result.run_id, None)) is not None:

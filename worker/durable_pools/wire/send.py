@@ -6,7 +6,7 @@ _PREFIX = "durable-pools-send-"
 _RESULT = re.compile(rb'\{"runId":"%b([0-9a-f]{16})-' % _PREFIX.encode())
 
 
-def trial_run_id(batch: str, number: int) -> str:
+def send_run_id(batch: str, number: int) -> str:
     return f"{_PREFIX}{batch}-{number}"
 
 

@@ -1,10 +1,10 @@
-"""How a consumer holds jobs. Times are in seconds."""
+"""How a worker holds jobs. Times are in seconds."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True, slots=True)
-class Terms:
+class LeaseOptions:
     instance: str
     lease: float
     max_stalls: int | None  # None is the transport's own default
@@ -23,6 +23,6 @@ class Terms:
         return min(self.lease / 2, 5)
 
     @property
-    def patience(self) -> float:
+    def timeout(self) -> float:
         """How long a call may take. A dead connection is replaced while the leases still hold."""
         return min(max(self.lease / 3, 2), 10)
