@@ -21,6 +21,7 @@ CACHE = Path(
 KUBERNETES = "1.34.3"
 GROUPS = {
     "redis": ["redis-server=8.8"],
+    "redis-6": ["redis-server=6.2"],  # only to see it refused
     "redis-7": ["redis-server=7.0"],
     "valkey": ["valkey-server=9.1"],
     "node": ["nodejs=24"],

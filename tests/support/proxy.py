@@ -1,7 +1,8 @@
-"""A TCP proxy on the loopback interface that can lose replies and go silent."""
+"""A TCP proxy on the loopback interface that can lose replies, go silent and be slow."""
 
 import socket
 import threading
+import time
 from contextlib import suppress
 
 from tests.support.waiting import free_port
@@ -11,6 +12,7 @@ class Proxy:
     def __init__(self, target_port):
         self.port = free_port()
         self.lose_reply_with = None  # the next reply to hold these bytes ends its connection
+        self.bytes_a_second = None  # for each connection, in each direction
         self._target = ("127.0.0.1", target_port)
         self._listener = socket.create_server(("127.0.0.1", self.port))
         self._sockets = []
@@ -50,6 +52,8 @@ class Proxy:
                     break
                 if source not in self._silent:
                     sink.sendall(data)
+                if self.bytes_a_second:
+                    time.sleep(len(data) / self.bytes_a_second)
         self._cut([source] if source in self._silent else [source, sink])
 
     @staticmethod

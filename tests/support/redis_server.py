@@ -22,17 +22,19 @@ def answers(client):
 
 
 class RedisServer:
-    def __init__(self, folder, *options, program=None, tls=None):
-        """With `tls`, a certificate authority from trustme, it also listens on `tls_port`."""
+    def __init__(self, folder, *options, program=None, tls=None, name="127.0.0.1"):
+        """With `tls`, a certificate authority from trustme, it also listens on `tls_port`, with a
+        certificate for `name`.
+        """
         folder.mkdir(parents=True, exist_ok=True)
         self.folder = folder
         self.port = free_port()
         self.options = list(options)
         if tls:
             self.tls_port, pem, ca = free_port(), folder / "server.pem", folder / "ca.pem"
-            tls.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
+            tls.issue_cert(name).private_key_and_cert_chain_pem.write_to_path(pem)
             tls.cert_pem.write_to_path(ca)
-            self.options += ["--tls-port", str(self.tls_port), "--tls-auth-clients", "no"]
+            self.options[:0] = ["--tls-port", str(self.tls_port), "--tls-auth-clients", "no"]
             self.options += [f"{x}" for x in ("--tls-cert-file", pem, "--tls-key-file", pem)]
             self.options += ["--tls-ca-cert-file", str(ca)]
         if "--cluster-enabled" in options:

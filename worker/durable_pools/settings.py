@@ -35,9 +35,14 @@ class Settings:
     """None leaves a choice to the app, or else to the transport. Durations are in seconds."""
 
     redis_url: str = _where(
-        "redis://localhost:6379", "redis:// or rediss://, with any login.", repr=False
+        "redis://localhost:6379", "redis://, rediss:// or unix://, with any login.", repr=False
     )
     redis_ca_file: str | None = _where(None, "A file of CA certificates, as PEM.")
+    redis_cert_file: str | None = _where(None, "A client certificate for Redis, as a PEM file.")
+    redis_key_file: str | None = _where(None, "Its key, unless the certificate's file holds it.")
+    redis_credentials: str | None = _where(
+        None, "A function that gives a fresh Redis password for each connection, as module:name."
+    )
     transport: str = _where("bullmq", "The engine's transport.", Choice(tuple(LAYOUTS)))
     prefix: str | None = _where(None, "The engine's prefix, if it is not durable.")
     namespace: str | None = _where(None, "The engine's namespace.")
@@ -141,8 +146,15 @@ class Settings:
             value = getattr(self, each.name)
             if value is not None and (problem := each.kind.problem(value)):
                 raise ValueError(f"{each.flag} {problem}")
-        if self.endpoint.ca_file and not Path(self.endpoint.ca_file).is_file():
-            raise ValueError(f"redis-ca-file: there is no file {self.redis_ca_file}")
+        endpoint = self.endpoint
+        files = {"ca": endpoint.ca_file, "cert": endpoint.cert_file, "key": endpoint.key_file}
+        for kind, path in files.items():
+            if path and not Path(path).is_file():
+                raise ValueError(f"redis-{kind}-file: there is no file {path}")
+        if endpoint.key_file and not endpoint.cert_file:
+            raise ValueError("redis-key-file needs redis-cert-file")
+        if endpoint.cert_file and not endpoint.tls:
+            raise ValueError("redis-cert-file needs a Redis URL that starts with rediss://")
         self.address({})
         check_name("the instance id", self.instance_id, ":")
         if self.concurrency is not None:
@@ -150,7 +162,14 @@ class Settings:
 
     @property
     def endpoint(self) -> Endpoint:
-        return replace(Endpoint.parse(self.redis_url), ca_file=self.redis_ca_file)
+        in_url = Endpoint.parse(self.redis_url)
+        return replace(
+            in_url,
+            ca_file=self.redis_ca_file or in_url.ca_file,
+            cert_file=self.redis_cert_file or in_url.cert_file,
+            key_file=self.redis_key_file or in_url.key_file,
+            credentials=self.redis_credentials,
+        )
 
     @property
     def limits(self) -> Limits:

@@ -29,7 +29,7 @@ class Dispatcher:
         self, redis_url: str | None = None, *, result_concurrency: float = 1, **settings: Any
     ) -> None:
         self._broker = Broker(redis_url, settings)
-        self._connection = Connection(self._broker.endpoint)
+        self._connection = Connection(self._broker.endpoint, ping_if_idle=True)
         self._observer = self._broker.transport.observer(self._connection)
         self._concurrency = int(result_concurrency) if 1 <= result_concurrency < math.inf else 1
 

@@ -14,4 +14,4 @@ class BrokerRefused(BrokerError):
 
 
 class BrokerUnsupported(BrokerError):
-    """The server is of a kind that cannot be used, so trying again will not help."""
+    """The server, or the way in to it, can never be used, so trying again will not help."""

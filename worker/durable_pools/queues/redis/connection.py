@@ -1,6 +1,7 @@
 """One Redis connection that never sends a command twice and never waits for ever."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,21 +12,21 @@ from typing import Any, Self
 
 import hiredis
 
-from durable_pools.queues.errors import (
-    BrokerAuthFailed,
-    BrokerError,
-    BrokerRefused,
-    BrokerUnsupported,
-)
+from durable_pools.queues.errors import BrokerAuthFailed, BrokerError, BrokerRefused
 from durable_pools.queues.redis.endpoint import Endpoint, Host
+from durable_pools.queues.redis.handshake import connect
+from durable_pools.queues.redis.handshake import fields as fields
 from durable_pools.queues.redis.socket import Argument as Argument
 from durable_pools.queues.redis.socket import Command as Command
 from durable_pools.queues.redis.socket import Socket
 
 # Errors that are about the connection, not the command. A new one may fare better: after
 # READONLY, it will find the new primary.
-_NOT_LOGGED_IN = ("NOAUTH", "WRONGPASS", "ERR AUTH")
-_NOT_SERVING = ("READONLY", "LOADING", "MASTERDOWN", "DENIED", "ERR max number of clients")
+_NOT_LOGGED_IN = ("NOAUTH", "WRONGPASS")
+_NOT_SERVING = ("READONLY", "LOADING", "MASTERDOWN")
+
+_IDLE_SECONDS = 0.5  # under the shortest idle `timeout` that Redis can be given
+_SENTINEL_TIMEOUT = 1
 
 
 @dataclass(frozen=True)
@@ -38,14 +39,21 @@ class Script:
 
 
 class Connection:
-    """Connects on first use and again after an error. `server` is the reply to HELLO."""
+    """Connects on first use, and again after an error. `server` is the reply to HELLO.
 
-    def __init__(self, endpoint: Endpoint, timeout: float = 10) -> None:
+    A call fails once nothing has moved for `timeout` seconds, so a large one may take longer.
+    With `ping_if_idle`, a call that follows a pause first makes sure of the connection. That costs
+    a round trip, and suits a caller that could not safely try its own command again.
+    """
+
+    def __init__(self, endpoint: Endpoint, timeout: float = 10, ping_if_idle: bool = False) -> None:
         self.endpoint = endpoint
         self.server: dict[str, Any] = {}
         self._timeout = timeout
-        self._connection: Socket | None = None
-        self._turn = asyncio.Lock()
+        self._ping_if_idle = ping_if_idle
+        self._used_at = 0.0
+        self._socket: Socket | None = None
+        self._lock = asyncio.Lock()
         self._sentinels = deque(endpoint.hosts)
 
     async def __aenter__(self) -> Self:
@@ -55,18 +63,21 @@ class Connection:
         await self.close()
 
     async def call(self, *command: Argument, blocking: float = 0) -> Any:
-        (reply,) = await self.pipeline([command], blocking)
+        """`blocking` is the seconds for which Redis may rightly stay silent."""
+        (reply,) = await self.attempt((command,), blocking)
+        if type(reply) is BrokerRefused:
+            raise reply
         return reply
 
     async def run(self, script: Script, *arguments: Argument) -> Any:
-        try:
-            return await self.call("EVALSHA", script.sha, 0, *arguments)
-        except BrokerRefused as error:
-            if not str(error.__cause__).startswith("NOSCRIPT"):
-                raise
+        command = ("EVALSHA", script.sha, 0, *arguments)
+        (reply,) = await self.attempt((command,))
+        if type(reply) is not BrokerRefused:
+            return reply
+        if not str(reply.__cause__).startswith("NOSCRIPT"):
+            raise reply
         # The script did not run, so this is not a resend.
-        await self.call("SCRIPT", "LOAD", script.source)
-        return await self.call("EVALSHA", script.sha, 0, *arguments)
+        return (await self.pipeline([("SCRIPT", "LOAD", script.source), command]))[1]
 
     async def pipeline(self, commands: Sequence[Command], blocking: float = 0) -> list[Any]:
         """One round trip. If Redis refuses any command, the first refusal is raised."""
@@ -78,32 +89,50 @@ class Connection:
 
     async def attempt(self, commands: Sequence[Command], blocking: float = 0) -> list[Any]:
         """One round trip, with each refusal returned in the place of its reply."""
-        async with self._turn:
+        async with self._lock:
             try:
-                async with asyncio.timeout(self._timeout + blocking):
-                    connection = self._connection or await self._connect()
-                    connection.send(commands)
-                    return [self._judge(await connection.read()) for _ in commands]
+                if self._ping_if_idle:
+                    await self._drop_if_dead()
+                socket = self._socket
+                if socket is None or socket.is_lost:
+                    socket = await self._connect()
+                timeout = self._timeout + blocking + await socket.send(commands, self._timeout)
+                return [self._judge(await socket.read(timeout)) for _ in commands]
             except BaseException as error:
                 await self.close()  # a reply that is still on its way would answer the next call
                 raise self._explain(error) from None
 
-    async def receive(self, patience: float) -> Any:
-        """The next message on a subscribed connection, or None if there is none in time."""
-        assert self._connection is not None
+    async def receive(self, quiet: float) -> Any:
+        """The next reply on a subscribed connection. It never connects again by itself.
+
+        A half-open connection is silent too, so after `quiet` seconds it sends a ping, whose
+        answer is then the reply.
+        """
         try:
+            if (socket := self._socket) is None:
+                raise ConnectionError("the subscription has been closed")
             with suppress(TimeoutError):
-                async with asyncio.timeout(patience):
-                    return await self._connection.read()
-            return None
+                return self._judge(await socket.read(quiet))
+            await socket.send([("PING",)], self._timeout)
+            return self._judge(await socket.read(self._timeout))
         except BaseException as error:
             await self.close()
             raise self._explain(error) from None
 
     async def close(self) -> None:
-        connection, self._connection = self._connection, None
-        if connection is not None:
-            connection.close()
+        socket, self._socket = self._socket, None
+        if socket is not None:
+            await socket.close()
+
+    async def _drop_if_dead(self) -> None:
+        """Redis, a proxy or a NAT may have dropped the connection without our having heard."""
+        used_at, self._used_at = self._used_at, time.monotonic()
+        if self._socket is not None and self._used_at - used_at > _IDLE_SECONDS:
+            try:
+                await self._socket.send([("PING",)], self._timeout)
+                self._judge(await self._socket.read(self._timeout))
+            except (OSError, BrokerAuthFailed):
+                await self.close()
 
     def _judge(self, reply: Any) -> Any:
         if type(reply) is not hiredis.ReplyError:
@@ -118,25 +147,17 @@ class Connection:
         return refusal
 
     async def _connect(self) -> Socket:
+        await self.close()
         endpoint = self.endpoint
-        host = await self._find_primary() if endpoint.master_name else endpoint.hosts[0]
-        connection = self._connection = await Socket.open(endpoint, host)
-
-        async def greet(*command: Argument) -> Any:
-            connection.send([command])
-            if isinstance(reply := self._judge(await connection.read()), BrokerRefused):
-                raise reply
-            return reply
-
-        if endpoint.username or endpoint.password:
-            await greet("AUTH", endpoint.username or "default", endpoint.password or "")
-        self.server = fields(await greet("HELLO"))
-        self._require_supported()
-        if endpoint.db:
-            await greet("SELECT", endpoint.db)
-        if endpoint.master_name and self.server["role"] != b"master":
-            raise BrokerError(f"Redis at {host} is not yet the primary that {endpoint} says it is")
-        return connection
+        async with asyncio.timeout(self._timeout):
+            if endpoint.master_name:
+                endpoint = replace(endpoint.node(await self._find_primary()), db=endpoint.db)
+            self._socket, self.server = await connect(endpoint)
+        if self.endpoint.master_name and self.server["role"] != b"master":
+            raise BrokerError(
+                f"Redis at {endpoint} is not yet the primary that {self.endpoint} says it is"
+            )
+        return self._socket
 
     async def _find_primary(self) -> Host:
         """Asks each Sentinel in turn, starting with the last one that answered."""
@@ -153,16 +174,6 @@ class Connection:
                 problem = str(error)
         raise BrokerError(f"the Sentinels at {endpoint} gave no primary: {problem}")
 
-    def _require_supported(self) -> None:
-        version = self.server["version"].decode()
-        if self.server["mode"] == b"cluster":
-            raise BrokerUnsupported(
-                f"Redis at {self.endpoint} runs in cluster mode, which the engine's keys cannot "
-                "use: choose a server that is not a Redis Cluster"
-            )
-        if int(version.partition(".")[0]) < 7:
-            raise BrokerUnsupported(f"Redis at {self.endpoint} is {version}: use 7.0 or later")
-
     def _explain(self, error: BaseException) -> BaseException:
         match error:
             case TimeoutError():
@@ -172,17 +183,13 @@ class Connection:
         return error
 
 
-def fields(reply: list[Any]) -> dict[str, Any]:
-    """A reply of alternating names and values."""
-    return {reply[at].decode(): reply[at + 1] for at in range(0, len(reply), 2)}
-
-
 async def ask_sentinel(endpoint: Endpoint, sentinel: Host, *command: Argument) -> Any:
     """Sentinels have their own users. The server's login is offered only if one is demanded."""
     with_login = endpoint.node(sentinel)
+    without = replace(with_login, username=None, password=None, credentials=None)
     try:
-        async with Connection(replace(with_login, username=None, password=None), 1) as connection:
+        async with Connection(without, _SENTINEL_TIMEOUT) as connection:
             return await connection.call(*command)
     except BrokerAuthFailed:
-        async with Connection(with_login, 1) as connection:
+        async with Connection(with_login, _SENTINEL_TIMEOUT) as connection:
             return await connection.call(*command)

@@ -19,11 +19,8 @@ class Subscription:
 
     async def next(self) -> bytes:
         while True:
-            # A half-open connection is silent too. Whatever answers the ping proves it alive.
-            reply = await self._connection.receive(_QUIET_SECONDS) or await self._connection.call(
-                "PING"
-            )
-            if reply[0] == b"message":
+            reply = await self._connection.receive(_QUIET_SECONDS)
+            if type(reply) is list and reply[0] == b"message":
                 return bytes(reply[2])
 
     async def close(self) -> None:

@@ -43,6 +43,7 @@ class RedisQueue(ABC):
         )
         self._connection = Connection(endpoint, options.timeout)
         self._renewals = Connection(endpoint, options.timeout)
+        self._sends = Connection(endpoint, options.timeout, ping_if_idle=True)
         # A restarted container keeps its instance id, and must not be taken for its former self.
         self._holder = f"{Holder(options.instance, now_ms()).lease_prefix}{os.urandom(4).hex()}:"
         self._calls = count()
@@ -77,7 +78,7 @@ class RedisQueue(ABC):
         for each in messages:
             priority = "" if each.priority is None else each.priority
             arguments += (each.queue, each.kind, each.payload, priority)
-        await self._run("send", *arguments)
+        await self._run("send", *arguments, on=self._sends)
 
     async def exchange(
         self,
@@ -157,6 +158,7 @@ class RedisQueue(ABC):
     async def close(self) -> None:
         await self._connection.close()
         await self._renewals.close()
+        await self._sends.close()
 
     async def _run(self, name: str, *arguments: Argument, on: Connection | None = None) -> Any:
         lease_prefix = f"{self._holder}{next(self._calls)}."

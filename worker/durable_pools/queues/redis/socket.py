@@ -1,64 +1,114 @@
-"""A socket that speaks Redis's protocol, through hiredis.
+"""Carries commands and replies on a connection that redis-py has opened.
 
-redis-py would take a third of the worker's start-up time to import, and its pools and retries
-are just what a lease call must not have.
+redis-py's own reader is not used after the handshake. It takes twice the CPU time for a call, and
+it can limit only a reply's whole time, so it cannot tell a slow link from a dead one.
 """
 
 import asyncio
-import ssl
 from collections.abc import Callable, Iterable
-from typing import Any, Self, cast
+from typing import Any, cast
 
 import hiredis
-
-from durable_pools.queues.redis.endpoint import Endpoint, Host
 
 Argument = str | bytes | int | float
 Command = tuple[Argument, ...]
 
 _pack = cast(Callable[[Command], bytes], hiredis.pack_command)  # it is typed as taking one item
 
+_PIECE_BYTES = 256 * 1024
+# The kernel and any proxy accept some megabytes long before Redis has them, and progress through
+# their buffers cannot be seen from here. Those bytes are given time at a slow link's rate.
+_UNSEEN_BYTES = 4 * 2**20
+_SLOW_BYTES_A_SECOND = 128 * 1024
+
 
 class Socket(asyncio.Protocol):
-    """Raises OSError once it is lost. An error from Redis is a reply: a hiredis.ReplyError."""
+    """For one task at a time. An error from Redis is a reply, a hiredis.ReplyError.
 
-    _transport: asyncio.Transport
+    It raises ConnectionError once it is lost, and TimeoutError when no byte has moved in either
+    direction for as long as the caller allowed.
+    """
 
-    def __init__(self) -> None:
+    def __init__(self, client: Any) -> None:
+        """`client` is a connected redis.asyncio.Connection, with no reply on its way."""
+        self._client = client
+        self._transport: asyncio.Transport = client._writer.transport
+        self._transport.set_protocol(self)
+        self._loop = asyncio.get_running_loop()
         self._parser = hiredis.Reader()
-        self._arrival = asyncio.Event()
-        self._loss: OSError | None = None
+        self._loss = "the server closed the connection"
+        self._is_writable = True
+        self._waiter: asyncio.Future[None] | None = None
+        self._deadline = 0.0
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_at = 0.0
 
-    @classmethod
-    async def open(cls, endpoint: Endpoint, host: Host) -> Self:
-        trust = None
-        if endpoint.tls:
-            trust = ssl.create_default_context(cafile=endpoint.ca_file, cadata=endpoint.ca_text)
-        loop = asyncio.get_running_loop()
-        transport, connection = await loop.create_connection(cls, *host, ssl=trust)
-        connection._transport = transport
-        return connection
+    @property
+    def is_lost(self) -> bool:
+        return self._transport.is_closing()
+
+    async def send(self, commands: Iterable[Command], timeout: float) -> float:
+        """Returns the seconds that the commands may yet need to reach Redis."""
+        data = b"".join(map(_pack, commands))
+        in_transit = min(len(data), _UNSEEN_BYTES) / _SLOW_BYTES_A_SECOND
+        for at in range(0, len(data), _PIECE_BYTES):
+            while not self._is_writable or self.is_lost:
+                await self._progress(timeout + in_transit)
+            self._transport.write(data[at : at + _PIECE_BYTES])
+        return in_transit
+
+    async def read(self, timeout: float) -> Any:
+        """It can time out or be cancelled without losing anything."""
+        while (reply := self._parser.gets()) is False:
+            await self._progress(timeout)
+        return reply
+
+    async def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._transport.abort()
+        await self._client.disconnect(nowait=True)
 
     def data_received(self, data: bytes) -> None:
         self._parser.feed(data)
-        self._arrival.set()
+        self._wake()
+
+    def pause_writing(self) -> None:
+        self._is_writable = False
+
+    def resume_writing(self) -> None:
+        self._is_writable = True
+        self._wake()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._loss = ConnectionError(str(exc or "the server closed the connection"))
-        self._arrival.set()
+        self._loss = str(exc or self._loss)
+        self._wake()
 
-    def send(self, commands: Iterable[Command]) -> None:
-        if not self._transport.is_closing():
-            self._transport.writelines(list(map(_pack, commands)))
+    def _progress(self, timeout: float) -> asyncio.Future[None]:
+        """Done when bytes have arrived or left, or the connection has been lost."""
+        if self.is_lost:
+            raise ConnectionError(self._loss)
+        self._waiter = self._loop.create_future()
+        self._deadline = self._loop.time() + timeout
+        # One timer serves many calls, since setting one for each would be much of a call's cost.
+        if self._timer is None or self._deadline < self._timer_at:
+            self._set_timer()
+        return self._waiter
 
-    async def read(self) -> Any:
-        """It can be cancelled without losing anything."""
-        while (reply := self._parser.gets()) is False:
-            if self._loss:
-                raise self._loss
-            self._arrival.clear()
-            await self._arrival.wait()
-        return reply
+    def _wake(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
 
-    def close(self) -> None:
-        self._transport.abort()
+    def _set_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer_at = self._deadline
+        self._timer = self._loop.call_at(self._deadline, self._on_timer)
+
+    def _on_timer(self) -> None:
+        self._timer = None
+        if self._waiter and not self._waiter.done():
+            if self._deadline > self._timer_at:
+                self._set_timer()
+            else:
+                self._waiter.set_exception(TimeoutError())
