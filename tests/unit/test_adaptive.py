@@ -5,7 +5,7 @@ import random
 from itertools import count
 
 from durable_pools.concurrency import Adaptive
-from durable_pools.runtime.supervisor.adaptive import AdaptiveLimit, Pressure
+from durable_pools.supervisor.adaptive import AdaptiveLimit, Pressure
 
 
 class Load:

@@ -18,7 +18,7 @@ from durable_operator.api.generate import generated_files
 from durable_operator.metrics import Metrics
 from durable_operator.plugin import cli as plugin_cli
 from durable_pools import cli, client, testing
-from durable_pools.runtime.supervisor.metrics import Metrics as WorkerMetrics
+from durable_pools.supervisor.metrics import Metrics as WorkerMetrics
 from tests.cluster.tools import ROOT
 from tests.support.objects import admit, broker
 

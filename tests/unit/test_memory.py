@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from durable_pools.runtime.supervisor.admission import MemoryGate
-from durable_pools.runtime.supervisor.meter import Meter
+from durable_pools.supervisor.memory import MemoryGate
+from durable_pools.supervisor.meter import Meter
 
 V2 = {
     "memory.max": "1000\n",

@@ -42,7 +42,7 @@ class StepContext(Generic[State]):
 
     @property
     def cancelled(self) -> bool:
-        """True once the run is cancelled or the step has passed its timeout."""
+        """True once the run is cancelled, the step has timed out, or its lease has been lost."""
         return self._execution.cancelled
 
     @property

@@ -2,12 +2,16 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, get_type_hints
 
+from durable_pools.concurrency import Adaptive
 from durable_pools.errors import FatalError, StartupError
 from durable_pools.wire.payloads import dumps, refuse_non_finite
+
+Lifespan = Callable[[], AbstractAsyncContextManager[Any]]
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
@@ -17,6 +21,14 @@ class Step:
     name: str
     function: Callable[..., Any]
     timeout: float | None
+
+
+class StepRegistry:
+    """What a runner reads of a Worker."""
+
+    steps: dict[str, Step]
+    lifespan: Lifespan | None
+    concurrency: int | Adaptive
 
 
 class Binding:

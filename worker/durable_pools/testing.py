@@ -7,10 +7,20 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from durable_pools.runtime.protocol import Manifest
-from durable_pools.runtime.runner.app import App
-from durable_pools.runtime.runner.runner import Runner
-from durable_pools.runtime.spawn import brief_of
+from durable_pools.launch.spawn import runner_options
+from durable_pools.runner.app import App
+from durable_pools.runner.messages import (
+    Close,
+    Drain,
+    Event,
+    Finished,
+    Progress,
+    Ready,
+    Rejected,
+    Report,
+    Start,
+)
+from durable_pools.runner.runner import Runner
 from durable_pools.settings import Settings
 from durable_pools.wire.messages import Json, timeout_failure, worker_failure
 from durable_pools.wire.payloads import dumps
@@ -62,13 +72,13 @@ async def arun_step(
     if state is not _FROM_LIFESPAN:
         worker = copy.copy(worker)
         worker.lifespan = lambda: nullcontext(state)
-    app = App([worker], brief_of(Settings(steps=[name])))
+    app = App([worker], runner_options(Settings(steps=[name])))
     ids = {"runId": run_id, "seq": 0, "stepId": f"{run_id}:0"}
     task = dumps({**ids, "name": name, "attempt": attempt, "context": context, "input": input})
-    recorder = _Recorder(task, app.manifest["timeouts"].get(name))
-    recorder.runner = Runner(app, recorder)
+    recorder = _Recorder(task, app.manifest.timeouts.get(name))
+    recorder.runner = Runner(app, recorder.hear)
     if draining:
-        recorder.runner.drain()
+        recorder.runner.handle(Drain())
     await recorder.runner.serve()
     return recorder.outcome
 
@@ -85,32 +95,24 @@ class _Recorder:
         self._ended = False
         self.outcome = StepOutcome()
 
-    def ready(self, manifest: Manifest) -> None:
-        self.runner.start([(0, self._task)])
-        if self._timeout is not None:
-            error = timeout_failure(self._timeout)
-            self._timer = asyncio.get_running_loop().call_later(
-                self._timeout, self._end, None, error
-            )
-
-    def finished(self, ticket: int, kind: str, payload: bytes, ok: bool) -> None:
-        result = json.loads(payload)
-        self._end(result.get("output"), result.get("error"))
-
-    def rejected(self, ticket: int, reason: str) -> None:
-        self._end(None, worker_failure(reason, retryable=False))
-
-    def event(self, ticket: int, event: bytes) -> None:
-        self.outcome.events.append(json.loads(event))
-
-    def progress(self, ticket: int, value: bytes) -> None:
-        self.outcome.progress.append(json.loads(value))
-
-    def refused(self, reason: str, exit_code: int) -> None:
-        raise AssertionError("only a runner process reports this")
-
-    def step_event(self, event: bytes) -> None:
-        raise AssertionError("only a workflow turn reports this")
+    def hear(self, report: Report) -> None:
+        match report:
+            case Ready():
+                self.runner.handle(Start([(0, self._task)]))
+                if self._timeout is not None:
+                    error = timeout_failure(self._timeout)
+                    loop = asyncio.get_running_loop()
+                    self._timer = loop.call_later(self._timeout, self._end, None, error)
+            case Finished():
+                result = json.loads(report.payload)
+                self.outcome.events[:] = result.get("events", ())
+                self._end(result.get("output"), result.get("error"))
+            case Rejected():
+                self._end(None, worker_failure(report.reason, retryable=False))
+            case Event():
+                self.outcome.events.append(json.loads(report.event))
+            case Progress():
+                self.outcome.progress.append(json.loads(report.value))
 
     def _end(self, output: Any, error: Json | None) -> None:
         if not self._ended:
@@ -118,4 +120,4 @@ class _Recorder:
             self.outcome = replace(self.outcome, output=output, error=error)
             if self._timer:
                 self._timer.cancel()
-            self.runner.close()
+            self.runner.handle(Close())

@@ -2,21 +2,19 @@
 
 import math
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from durable_pools.concurrency import ConcurrencyOption, resolve
-from durable_pools.steps import Step
+from durable_pools.steps import Lifespan, Step, StepRegistry
 from durable_pools.wire.names import check_name
 
 if TYPE_CHECKING:
     import asyncio
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Lifespan = Callable[[], AbstractAsyncContextManager[Any]]
 
 
-class Worker:
+class Worker(StepRegistry):
     """A set of steps.
 
     `lifespan` is entered once in each runner before any step, and what it yields is `ctx.state`.
@@ -28,7 +26,7 @@ class Worker:
     ) -> None:
         self.lifespan = lifespan
         self.concurrency = resolve(concurrency)
-        self.steps: dict[str, Step] = {}
+        self.steps = {}
 
     @overload
     def step(self, name: Function, /) -> Function: ...
@@ -73,7 +71,7 @@ class Worker:
         `settings` are the options of `durable-pools run`, with durations in seconds. Steps share
         the loop with the leases here, so one that blocks it for longer than a lease may run twice.
         """
-        from durable_pools.runtime.embedded import serve
+        from durable_pools.launch.embedded import serve
         from durable_pools.settings import Settings
 
         await serve(self, Settings(redis_url=redis_url, **settings), stop)

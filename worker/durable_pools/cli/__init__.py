@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from durable_pools import __version__
 from durable_pools.cli.run import run
 from durable_pools.cli.tools import health, send
+from durable_pools.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for verb in (run, send, health):

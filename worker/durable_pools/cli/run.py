@@ -14,7 +14,7 @@ from durable_pools.cli.options import one_line_errors, parse, with_flags
 from durable_pools.concurrency import Adaptive, ConcurrencyOption
 from durable_pools.declarations import Setting, Text
 from durable_pools.errors import StartupError
-from durable_pools.runtime.spawn import spawn
+from durable_pools.launch.spawn import spawn
 from durable_pools.settings import SETTINGS, Settings
 
 
@@ -60,11 +60,12 @@ def run(
         if not app:
             raise StartupError("no APP: name one, as in payments.steps:worker, or set DURABLE_APP")
         settings = _settings(flags)
-        start_runner = partial(spawn, app, settings, settings.log_format, settings.log_level)
+        start_runner = partial(spawn, app, settings)
         started = [start_runner() for _ in range(settings.processes)]
 
         gc.disable()  # imports make much that lasts, and no garbage
-        from durable_pools.runtime import logs, standalone  # slow, so the runners go first
+        from durable_pools import logs
+        from durable_pools.launch import standalone  # slow, so the runners go first
 
         gc.freeze()
         gc.enable()

@@ -4,9 +4,9 @@ import asyncio
 import logging
 from typing import Self
 
+from durable_pools.logs import ThrottledLog
 from durable_pools.queues.errors import BrokerError
 from durable_pools.queues.protocols import Feed
-from durable_pools.runtime.logs import Sparingly
 from durable_pools.wire.messages import Json, read_message
 from durable_pools.wire.payloads import Limits, PayloadError
 
@@ -21,7 +21,7 @@ class Listener:
         self._feed = feed
         self._limits = limits
         self._field = field
-        self._sparingly = Sparingly(log)
+        self._throttled = ThrottledLog(log)
         self._is_open = False
         self.unreadable = 0
 
@@ -48,7 +48,7 @@ class Listener:
             if isinstance(message, dict):
                 return message
             self.unreadable += 1
-            self._sparingly.warn("unreadable", f"skipped a malformed message: {data[:200]!r}")
+            self._throttled.warn("unreadable", f"skipped a malformed message: {data[:200]!r}")
 
     async def _receive(self) -> bytes:
         while True:
@@ -58,7 +58,7 @@ class Listener:
                     await self._feed.open()
                 data = await self._feed.next()
             except BrokerError as error:
-                self._sparingly.warn("outage", f"{error}; listening again")
+                self._throttled.warn("outage", f"{error}; listening again")
                 await asyncio.sleep(0.25)
             else:
                 self._is_open = True

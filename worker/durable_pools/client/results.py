@@ -9,7 +9,9 @@ from typing import Any, NoReturn
 
 from durable_pools.client.broker import Broker
 from durable_pools.queues.jobs import Action, ClaimRequest, Job, Settlement
-from durable_pools.runtime.pump import Pump
+from durable_pools.supervisor.jobs import Leases
+from durable_pools.supervisor.lease_loop import LeaseLoop
+from durable_pools.supervisor.scheduler import NO_CLAIMS, Claims
 from durable_pools.wire.messages import Json, Kind, read_message
 from durable_pools.wire.payloads import Limits, PayloadError
 
@@ -66,7 +68,8 @@ class ResultConsumer:
         # Every result is on its run's critical path, so polling never backs off.
         terms = replace(broker.options, idle_backoff_max=1, max_stalls=_MAX_STALLS)
         self._consumer = broker.transport.queue(broker.endpoint, [self._queue], terms)
-        self._pump = Pump(self._consumer, self._wants, self._claimed)
+        self._leases = Leases()
+        self._lease_loop = LeaseLoop(self._consumer, self._leases, self)
         self._most = concurrency + _LOOKAHEAD
         self._slots = asyncio.Semaphore(concurrency)
         self._lines: dict[str, deque[tuple[Job, StepResult]]] = {}
@@ -76,46 +79,41 @@ class ResultConsumer:
 
     async def run(self) -> NoReturn:
         """Until cancelled. Then what has not been handled goes back to the queue."""
-        pumping = [
-            asyncio.create_task(each)
-            for each in (self._pump.run(), self._pump.watch(), self._keep_time())
-        ]
+        running = asyncio.create_task(self._lease_loop.run())
         try:
-            failed, _ = await asyncio.wait(pumping, return_when=asyncio.FIRST_COMPLETED)
-            raise failed.pop().exception() or RuntimeError("the pump ended")
+            await asyncio.wait([running])  # not `await running`, which would pass a cancellation on
+            raise running.exception() or RuntimeError("the lease loop ended")
         finally:
             try:
                 await self._wind_down()
             finally:
-                for task in pumping:
-                    task.cancel()
-                await asyncio.wait(pumping)
+                running.cancel()
+                await asyncio.wait([running])
                 await self._consumer.close()
 
     async def _wind_down(self) -> None:
         self._closing = True
-        self._pump.stop_claiming()
+        self._lease_loop.stop_claiming()
         for task in self._handling:
             task.cancel()
         await asyncio.gather(*self._handling, return_exceptions=True)
         for job in reversed([*self._unhandled]):  # each goes to the front
             self._settle(Action.RELEASE, job)
         deadline = asyncio.get_running_loop().time() + self._consumer.options.timeout
-        while not self._pump.is_quiet and asyncio.get_running_loop().time() < deadline:
+        while not self._lease_loop.is_quiet and asyncio.get_running_loop().time() < deadline:
             await asyncio.sleep(0.01)
 
-    async def _keep_time(self) -> NoReturn:
-        while True:
-            await asyncio.sleep(0.1)
-            self._pump.poke()
+    def what_to_claim(
+        self, ready: Iterable[str], backlogged: Collection[str], now: float
+    ) -> Claims:
+        room = self._most - len(self._unhandled) - len(self._leases.unsettled())
+        return Claims([ClaimRequest(self._queue, room)], room) if room > 0 else NO_CLAIMS
 
-    def _wants(
-        self, _ready: Iterable[str], _backlogged: Collection[str], unsettled: Collection[str]
-    ) -> tuple[list[ClaimRequest], float]:
-        room = self._most - len(self._unhandled) - len(unsettled)
-        return ([ClaimRequest(self._queue, room)], room) if room > 0 else ([], 0)
+    def lost(self, jobs: set[Job]) -> None:
+        """A handler is left to finish, since a later result of its run may be waiting on it."""
 
-    def _claimed(self, jobs: list[Job]) -> None:
+    def claimed(self, jobs: list[Job], store_ms: int) -> None:
+        self._leases.hold(jobs)
         self._unhandled.update(dict.fromkeys(jobs))
         if self._closing:
             for job in reversed(jobs):
@@ -166,4 +164,5 @@ class ResultConsumer:
 
     def _settle(self, action: Action, job: Job, reason: str = "") -> None:
         del self._unhandled[job]
-        self._pump.submit(Settlement(action, job, reason=reason))
+        self._leases.settle(Settlement(action, job, reason=reason))
+        self._lease_loop.wake()

@@ -98,6 +98,12 @@ def timeout_failure(seconds: float) -> Json:
     }
 
 
+def no_handler_failure(head: Head) -> Json:
+    if head.step_id is None:
+        return {"message": f"no workflow registered for {head.name}", "code": "no_workflow"}
+    return {"message": f"no handler for {head.name}", "retryable": False}
+
+
 def sealed_failure() -> Json:
     return {
         "message": "the task is sealed, and this worker cannot open it: set "

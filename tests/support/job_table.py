@@ -1,0 +1,103 @@
+"""A job table with runners that only note what they are told, and a clock that a test moves."""
+
+import json
+from itertools import count
+
+from durable_pools.queues.jobs import Job, Message, Outcome
+from durable_pools.runner.messages import Finished
+from durable_pools.supervisor import scheduler
+from durable_pools.supervisor.jobs import JobTable, Rules
+from durable_pools.supervisor.records import Phase, RunnerState, ServedName
+from durable_pools.wire.messages import Kind
+from durable_pools.wire.payloads import Limits
+
+TIMEOUT = 5  # of the step "timed"
+
+
+def run_of(entry_or_job):
+    return getattr(entry_or_job, "job", entry_or_job).id.decode()
+
+
+class Pod:
+    """Each queue has the name of its step."""
+
+    def __init__(self, runners=1, max_stalls=1, **capacity):
+        self.now = 0.0
+        self.names = {name: ServedName(name, (name,)) for name in ("a", "b", "timed")}
+        self.names["timed"].timeouts["timed"] = TIMEOUT
+        rules = Rules(
+            limits=Limits(max_bytes=1000),
+            max_stalls=max_stalls,
+            stalled_too_often="stalled too often",
+            address=lambda _job, kind, payload: Message(kind, "results", payload),
+        )
+        self.table = JobTable(self.names, rules, lambda *_: None)
+        self.capacity = scheduler.Capacity(**{"concurrency": 4} | capacity)
+        self.runners, self.commands = [], {}
+        self._leases = count()
+        for _ in range(runners):
+            self.add_runner()
+
+    def add_runner(self, **state):
+        commands = []
+        self.runners.append(runner := RunnerState(commands.append, Phase.SERVING, **state))
+        self.commands[runner] = commands
+        return runner
+
+    def job(self, run, queue="a", stalls=0, doomed=None, size=100):
+        task = {"runId": run, "seq": 0, "stepId": f"{run}:0", "name": queue, "input": None}
+        lease, data = b"%d" % next(self._leases), json.dumps(task).encode()
+        return Job(queue, run.encode(), lease, b"", data, size, 0, stalls, doomed)
+
+    def claim(self, *runs, **options):
+        """Returns the jobs. Those that can start do."""
+        self.table.claim(jobs := [self.job(run, **options) for run in runs], self.now, 0)
+        self.schedule()
+        return jobs
+
+    def schedule(self):
+        for runner, entries in scheduler.where_to_start(self.table, self.runners):
+            self.table.start(runner, entries, self.now)
+
+    def claims(self, ready=("a", "b"), backlogged=()):
+        return scheduler.what_to_claim(
+            ready, backlogged, self.table, self.runners, self.capacity, self.now
+        )
+
+    def wants(self, *ready):
+        """The most that it would now claim from each queue."""
+        claims = self.claims(ready or ("a", "b"))
+        return {each.queue: min(each.count, claims.limit) for each in claims.requests}
+
+    def running(self):
+        return [[run_of(entry) for entry in runner.jobs.values()] for runner in self.runners]
+
+    def finish(self, run):
+        for runner in self.runners:
+            for ticket, entry in [*runner.jobs.items(), *runner.overdue.items()]:
+                if run_of(entry) == run:
+                    self.report(runner, ticket, run)
+
+    def report(self, runner, ticket, run):
+        result = json.dumps({"runId": run, "status": "completed"}).encode()
+        self.table.finish(runner, Finished(ticket, Kind.RESULT, result, True), self.now)
+        self.schedule()
+
+    def crash(self, runner=None, replace=True):
+        self.runners.remove(runner := runner or self.runners[0])
+        self.table.crash(runner, "was killed", self.now)
+        if replace:
+            self.add_runner()
+        self.schedule()
+
+    def wait(self, seconds):
+        self.now += seconds
+        self.table.expire(self.now)
+        self.schedule()
+
+    def settle(self):
+        """The store accepts the next batch. Returns each run's action, and its count of stalls."""
+        batch = self.table.leases.next_batch(self.now)
+        self.table.leases.answered(batch, len(batch) * [Outcome.DONE], self.now)
+        self.schedule()
+        return [(run_of(each.job), each.action, each.job.stalls) for each in batch]

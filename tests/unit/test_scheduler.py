@@ -1,0 +1,170 @@
+"""What is claimed, and where it starts."""
+
+import math
+
+from durable_pools.queues.jobs import ClaimRequest, Outcome
+from durable_pools.supervisor.jobs import MAX_SUSPECT_WAIT, MAX_WAIT
+from durable_pools.supervisor.memory import MemoryGate
+from durable_pools.supervisor.records import Phase
+from durable_pools.supervisor.scheduler import GRACE, should_retire
+from tests.support.job_table import TIMEOUT, Pod
+
+
+def test_each_name_has_its_own_slots():
+    pod = Pod(concurrency=3)
+    pod.claim("1", "2")
+    assert pod.wants() == {"a": 1, "b": 3}
+    pod.claim("3")
+    assert pod.wants() == {"b": 3}
+
+
+def test_the_pod_cap_spans_names():
+    pod = Pod(pod_cap=3)
+    pod.claim("1", "2")
+    assert pod.claims().limit == 1
+    pod.claim("3", queue="b")
+    assert pod.wants() == {}
+
+
+def test_two_queues_of_one_name_share_its_slots():
+    pod = Pod()
+    pod.names["b"] = pod.names["a"]
+    assert pod.wants("b", "a") == {"b": 4}
+
+
+def test_a_slot_is_free_only_once_its_settlement_is_on_its_way():
+    pod, leases = (pod := Pod(concurrency=1)), pod.table.leases
+    pod.claim("1")
+    pod.finish("1")
+    assert pod.wants("a") == {}
+    batch = leases.next_batch(0)
+    assert pod.wants("a") == {"a": 1}
+    leases.answered(batch, [Outcome.REFUSED], 0)
+    assert pod.wants("a") == {}
+
+
+def test_nothing_is_claimed_with_no_runner_to_run_it_or_during_a_drain():
+    pod = Pod()
+    for phase in (Phase.STARTING, Phase.RETIRED):
+        pod.runners[0].phase = phase
+        assert pod.wants() == {}
+    pod.add_runner()
+    assert pod.wants()
+    pod.table.drain()
+    assert pod.wants() == {}
+
+
+def short_of_memory():
+    """800 of 1000 may be used, and 700 are. A step of `a` takes 200, and one of `b` takes 10."""
+    gate = MemoryGate(80)
+    gate.observe(100, 1000, {}, 0)
+    gate.observe(110, 1000, {"b": 1}, 1)
+    gate.observe(700, 1000, {"a": 3}, 2)
+    pod = Pod(memory=gate, concurrency=50)
+    pod.claim("1", "2", "3")
+    return pod
+
+
+def test_only_what_fits_in_memory_is_claimed():
+    assert short_of_memory().wants("b") == {"b": 10}
+
+
+def test_small_steps_do_not_starve_a_large_one_that_is_waiting():
+    pod = short_of_memory()
+    assert pod.claims(["a", "b"]).requests == [ClaimRequest("a", 0)]
+    claims = pod.claims(["a", "b"], backlogged={"a"})
+    assert (claims.requests, claims.short_of_memory) == ([], True)
+
+
+def test_each_job_goes_to_the_runner_with_the_fewest():
+    pod = Pod(runners=2)
+    pod.claim("1", "2", "3")
+    pod.finish("2")
+    pod.claim("4", "5")
+    assert pod.running() == [["1", "3"], ["4", "5"]]
+
+
+def test_a_runner_is_given_no_more_than_its_last_steps_and_is_then_replaced():
+    pod = Pod(runners=0)
+    runner = pod.add_runner(steps_left=2)
+    assert pod.wants("a") == {"a": 2}
+    pod.claim("1", "2", "3")
+    assert (pod.running(), pod.wants()) == ([["1", "2"]], {})
+    assert should_retire(runner, 0, lambda: False)
+
+
+def test_the_suspects_of_a_crash_run_one_at_a_time_until_one_is_guilty():
+    pod = Pod(max_stalls=0)
+    pod.claim("1", "2", "guilty", "4")
+    pod.crash()
+    assert (pod.running(), pod.wants()) == ([["4"]], {})
+    pod.finish("4")
+    assert pod.running() == [["guilty"]]
+    pod.crash()
+    assert pod.running() == [["2", "1"]]
+    assert pod.settle() == [("4", "complete", 0), ("guilty", "fail", 1)]
+
+
+def test_a_long_suspect_makes_way_for_a_new_runner_only_if_memory_allows():
+    pod = Pod()
+    pod.claim("1", "2")
+    pod.crash()
+    (runner,) = pod.runners
+    assert not should_retire(runner, 0.1, lambda: True)
+    assert not should_retire(runner, 1, lambda: False)
+    assert should_retire(runner, 1, lambda: True)
+
+
+def test_suspects_that_cannot_be_tried_here_go_back_marked_to_run_alone():
+    pod = Pod()
+    pod.claim("1", "2", "3")
+    pod.crash()
+    pod.wait(MAX_SUSPECT_WAIT)
+    assert pod.running() == [["3"]]
+    assert sorted(pod.settle()) == [("1", "release", 1), ("2", "release", 1)]
+
+
+def test_suspects_are_kept_where_one_stall_would_fail_them():
+    pod = Pod(max_stalls=0)
+    pod.claim("1", "2")
+    pod.crash(replace=False)
+    pod.wait(3600)
+    assert (pod.settle(), len(pod.table.waiting)) == ([], 2)
+
+
+def test_a_job_that_has_stalled_has_the_whole_pod_to_itself():
+    pod = Pod(runners=2)
+    pod.claim("before")
+    pod.claim("stalled", "next", stalls=1)
+    assert (pod.running(), pod.wants()) == ([["before"], []], {})
+    pod.finish("before")
+    assert pod.running() == [[], []]  # the pod's death would still cost the other two a stall
+    assert pod.settle() == [("next", "release", 1), ("before", "complete", 0)]
+    assert pod.running() == [["stalled"], []]
+    pod.wait(3600)
+    assert pod.wants() == {}
+    assert not should_retire(pod.runners[0], pod.now, lambda: True)
+    pod.finish("stalled")
+    assert pod.wants()
+
+
+def test_a_busy_pod_leaves_a_stalled_job_for_an_idle_one_before_it_claims_again():
+    pod = Pod()
+    pod.claim("long")
+    pod.claim("stalled", stalls=1)
+    pod.wait(MAX_WAIT)
+    assert (pod.settle(), pod.wants()) == ([("stalled", "release", 1)], {})
+    pod.wait(1)
+    assert pod.wants()
+
+
+def test_a_runner_is_replaced_once_a_step_has_had_time_to_heed_its_timeout():
+    pod = Pod()
+    pod.claim("1", queue="timed")
+    assert pod.table.next_timeout == TIMEOUT
+    pod.wait(TIMEOUT)
+    assert pod.table.next_timeout == math.inf
+    assert not should_retire(pod.runners[0], TIMEOUT, lambda: False)
+    assert should_retire(pod.runners[0], TIMEOUT + GRACE, lambda: False)
+    pod.finish("1")
+    assert not should_retire(pod.runners[0], TIMEOUT + GRACE, lambda: False)

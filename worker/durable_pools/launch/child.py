@@ -1,0 +1,83 @@
+"""A runner process: a runner behind a socket. `spawn` gives it its arguments."""
+
+import asyncio
+import atexit
+import ctypes
+import faulthandler
+import gc
+import json
+import logging
+import os
+import signal
+import sys
+from typing import Any, NoReturn
+
+import uvloop
+
+from durable_pools import logs
+from durable_pools.errors import StartupError
+from durable_pools.runner.app import App
+from durable_pools.runner.channel import Channel
+from durable_pools.runner.loading import load_workers
+from durable_pools.runner.messages import Refused
+from durable_pools.runner.options import RunnerOptions
+from durable_pools.runner.runner import Runner
+
+_PR_SET_PDEATHSIG = 1
+
+
+def main(app_path: str, channel_descriptor: str, fault_log: str, options_json: str) -> NoReturn:
+    if sys.platform == "linux":
+        # A step that outlived its supervisor would run on with no lease, beside its own rerun.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    faulthandler.enable(int(fault_log), all_threads=False)
+    options, channel = RunnerOptions(**json.loads(options_json)), Channel(int(channel_descriptor))
+    logs.configure(options.log_format, options.log_level)
+    gc.freeze()  # our own modules last for good, so the collector need never look at them again
+    try:
+        app = App(load_workers(app_path), options, _start_run)
+        uvloop.run(_serve(Runner(app, channel.send), channel))
+    except StartupError as error:
+        if error.__cause__ is not None:
+            logging.getLogger(__name__).error("the app failed to start", exc_info=error.__cause__)
+        channel.send(Refused(str(error), error.exit_code))
+    _exit(1)
+
+
+async def _serve(runner: Runner, channel: Channel) -> NoReturn:
+    def unblock(*_: object) -> None:
+        if not channel.is_sending:  # an exception now would cut a frame in two
+            runner.break_overdue_step()
+
+    asyncio.get_running_loop().set_default_executor(runner.threads)
+    channel.listen(runner.handle, on_end=lambda: _exit(1))
+    signal.signal(signal.SIGUSR2, unblock)
+    await runner.serve()
+    _exit(0)
+
+
+async def _start_run(
+    address: dict[str, str],
+    workflow: str,
+    input: Any = None,  # noqa: A002
+    run_id: str | None = None,
+    tags: list[str] | None = None,
+) -> None:
+    """The SDK's `start_run`, through our client. The worker's settings override the app's."""
+    from durable_pools.client import Client  # slow to import, and few apps start runs
+    from durable_pools.settings import LOCATION
+
+    own: dict[str, Any] = {part: os.getenv(LOCATION[part]) or address[part] for part in address}
+    async with Client(**own) as client:
+        await client.start_run(workflow, input, run_id=run_id, tags=tags)
+
+
+def _exit(code: int) -> NoReturn:
+    """Leave without waiting for threads, which a step may have left running."""
+    atexit._run_exitfuncs()  # trace and error exporters flush here
+    sys.stdout.flush()
+    os._exit(code)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

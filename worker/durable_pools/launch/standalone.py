@@ -1,0 +1,46 @@
+"""A worker as its own process, with its runners as child processes."""
+
+import asyncio
+import os
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+
+import uvloop
+
+from durable_pools.launch.spawn import Spawned
+from durable_pools.settings import Settings
+from durable_pools.supervisor.runner_process import RunnerProcess
+from durable_pools.supervisor.supervisor import Supervisor
+
+
+def run(settings: Settings, started: list[Spawned], spawn: Callable[[], Spawned]) -> bool:
+    """`started` are runners that were given a head start. Returns whether the stop was clean."""
+    runners: list[Spawned] = []
+
+    def launch() -> RunnerProcess:
+        spawned = started.pop() if started else spawn()
+        runners[:] = [*(each for each in runners if each.process.returncode is None), spawned]
+        return RunnerProcess(*spawned)
+
+    def reap_orphans() -> None:
+        """A container's first process inherits whatever the steps leave behind."""
+        ours = {each.process.pid for each in (*runners, *started)}
+        with suppress(ChildProcessError):
+            while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                if ended.si_pid in ours:
+                    break
+                os.waitpid(ended.si_pid, 0)
+        asyncio.get_running_loop().call_later(1, reap_orphans)
+
+    async def supervise() -> bool:
+        supervisor = Supervisor(settings, launch)
+        loop = asyncio.get_running_loop()
+        # A second SIGTERM does not hurry: a kubelet that restarts sends it again.
+        loop.add_signal_handler(signal.SIGTERM, supervisor.stop)
+        loop.add_signal_handler(signal.SIGINT, supervisor.interrupt)
+        if os.getpid() == 1:
+            reap_orphans()
+        return await supervisor.run()
+
+    return uvloop.run(supervise())

@@ -1,0 +1,136 @@
+"""The handlers that a runner serves, from our own Worker or from the engine's Python SDK."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import asdict
+from typing import Any
+
+from durable_pools.concurrency import Adaptive
+from durable_pools.context import StepContext
+from durable_pools.errors import HandlerMissing, StartupError
+from durable_pools.runner.execution import Execution
+from durable_pools.runner.loading import one_line
+from durable_pools.runner.messages import Manifest
+from durable_pools.runner.options import RunnerOptions
+from durable_pools.runner.sdk import SdkWorker, StartRun, is_sdk_worker
+from durable_pools.steps import Binding, StepRegistry
+from durable_pools.wire.messages import Json
+from durable_pools.wire.names import check_name
+from durable_pools.wire.payloads import Limits
+
+# Takes a task, and returns a step's output or a turn's decision.
+Handler = Callable[[Json, Execution], Awaitable[Any]]
+
+
+class OwnWorker:
+    def __init__(self, worker: StepRegistry) -> None:
+        self._lifespan = worker.lifespan
+        self._bindings = {name: Binding(step) for name, step in worker.steps.items()}
+        self.state: Any = None
+        self.steps = list(worker.steps)
+        self.registrations: list[Json] = []
+        self.timeouts = {name: step.timeout for name, step in worker.steps.items() if step.timeout}
+        own = worker.concurrency
+        self.concurrency: Any = asdict(own) if isinstance(own, Adaptive) else own
+        self.address: dict[str, str] = {}
+
+    async def enter(self, stack: AsyncExitStack) -> None:
+        if self._lifespan is not None:
+            self.state = await stack.enter_async_context(self._lifespan())
+
+    async def run_step(self, task: Json, execution: Execution) -> Any:
+        binding = self._bindings[task["name"]]
+        arguments = (task.get("input"), StepContext(task, self.state, execution))
+        if binding.is_async:
+            output = binding.call(*arguments)
+        else:
+            output = await execution.on_thread(binding.call, *arguments)
+        if binding.is_async or inspect.isawaitable(output):
+            output = await execution.interruptibly(output)
+        return binding.output(output)
+
+
+class App:
+    def __init__(
+        self, workers: Sequence[Any], options: RunnerOptions, start_run: StartRun | None = None
+    ) -> None:
+        """`start_run` takes the place of the method of that name on the SDK's workers."""
+        self.limits = Limits(options.max_payload_bytes, options.max_payload_depth)
+        self._workers = [_adapt(worker, options, start_run) for worker in workers]
+        self.steps: dict[str, Handler] = {}
+        self.workflows: dict[str, Handler] = {}
+        for worker in self._workers:
+            for name in worker.steps:
+                _define(self.steps, "step", name, worker.run_step)
+            if isinstance(worker, SdkWorker):
+                for registration in worker.registrations:
+                    _define(self.workflows, "workflow", registration["name"], worker.run_turn)
+
+        _require("step", options.steps, self.steps)
+        _require("workflow", options.workflows, self.workflows)
+        if not self.steps and not self.workflows:
+            raise HandlerMissing("the app has no steps: register one with @worker.step")
+        chosen = options.steps or options.workflows
+        self.manifest = self._describe(
+            options.steps if chosen else self.steps,
+            options.workflows if chosen else self.workflows,
+        )
+
+    async def enter(self, stack: AsyncExitStack) -> None:
+        try:
+            for worker in self._workers:
+                if isinstance(worker, OwnWorker):
+                    await worker.enter(stack)
+        except (Exception, SystemExit) as error:
+            raise StartupError(f"the app's lifespan raised {one_line(error)}") from error
+
+    def _describe(self, steps: Collection[str], workflows: Collection[str]) -> Manifest:
+        workers = self._workers
+        for name in (*steps, *workflows):
+            try:
+                check_name("the step or workflow name", name)
+            except ValueError as error:
+                raise StartupError(str(error)) from None
+        return Manifest(
+            steps=sorted(set(steps)),
+            registrations=[r for w in workers for r in w.registrations if r["name"] in workflows],
+            timeouts={name: limit for w in workers for name, limit in w.timeouts.items()},
+            # One limit serves the process. The lowest is the one that every worker can bear.
+            concurrency=min((w.concurrency for w in workers), key=_highest_limit),
+            address={
+                part: sorted({w.address[part] for w in workers if part in w.address})
+                for part in ("prefix", "namespace", "partition")
+            },
+        )
+
+
+def _highest_limit(concurrency: Any) -> float:
+    if isinstance(concurrency, int | float):
+        return concurrency
+    return float((concurrency.get("max") if isinstance(concurrency, dict) else 0) or Adaptive().max)
+
+
+def _adapt(
+    worker: Any, options: RunnerOptions, start_run: StartRun | None
+) -> OwnWorker | SdkWorker:
+    if isinstance(worker, StepRegistry):
+        return OwnWorker(worker)
+    if start_run and is_sdk_worker(worker):
+        return SdkWorker(worker, options.partition, start_run)
+    raise StartupError(
+        f"APP is a {type(worker).__name__}: it must be a Worker of durable_pools or of "
+        "durable_worker, or a list of them"
+    )
+
+
+def _define(handlers: dict[str, Handler], what: str, name: str, handler: Handler) -> None:
+    if name in handlers:
+        raise StartupError(f"two of the app's workers define the {what} {name!r}")
+    handlers[name] = handler
+
+
+def _require(what: str, wanted: Collection[str], handlers: Collection[str]) -> None:
+    if missing := sorted(set(wanted) - set(handlers)):
+        has = ", ".join(sorted(handlers)) or "none"
+        raise HandlerMissing(f"the app has no {what} {', '.join(missing)}; it has {has}")

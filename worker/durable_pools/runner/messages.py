@@ -1,0 +1,94 @@
+"""What the supervisor and a runner say to each other.
+
+A ticket is the supervisor's number for one claim of one job.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct, msgpack
+
+from durable_pools.wire.messages import Kind
+
+
+class _Message(Struct, tag=True, array_like=True, gc=False):
+    pass
+
+
+class Start(_Message):
+    jobs: list[tuple[int, bytes]]  # each ticket, with its job's data
+
+
+class Cancel(_Message):
+    ticket: int
+
+
+class Drain(_Message):
+    """The worker has been told to stop, which steps can see as `ctx.draining`."""
+
+
+class Close(_Message):
+    """Leave the app's lifespan, and end."""
+
+
+Command = Start | Cancel | Drain | Close
+
+
+class Manifest(Struct):
+    """What a runner will serve, and what its app asks for where the settings are silent."""
+
+    steps: list[str]
+    registrations: list[dict[str, Any]]  # one for each workflow, as in the descriptor
+    timeouts: dict[str, float]
+    concurrency: Any
+    address: dict[str, list[str]]  # each value that the app's workers give for a part of it
+
+
+class Ready(_Message):
+    manifest: Manifest
+
+
+class Refused(_Message):
+    """The runner cannot start."""
+
+    reason: str
+    exit_code: int
+
+
+class Finished(_Message):
+    """A step's result or a turn's decision, ready for the engine."""
+
+    ticket: int
+    kind: Kind
+    payload: bytes
+    ok: bool
+
+
+class Rejected(_Message):
+    """The job's data cannot be read."""
+
+    ticket: int
+    reason: str
+
+
+class Event(_Message):
+    ticket: int
+    event: bytes
+
+
+class Progress(_Message):
+    ticket: int
+    value: bytes
+
+
+class InnerStep(_Message):
+    """An event about a step that ran inside a workflow turn."""
+
+    event: bytes
+
+
+Report = Ready | Refused | Finished | Rejected | Event | Progress | InnerStep
+
+encode = msgpack.Encoder().encode
+decode_command: Callable[[bytearray], Command] = msgpack.Decoder(Command).decode
+decode_report: Callable[[bytearray], Report] = msgpack.Decoder(Report).decode

@@ -1,0 +1,123 @@
+"""Runs each job that the supervisor sends, and turns whatever happens into one report."""
+
+import asyncio
+import contextvars
+import logging
+import math
+import time
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+
+from durable_pools.logs import current_step
+from durable_pools.runner.app import App
+from durable_pools.runner.execution import Execution, Host
+from durable_pools.runner.loading import one_line
+from durable_pools.runner.messages import (
+    Cancel,
+    Close,
+    Command,
+    Drain,
+    Finished,
+    Ready,
+    Rejected,
+    Report,
+    Start,
+)
+from durable_pools.runner.replies import Replies
+from durable_pools.runner.tracing import span_maker
+from durable_pools.wire.messages import Json, no_handler_failure, now_ms, read_task, sealed_failure
+from durable_pools.wire.payloads import PayloadError
+
+log = logging.getLogger(__name__)
+
+
+class Runner:
+    def __init__(self, app: App, report: Callable[[Report], None]) -> None:
+        """`report` is called from the loop, and from the steps' threads."""
+        self._app = app
+        self._host = Host(report, app.limits)
+        self._replies = Replies(app.limits)
+        self.threads = self._host.threads
+        self._running: dict[int, Execution] = {}
+        self._closed = asyncio.Event()
+
+    async def serve(self) -> None:
+        """Enter the app's lifespan, report Ready, and stay in the lifespan until told to close."""
+        self._loop = asyncio.get_running_loop()
+        async with AsyncExitStack() as stack:
+            stack.callback(self.threads.shutdown, wait=False)
+            await self._app.enter(stack)
+            self._context = contextvars.copy_context()  # with whatever the lifespan has set
+            self._host.report(Ready(self._app.manifest))
+            try:
+                await self._closed.wait()
+            finally:
+                # These steps' runs were not cancelled, so no result may say that they were.
+                self._host.report = lambda _: None
+                for execution in self._running.values():
+                    execution.cancel()
+
+    def handle(self, command: Command) -> None:
+        match command:
+            case Start():
+                for ticket, data in command.jobs:
+                    self._running[ticket] = execution = Execution(ticket, self._host)
+                    execution.task = self._loop.create_task(
+                        self._run(execution, data), context=self._context.copy()
+                    )
+            case Cancel(ticket) if ticket in self._running:
+                self._running[ticket].cancel()
+            case Drain():
+                self._host.draining = True
+            case Close():
+                self._closed.set()
+
+    def break_overdue_step(self) -> None:
+        """For a signal handler: frees the loop from a step that blocks it past its timeout."""
+        execution = current_step.get()
+        is_overdue = isinstance(execution, Execution) and time.monotonic() >= execution.deadline
+        if is_overdue and asyncio.current_task() is not None:
+            raise asyncio.CancelledError
+
+    async def _run(self, execution: Execution, data: bytes) -> None:
+        try:
+            report: Report = await self._answer(execution, data)
+        except PayloadError as error:
+            report = Rejected(execution.ticket, f"the task {error}")
+        except Exception as error:
+            # Such as MemoryError. Unreported, the job would be held for ever.
+            log.exception("the runner could not handle a job")
+            report = Rejected(execution.ticket, f"the runner raised {one_line(error)}")
+        del self._running[execution.ticket], execution.task
+        self._host.report(report)
+
+    async def _answer(self, execution: Execution, data: bytes) -> Finished:
+        head, task = read_task(data, self._app.limits)
+        execution.head = head
+        current_step.set(execution)
+        if head.step_id is None:
+            base: Json = {"taskId": task.get("taskId"), "runId": head.run_id, "commands": []}
+            handler = self._app.workflows.get(head.name)
+        else:
+            base = {**head.ids(), "startedAt": now_ms()}
+            handler = self._app.steps.get(head.name)
+        if "sealed" in task:
+            return self._replies.failed(execution, base, sealed_failure())
+        if handler is None:
+            return self._replies.failed(execution, base, no_handler_failure(head))
+
+        try:
+            if execution.cancelled:
+                raise asyncio.CancelledError
+            if timeout := self._app.manifest.timeouts.get(head.name):
+                execution.deadline = time.monotonic() + timeout
+            if isinstance(traceparent := task.get("traceparent"), str):
+                with span_maker()(head, traceparent):
+                    value = await handler(task, execution)
+            else:
+                value = await handler(task, execution)
+        except BaseException as error:  # even SystemExit is only this step's failure
+            execution.deadline = math.inf
+            return self._replies.raised(execution, base, error)
+        execution.deadline = math.inf
+        return self._replies.returned(execution, base, value)

@@ -1,0 +1,55 @@
+"""The queues that a worker serves, and those that its replies go to."""
+
+from durable_pools.errors import StartupError
+from durable_pools.queues.jobs import Job, Message
+from durable_pools.queues.layout import QUEUE_NAMES
+from durable_pools.queues.layouts import layout_of
+from durable_pools.runner.messages import Manifest
+from durable_pools.settings import Settings
+from durable_pools.supervisor.records import ServedName
+from durable_pools.version import __version__
+from durable_pools.wire.descriptor import describe
+from durable_pools.wire.messages import Json, Kind, now_ms
+from durable_pools.wire.names import Address
+from durable_pools.wire.send import batch_of
+
+
+class Routes:
+    def __init__(self, settings: Settings, manifest: Manifest) -> None:
+        self.layout = layout = layout_of(_address(settings, manifest))
+        self._manifest = manifest
+        self._queues = {kind: layout.queue(kind) for kind in QUEUE_NAMES}
+        self.names: dict[str, ServedName] = {}  # by queue
+        for name in (*manifest.steps, *(each["name"] for each in manifest.registrations)):
+            served = ServedName(name, layout.tokens(name), is_workflow=name not in manifest.steps)
+            for token in served.tokens:
+                served = self.names.setdefault(layout.task_queue(token), served)
+            if name in manifest.timeouts:
+                served.timeouts[name] = manifest.timeouts[name]
+
+    def message(self, kind: Kind, payload: bytes) -> Message:
+        return Message(kind, self._queues[kind], payload)
+
+    def reply(self, job: Job, kind: Kind, payload: bytes) -> Message:
+        """A reply goes to the engine, unless `durable-pools send` queued the job."""
+        if batch := batch_of(payload):
+            return Message(Kind.SEND_REPLY, self.layout.send_reply_queue(job.queue, batch), payload)
+        return Message(kind, self._queues[kind], payload)
+
+    def descriptor(self, instance: str) -> Json:
+        registrations = [
+            {**each, "group": self.layout.tokens(each["name"])[0]}
+            for each in self._manifest.registrations
+        ]
+        address, steps = self.layout.address, self._manifest.steps
+        return describe(instance, __version__, address, steps, registrations, now_ms())
+
+
+def _address(settings: Settings, manifest: Manifest) -> Address:
+    for part, values in manifest.address.items():
+        if len(values) > 1 and getattr(settings, part) is None:
+            raise StartupError(
+                f"the app's workers differ in their {part} ({', '.join(values)}), and a process "
+                f"serves one: choose it with --{part}"
+            )
+    return settings.address({part: found[0] for part, found in manifest.address.items() if found})

@@ -1,0 +1,203 @@
+"""Keeps the runners running: starts them, replaces them, and ends them."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol
+
+from durable_pools.errors import StartupError
+from durable_pools.logs import about
+from durable_pools.runner.messages import (
+    Close,
+    Command,
+    Drain,
+    Manifest,
+    Ready,
+    Refused,
+    Report,
+)
+from durable_pools.settings import Settings
+from durable_pools.supervisor.records import Phase, RunnerState
+from durable_pools.supervisor.scheduler import GRACE, should_retire, stuck_steps
+
+log = logging.getLogger(__name__)
+
+_CLOSE = 10  # seconds for the app's lifespan to end
+
+
+class RunnerHandle(Protocol):
+    pid: int | None  # None for a runner in our own process, which cannot be replaced
+
+    async def run(self, on_reports: Callable[[Sequence[Report]], None]) -> str:
+        """Returns when the runner has ended, with how."""
+
+    def send(self, command: Command) -> None: ...
+
+    def unblock(self) -> None:
+        """Interrupt a step that is blocking the runner's loop past its timeout."""
+
+    def kill(self) -> None: ...
+
+
+class Listener(Protocol):
+    """Hears what the runners do with their jobs."""
+
+    def reported(self, runner: RunnerState, reports: Sequence[Report]) -> None: ...
+
+    def crashed(self, runner: RunnerState, how: str) -> None: ...
+
+    def needs_runners(self) -> bool:
+        """False once a drain has no job left to start."""
+
+
+class RunnerPool:
+    def __init__(
+        self,
+        launch: Callable[[], RunnerHandle],
+        settings: Settings,
+        on_change: Callable[[], None],
+        tasks: asyncio.TaskGroup,
+    ) -> None:
+        self.listener: Listener | None = None  # set before any job is started
+        self.runners: list[RunnerState] = []
+        self.manifest: Manifest | None = None  # from the first runner to start
+        self.failure: StartupError | None = None
+        self._launch = launch
+        self._settings = settings
+        self._on_change = on_change
+        self._tasks = tasks
+        self._handles: dict[RunnerState, RunnerHandle] = {}
+        self._refusals: dict[RunnerState, Refused] = {}
+        self._watchers: set[asyncio.Task[None]] = set()
+        self._draining = self._closing = self._awaiting_an_exit = False
+        self._unblock_at = 0.0
+
+    @property
+    def is_serving(self) -> bool:
+        return any(runner.phase is Phase.SERVING for runner in self.runners)
+
+    @property
+    def is_beyond_repair(self) -> bool:
+        """A runner has failed to start, and none is left that is running anything."""
+        return self.failure is not None and not any(runner.jobs for runner in self.runners)
+
+    def pids(self) -> Iterator[int]:
+        return (handle.pid for handle in self._handles.values() if handle.pid is not None)
+
+    def replenish(self) -> None:
+        if self._closing or self._awaiting_an_exit or self.failure:
+            return
+        if self.listener and not self.listener.needs_runners():
+            return
+        active = sum(runner.phase is not Phase.RETIRED for runner in self.runners)
+        for _ in range(self._settings.processes - active):
+            handle = self._launch()
+            runner = RunnerState(handle.send, steps_left=math.inf)
+            self.runners.append(runner)
+            self._handles[runner] = handle
+            self._watchers.add(watcher := self._tasks.create_task(self._watch(runner, handle)))
+            watcher.add_done_callback(self._watchers.discard)
+
+    def review(self, now: float, has_room_for_another: Callable[[], bool]) -> None:
+        """Retire the runners that should be, and end the retired ones that have no job left."""
+        if self._closing:
+            return
+        may_unblock = now >= self._unblock_at
+        for runner, handle in list(self._handles.items()):
+            stuck = stuck_steps(runner, now)
+            if handle.pid is not None and should_retire(runner, now, has_room_for_another):
+                for entry in stuck:
+                    log.warning("the step has not heeded its timeout", extra=about(entry.head))
+                runner.phase = Phase.RETIRED
+                self.replenish()
+            if stuck and may_unblock:
+                self._unblock_at = now + GRACE
+                handle.unblock()
+            if runner.phase is Phase.RETIRED and not runner.jobs:
+                self._end_retired(runner, handle, bool(stuck), now)
+
+    def _end_retired(
+        self, runner: RunnerState, handle: RunnerHandle, is_stuck: bool, now: float
+    ) -> None:
+        if is_stuck or now >= runner.kill_at:
+            handle.kill()
+        elif not runner.overdue and runner.kill_at == math.inf:
+            runner.kill_at = now + _CLOSE
+            handle.send(Close())
+
+    def drain(self) -> None:
+        self._draining = True
+        for runner in self.runners:
+            runner.send(Drain())
+
+    async def close(self) -> None:
+        """End every runner. One that is still running a step is killed."""
+        self._closing = True
+        for runner, handle in self._handles.items():
+            if runner.jobs or runner.overdue or runner.phase is Phase.STARTING:
+                handle.kill()
+            else:
+                handle.send(Close())
+            runner.phase = Phase.RETIRED  # so that no waiting job is started on it
+        if self._watchers:
+            await asyncio.wait(self._watchers, timeout=_CLOSE)
+        for handle in self._handles.values():
+            log.warning("the app's lifespan did not end within %ds", _CLOSE)
+            handle.kill()
+
+    async def _watch(self, runner: RunnerState, handle: RunnerHandle) -> None:
+        began, timeout = time.monotonic(), self._settings.startup_timeout
+        deadline = asyncio.get_running_loop().call_later(timeout, self._end_if_starting, runner)
+        try:
+            how = await handle.run(lambda reports: self._hear(runner, reports))
+        finally:
+            deadline.cancel()
+            self.runners.remove(runner)
+            del self._handles[runner]
+        if self._closing:
+            return
+        self._awaiting_an_exit = False
+        if runner.phase is Phase.STARTING:
+            unexplained = Refused(f"the runner {how} as it started", StartupError.exit_code)
+            self._failed_to_start(self._refusals.pop(runner, unexplained))
+        elif runner.jobs or runner.phase is Phase.SERVING:
+            was_idle = not runner.jobs
+            if self.listener:
+                self.listener.crashed(runner, how)
+            if was_idle:  # with no job to blame and use up, this could be a tight loop
+                await asyncio.sleep(1 - (time.monotonic() - began))
+        self.replenish()
+        self._on_change()
+
+    def _hear(self, runner: RunnerState, reports: Sequence[Report]) -> None:
+        if runner.phase is not Phase.STARTING:
+            if self.listener:
+                self.listener.reported(runner, reports)
+            return
+        match reports[0]:  # a runner says nothing else until it is given a job
+            case Ready(manifest):
+                runner.phase = Phase.SERVING
+                self.manifest = self.manifest or manifest
+                if self._draining:
+                    runner.send(Drain())
+                self._on_change()
+            case Refused() as refusal:
+                self._refusals[runner] = refusal
+
+    def _end_if_starting(self, runner: RunnerState) -> None:
+        if runner.phase is Phase.STARTING:
+            seconds = self._settings.startup_timeout
+            reason = f"the app did not start within the startup timeout of {seconds:g}s"
+            self._refusals[runner] = Refused(reason, 1)
+            self._handles[runner].kill()
+
+    def _failed_to_start(self, refusal: Refused) -> None:
+        if any(runner.phase is Phase.RETIRED for runner in self.runners):
+            # The old runner may hold what the new one needs, such as a GPU.
+            log.warning("%s; trying again when an older runner has ended", refusal.reason)
+            self._awaiting_an_exit = True
+        elif self.failure is None:
+            self.failure = StartupError(refusal.reason)
+            self.failure.exit_code = refusal.exit_code

@@ -1,0 +1,192 @@
+"""The worker at work. Each event goes into the job table, and then the scheduler is asked."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Collection, Iterable, Sequence
+from typing import NoReturn
+
+from durable_pools.concurrency import resolve
+from durable_pools.errors import StartupError
+from durable_pools.queues.jobs import Job
+from durable_pools.queues.transports import TRANSPORTS
+from durable_pools.runner.messages import (
+    Event,
+    Finished,
+    InnerStep,
+    Manifest,
+    Progress,
+    Rejected,
+    Report,
+)
+from durable_pools.settings import Settings
+from durable_pools.supervisor import scheduler
+from durable_pools.supervisor.cancellations import Cancellations
+from durable_pools.supervisor.heartbeats import Heartbeats
+from durable_pools.supervisor.jobs import JobTable, Rules
+from durable_pools.supervisor.lease_loop import LeaseLoop
+from durable_pools.supervisor.load import Load
+from durable_pools.supervisor.meter import Meter
+from durable_pools.supervisor.records import Entry, RunnerState
+from durable_pools.supervisor.routes import Routes
+from durable_pools.supervisor.runner_pool import RunnerPool
+from durable_pools.wire.messages import Json, Kind, now_ms
+
+log = logging.getLogger(__name__)
+
+_TICK = 0.1
+
+
+class Service:
+    """Made once a runner has said what it serves."""
+
+    def __init__(self, settings: Settings, manifest: Manifest, pool: RunnerPool) -> None:
+        option = manifest.concurrency if settings.concurrency is None else settings.concurrency
+        try:
+            self._routes, concurrency = Routes(settings, manifest), resolve(option)
+        except ValueError as error:  # the settings have been checked, but not what the app asks for
+            raise StartupError(str(error)) from None
+        self._pool = pool
+        # Before the queue is made: the operator takes an older lease for a dead container's.
+        self._started_ms = now_ms()
+        self.crashes = self._crashes_in_a_row = 0
+        self._last_crash = ""
+
+        names, layout, options = self._routes.names, self._routes.layout, settings.lease_options
+        transport = TRANSPORTS[settings.transport]
+        self._queue = transport.queue(settings.endpoint, list(names), options)
+        self._presence = transport.presence(settings.endpoint, layout, options)
+        rules = Rules(
+            limits=settings.limits,
+            max_stalls=self._queue.max_stalls,
+            stalled_too_often=self._queue.stalled_too_often,
+            address=self._routes.reply,
+        )
+        self.table = JobTable(names, rules, self._ended)
+        self.load = Load(concurrency, settings, self.table, Meter(pool.pids))
+        self.lease_loop = LeaseLoop(self._queue, self.table.leases, self)
+        self._cancellations = Cancellations()
+        descriptor = self._routes.descriptor(settings.instance_id)
+        self._heartbeats = Heartbeats(self._presence, self.table, descriptor, self._status)
+        tokens = ", ".join(dict.fromkeys(each for name in names.values() for each in name.tokens))
+        prefix = layout.address.effective_prefix
+        log.info("serving %s from %s at %s", tokens, prefix, settings.endpoint)
+
+    async def run(self) -> None:
+        """Work until cancelled, then take the worker's heartbeats out of the store."""
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self.lease_loop.run())
+                tasks.create_task(self._cancellations.listen(self._presence.control, self._cancel))
+                tasks.create_task(self._heartbeats.run())
+                tasks.create_task(self._keep_time())
+        finally:
+            if self.lease_loop.connected:
+                await self._heartbeats.withdraw()
+            await self._queue.close()
+            await self._presence.close()
+
+    def drain(self) -> None:
+        self.table.drain()
+        self.lease_loop.stop_claiming()
+        self._pool.drain()
+        self._heartbeats.refresh()
+
+    def schedule(self, now: float) -> None:
+        """Start whatever can start, and have the lease loop settle and claim."""
+        if self.table.waiting:
+            for runner, entries in scheduler.where_to_start(self.table, self._pool.runners):
+                self.table.start(runner, entries, now)
+        self.lease_loop.wake()
+
+    # What the lease loop asks and tells.
+
+    def what_to_claim(
+        self, ready: Iterable[str], backlogged: Collection[str], now: float
+    ) -> scheduler.Claims:
+        claims = scheduler.what_to_claim(
+            ready, backlogged, self.table, self._pool.runners, self.load.capacity(now), now
+        )
+        if claims.short_of_memory:
+            self.load.short_of_memory_at = now
+        return claims
+
+    def claimed(self, jobs: list[Job], store_ms: int) -> None:
+        now = time.monotonic()
+        entries = self.table.claim(jobs, now, store_ms)
+        if cancelled := self._cancellations.among(entries):
+            self.table.cancel(cancelled, now)
+        self.schedule(now)
+        self.load.claimed(entries)
+        if self._routes.layout.queues_beats:
+            for beat in self._heartbeats.pickup_beats(entries):
+                self.lease_loop.send(self._routes.message(Kind.BEAT, beat))
+
+    def lost(self, jobs: set[Job]) -> None:
+        self.table.lose(jobs)
+        self.schedule(time.monotonic())
+
+    # What the runner pool asks and tells.
+
+    def reported(self, runner: RunnerState, reports: Sequence[Report]) -> None:
+        now = time.monotonic()
+        for report in reports:
+            match report:
+                case Finished():
+                    self._crashes_in_a_row = 0
+                    self.table.finish(runner, report, now)
+                case Rejected():
+                    self.table.reject(runner, report, now)
+                case Event(ticket, event) if entry := runner.jobs.get(ticket):
+                    self._heartbeats.show(entry, event)
+                case Progress(ticket, value) if entry := runner.jobs.get(ticket):
+                    entry.progress = value
+                case InnerStep(event):
+                    self.lease_loop.send(self._routes.message(Kind.STEP_EVENT, event))
+        self.schedule(now)
+
+    def crashed(self, runner: RunnerState, how: str) -> None:
+        log.error("a runner %s with %d steps in flight", how, len(runner.jobs))
+        self.crashes += 1
+        self._crashes_in_a_row += 1
+        self._last_crash = how
+        self.table.crash(runner, how, time.monotonic())
+        self.lease_loop.renew_now()  # which stores any stall that was counted
+
+    def needs_runners(self) -> bool:
+        return not self.table.draining or bool(self.table.waiting)
+
+    def _cancel(self) -> None:
+        now = time.monotonic()
+        self.table.cancel(self._cancellations.among(self.table.entries.values()), now)
+        self.schedule(now)
+
+    def _ended(self, entry: Entry, ok: bool, now: float) -> None:
+        self.load.ended(entry, ok, now)
+        if entry.progress is not None:
+            self._heartbeats.last_beat(entry)
+
+    def _status(self) -> Json:
+        status = self.load.status()
+        status["startedAt"] = self._started_ms
+        if self.table.draining:
+            status["draining"] = True
+        if self.table.poisons:
+            status["poisons"] = list(self.table.poisons)
+        if self._crashes_in_a_row:
+            status["crashesInARow"] = self._crashes_in_a_row
+            status["lastCrash"] = self._last_crash
+        return status
+
+    async def _keep_time(self) -> NoReturn:
+        connections = 1
+        while True:
+            await asyncio.sleep(min(_TICK, self.table.next_timeout - time.monotonic()))
+            now = time.monotonic()
+            self.table.expire(now)
+            self.load.tick(now)
+            self._pool.review(now, self.load.has_room_for_another_runner)
+            self.schedule(now)
+            if self.lease_loop.connections > connections:  # the store may have lost our heartbeats
+                connections = self.lease_loop.connections
+                self._heartbeats.refresh()
