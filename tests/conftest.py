@@ -38,7 +38,14 @@ def launch(server, bus, journal):
     workers = []
 
     def start(
-        steps, *, app="tests.apps.steps:worker", port=None, env=None, tenant=False, **options
+        steps,
+        *,
+        app="tests.apps.steps:worker",
+        port=None,
+        env=None,
+        tenant=False,
+        cwd=None,
+        **options,
     ):
         parts = ("prefix", "namespace", "partition", "key_prefix", "control_prefix")
         address = {key: options[key] for key in parts if key in options}
@@ -51,7 +58,7 @@ def launch(server, bus, journal):
         server.client.acl_save()
         url = f"redis://{user}:secret@127.0.0.1:{port or server.port}"
         defaults = {"redis_url": url, "transport": bus.transport, "lease_duration": f"{LEASE}s"}
-        workers.append(WorkerProcess(app, journal, defaults | {"steps": steps} | options, env))
+        workers.append(WorkerProcess(app, journal, defaults | {"steps": steps} | options, env, cwd))
         return workers[-1]
 
     yield start

@@ -145,7 +145,7 @@ class Leases(RuleBasedStateMachine):
 
     def _expire(self, jobs):
         for job in jobs:
-            self.bus.expire_lease("step", job.id.decode())
+            self.bus.expire_lease("step", job.id)
             self.live.discard(self._run_of(job))
 
     def teardown(self):

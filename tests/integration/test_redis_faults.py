@@ -112,7 +112,7 @@ def test_a_settlement_whose_reply_is_lost_publishes_once(launch, bus, journal, p
     worker = launch("hold", port=proxy.port, lease_duration="10m")
     run = bus.dispatch("hold")
     until(lambda: journal.starts() and worker.is_ready)
-    proxy.lose_reply_with = b"done"
+    proxy.lose_reply_to = b"$8\r\ncomplete\r\n"
 
     journal.open()
 

@@ -27,7 +27,7 @@ def test_we_recover_a_dead_node_workers_job_but_leave_a_live_ones(launch, bus, s
 
     peer.kill()
     peer.wait()
-    bus.expire_lease("echo", "1")  # Node's lasts 30 s, and cannot be set
+    bus.expire_lease("echo", b"1")  # Node's lasts 30 s, and cannot be set
 
     until(lambda: bus.allow_sweep("echo") or bus.results())
     assert bus.result(run)["output"] == 1

@@ -2,6 +2,7 @@
 
 import json
 import time
+from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
 from itertools import count
@@ -54,6 +55,12 @@ class Bus:
         )
         assert len(found) == 1
         return found[0]
+
+    @contextmanager
+    def results_refused(self):
+        self.redis.set(self.results_key, "not a queue")
+        yield
+        self.redis.delete(self.results_key)
 
     def heartbeats(self, token="*"):
         keys = self.redis.keys(f"{self.prefix}-worker-heartbeat:{token}:*")
@@ -119,6 +126,10 @@ class BullBus(Bus):
             [queue + key for key in keys.split()], arguments, client
         )
 
+    def push_with_id(self, token, job, data):
+        self.redis.hset(self.queue(token).encode() + job, mapping={"data": data, "timestamp": 1})
+        self.redis.lpush(f"{self.queue(token)}wait", job)
+
     def flood(self, token, tasks):
         """Queue many jobs, which all come into view at the same moment."""
         queue, pipeline = self.queue(token), self.redis.pipeline(transaction=False)
@@ -169,7 +180,7 @@ class BullBus(Bus):
         return [tuple(self.redis.hmget(queue + job, "data", "failedReason")) for job in jobs]
 
     def expire_lease(self, token, job):
-        self.redis.delete(f"{self.queue(token)}{job}:lock")
+        self.redis.delete(self.queue(token).encode() + job + b":lock")
 
     def allow_sweep(self, token):
         """Let the next sweep go ahead, however recent the last."""
@@ -228,6 +239,10 @@ class AdonisBus(Bus):
             pipeline.zadd(f"{queue}pending", {job: rank * 10**13 + now_ms()})
         if client is None:
             pipeline.execute()
+
+    def push_with_id(self, token, job, data):
+        self.redis.hset(f"{self.queue(token)}data", job, f'{{"payload":{data}}}')
+        self.redis.zadd(f"{self.queue(token)}pending", {job: 5 * 10**13 + now_ms()})
 
     def flood(self, token, tasks):
         pipeline = self.redis.pipeline()

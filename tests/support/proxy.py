@@ -12,11 +12,13 @@ class Proxy:
     def __init__(self, target_port):
         self.port = free_port()
         self.lose_reply_with = None  # the next reply to hold these bytes ends its connection
+        self.lose_reply_to = None  # likewise for the reply to a request that holds these
         self.bytes_a_second = None  # for each connection, in each direction
         self._target = ("127.0.0.1", target_port)
         self._listener = socket.create_server(("127.0.0.1", self.port))
         self._sockets = []
         self._silent = set()
+        self._doomed = set()
         self._blocked = False
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -47,6 +49,11 @@ class Proxy:
     def _carry(self, source, sink, is_reply):
         with suppress(OSError):
             while data := source.recv(2**16):
+                if not is_reply and self.lose_reply_to and self.lose_reply_to in data:
+                    self.lose_reply_to = None
+                    self._doomed.add(sink)
+                if source in self._doomed:
+                    break
                 if is_reply and self.lose_reply_with and self.lose_reply_with in data:
                     self.lose_reply_with = None
                     break

@@ -2,7 +2,9 @@
 
 import fcntl
 import subprocess
+import sys
 import tempfile
+from functools import cache
 from pathlib import Path
 
 from tests.cluster import tools
@@ -27,3 +29,19 @@ def source():
             subprocess.run(["tar", "-x", "-C", unpacked], input=archive.stdout, check=True)
             unpacked.rename(folder)
     return folder
+
+
+def python(*arguments):
+    """A command that runs Python with the release's packages in the place of today's."""
+    return ["env", f"PYTHONPATH={source() / 'worker'}", sys.executable, *arguments]
+
+
+@cache
+def worker_rights(transport, steps):
+    """The ACL rules that the release's manual has a person print, to make a user by hand."""
+    code = (
+        "from durable_pools.queues.layouts import layout_of\n"
+        "from durable_pools.wire.names import Address\n"
+        f"print(*layout_of(Address({transport!r})).worker_rights({steps!r}, []))"
+    )
+    return subprocess.check_output(python("-c", code), text=True).split()

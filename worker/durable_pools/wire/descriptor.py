@@ -1,7 +1,7 @@
 """What a worker tells the engine that it can do."""
 
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from durable_pools.wire.messages import Json
 from durable_pools.wire.names import DEFAULT, Address
@@ -47,6 +47,18 @@ def describe(
         **{key: value for key, value in optional.items() if value is not None},
         "startedAt": started_ms,
     }
+
+
+def split_by_token(descriptor: Json, tokens: Callable[[str], Iterable[str]]) -> dict[str, Json]:
+    """For each token, a descriptor that lists only the names which are queued under it."""
+    lists = [key for key in ("steps", "workflows", "registrations") if key in descriptor]
+    parts: dict[str, Json] = {}
+    for key in lists:
+        for entry in descriptor[key]:
+            for token in tokens(entry["name"] if key == "registrations" else entry):
+                part = parts.setdefault(token, descriptor | {each: [] for each in lists})
+                part[key].append(entry)
+    return parts
 
 
 def descriptor_hash(descriptor: Json) -> str:

@@ -12,6 +12,7 @@ from durable_pools.queues.redis.layout import RedisLayout
 
 KEY_LIFE_SECONDS = 35
 _STARTING_LIFE_SECONDS = 6
+_WRITE_BYTES = 2**20  # of descriptors in one round trip
 
 
 class RedisPresence(ABC):
@@ -22,6 +23,7 @@ class RedisPresence(ABC):
         self.layout = layout
         self.control = Subscription(endpoint, layout.control_channel, options.timeout)
         self._instance = options.instance
+        self._descriptor: bytes | None = None  # as it was last written
         self._connection = Connection(endpoint, options.timeout)
 
     @abstractmethod
@@ -32,9 +34,14 @@ class RedisPresence(ABC):
         await self._connection.call("SET", key, 1, "EX", _STARTING_LIFE_SECONDS)
 
     async def advertise(self, heartbeats: Mapping[str, bytes], descriptor: bytes | None) -> None:
-        values = self._by_key(heartbeats, descriptor)
+        if descriptor is not None:
+            await self._keep_descriptors(list(heartbeats), descriptor)
+        key, instance = self.layout.heartbeat_key, self._instance
         await self._connection.pipeline(
-            [("SET", key, value, "EX", KEY_LIFE_SECONDS) for key, value in values.items()]
+            [
+                ("SET", key(token, instance), heartbeat, "EX", KEY_LIFE_SECONDS)
+                for token, heartbeat in heartbeats.items()
+            ]
         )
 
     async def withdraw(self, tokens: Sequence[str]) -> None:
@@ -48,14 +55,24 @@ class RedisPresence(ABC):
         await self._connection.close()
         await self.control.close()
 
-    def _by_key(
-        self, heartbeats: Mapping[str, bytes], descriptor: bytes | None
-    ) -> dict[str, bytes]:
-        layout, instance = self.layout, self._instance
-        values = {layout.heartbeat_key(token, instance): each for token, each in heartbeats.items()}
-        if descriptor is not None:
-            values |= {layout.descriptor_key(token, instance): descriptor for token in heartbeats}
-        return values
+    async def _keep_descriptors(self, tokens: Sequence[str], descriptor: bytes) -> None:
+        """A descriptor lists every name, and is stored once for each. To write them all in each
+        round would take traffic that grows with the square of the names, so they are extended.
+        """
+        keys = [self.layout.descriptor_key(token, self._instance) for token in tokens]
+        if descriptor == self._descriptor:
+            life_ms = KEY_LIFE_SECONDS * 1000
+            extended = await self._connection.pipeline([("PEXPIRE", key, life_ms) for key in keys])
+            keys = [key for key, exists in zip(keys, extended, strict=True) if not exists]
+        at_once = max(_WRITE_BYTES // len(descriptor), 1)
+        for at in range(0, len(keys), at_once):
+            await self._connection.pipeline(
+                [
+                    ("SET", key, descriptor, "EX", KEY_LIFE_SECONDS)
+                    for key in keys[at : at + at_once]
+                ]
+            )
+        self._descriptor = descriptor
 
     def _keys(self, tokens: Sequence[str]) -> list[str]:
         kinds = (self.layout.heartbeat_key, self.layout.descriptor_key)

@@ -1,13 +1,15 @@
-"""The interface to a transport's queues: send, claim, renew, settle, sweep and wait."""
+"""Implements Queue on Redis. Each call is one Lua script, over a transport's own operations."""
 
 import math
 import os
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cache
-from itertools import count
+from itertools import count, groupby
+from operator import attrgetter
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from durable_pools.queues.jobs import (
     Action,
@@ -26,14 +28,29 @@ from durable_pools.queues.redis.connection import Argument, Connection, Script
 from durable_pools.queues.redis.endpoint import Endpoint
 from durable_pools.wire.messages import HEAD_BYTES, now_ms
 
+T = TypeVar("T")
+
 _OUTCOMES = {outcome.encode(): outcome for outcome in Outcome}
+_GROUP_SIZE = 500  # a script handles a group in single commands, which must fit Lua's stack
+_SLOW_REPLY_SECONDS = 0.1
+_CLOCK_TOLERANCE_MS = 50
+_destination = attrgetter("queue", "kind", "priority")
+
+
+class _PendingClaim(NamedTuple):
+    """An exchange that may have claimed jobs, and whose reply has not yet arrived."""
+
+    lease_prefix: str
+    requests: Sequence[ClaimRequest]
+    sent_at: float
 
 
 class RedisQueue(ABC):
-    """The scripts are shared; a transport supplies the Lua operations and a way to wait."""
+    """A transport supplies the Lua that header.lua asks for, and a way to wait."""
 
+    operations: ClassVar[tuple[str, ...]]  # its Lua files, in order
     default_max_stalls: ClassVar[int]
-    recheck_every: ClassVar[float]  # seconds after which a queue is tried without a wake-up
+    recheck_every: ClassVar[float]
 
     def __init__(self, endpoint: Endpoint, queues: Sequence[str], options: LeaseOptions) -> None:
         self.queues = queues
@@ -41,44 +58,40 @@ class RedisQueue(ABC):
         self.max_stalls = (
             self.default_max_stalls if options.max_stalls is None else options.max_stalls
         )
+        # Each connects only once it is used.
         self._connection = Connection(endpoint, options.timeout)
-        self._renewals = Connection(endpoint, options.timeout)
-        self._sends = Connection(endpoint, options.timeout, ping_if_idle=True)
+        self._renewing = Connection(endpoint, options.timeout)
+        self._sending = Connection(endpoint, options.timeout, ping_if_idle=True)
         # A restarted container keeps its instance id, and must not be taken for its former self.
         self._holder = f"{Holder(options.instance, now_ms()).lease_prefix}{os.urandom(4).hex()}:"
         self._calls = count()
+        self._pending_claim: _PendingClaim | None = None
+        self._clock_offset_ms = 0  # how far the server's clock is ahead of ours
+        self._clock_key = f"{queues[0]}clock"
         lease_ms, peer_ms = round(options.lease * 1000), round(options.peer_stall_threshold * 1000)
-        self._header = (lease_ms, self.max_stalls, peer_ms, options.max_bytes, HEAD_BYTES)
-
-    @classmethod
-    @abstractmethod
-    def operations(cls) -> str:
-        """Lua that defines `ops`, as the scripts beside this file use it."""
+        numbers = (lease_ms, self.max_stalls, peer_ms, options.max_bytes, HEAD_BYTES)
+        self._header = [b"%d" % number for number in numbers]
 
     @property
     @abstractmethod
-    def stalled_too_often(self) -> str:
-        """The engine's own words for a poison job."""
+    def stalled_too_often(self) -> str: ...
 
     @abstractmethod
-    async def wait(self, queues: Sequence[str]) -> Collection[str]:
-        """Wait a bounded time, and return the queues that may have a job now."""
+    async def wait(self, queues: Sequence[str]) -> Collection[str]: ...
 
     @abstractmethod
-    async def interrupt_wait(self) -> None:
-        """Make `wait` return soon, because it is watching the wrong queues."""
+    async def interrupt_wait(self) -> None: ...
 
     @abstractmethod
-    async def return_wakeups(self, queues: Iterable[str]) -> None:
-        """Let another worker have the wake-ups that `wait` took and we could not use."""
+    async def return_wakeups(self, queues: Iterable[str]) -> None: ...
 
     async def send(self, messages: Iterable[Message]) -> None:
-        """Unlike the rest, this is refused when Redis is full."""
         arguments: list[Argument] = []
-        for each in messages:
-            priority = "" if each.priority is None else each.priority
-            arguments += (each.queue, each.kind, each.payload, priority)
-        await self._run("send", *arguments, on=self._sends)
+        for (queue, kind, priority), alike in groupby(messages, _destination):
+            for payloads in _in_groups([message.payload for message in alike]):
+                arguments += (queue, kind, "" if priority is None else priority)
+                arguments += (len(payloads), *payloads)
+        await self._run(self._sending, "send", arguments)
 
     async def exchange(
         self,
@@ -87,92 +100,135 @@ class RedisQueue(ABC):
         limit: int,
         messages: Sequence[Message] = (),
     ) -> ExchangeResult:
-        arguments: list[Argument] = [len(messages) + len(settlements)]
-        for loose in messages:
-            arguments += ("send", "", "", "", "", "", loose.queue, loose.kind, loose.payload)
-        for each in settlements:
-            job, message = each.job, each.message
-            note = each.reason if each.action is Action.FAIL else job.stalls
-            arguments += (each.action, job.queue, job.id, job.lease, job.receipt, note)
-            arguments += (message.queue, message.kind, message.payload) if message else ("", "", "")
+        arguments: list[Argument] = []
+        _add_messages(arguments, messages)
+        order = _add_settlements(arguments, settlements)
         arguments.append(limit)
         for claim in claims:
             arguments += (claim.queue, claim.count)
 
-        outcomes, fields, empty, errors = await self._run("exchange", *arguments)
-        now = now_ms()
-        return ExchangeResult(
-            [_OUTCOMES[outcome] for outcome in outcomes[len(messages) :]],
-            _jobs(fields),
-            {
-                queue.decode(): (due - now) / 1000 if due else math.inf
-                for queue, due in zip(empty[::2], empty[1::2], strict=True)
-            },
-            [error.decode(errors="replace") for error in errors],
-            now,
-        )
+        lease_prefix = self._next_lease_prefix()
+        self._pending_claim = _PendingClaim(lease_prefix, claims, time.monotonic())
+        try:
+            reply = await self._run(self._connection, "exchange", arguments, lease_prefix)
+        finally:
+            self._pending_claim = None
+
+        now, unsettled, fields, empty, errors = reply
+        outcomes = [Outcome.DONE] * len(settlements)
+        for at in range(0, len(unsettled), 2):
+            outcomes[order[unsettled[at] - 1]] = _OUTCOMES[unsettled[at + 1]]
+        seconds_until_due = {
+            empty[at].decode(): (due - now) / 1000 if (due := empty[at + 1]) else math.inf
+            for at in range(0, len(empty), 2)
+        }
+        return ExchangeResult(outcomes, _jobs(fields), seconds_until_due, _texts(errors), now)
 
     async def renew(self, jobs: Sequence[Job]) -> RenewResult:
-        if not jobs:
-            return RenewResult([])
         arguments: list[Argument] = [len(jobs)]
         for job in jobs:
-            arguments += (
-                "renew",
-                job.queue,
-                job.id,
-                job.lease,
-                job.receipt,
-                job.stalls,
-                "",
-                "",
-                "",
-            )
-        outcomes, _, _, errors = await self._run("exchange", *arguments, 0, on=self._renewals)
-        return RenewResult(
-            [_OUTCOMES[outcome] for outcome in outcomes],
-            [error.decode(errors="replace") for error in errors],
-        )
+            arguments += (job.queue, job.id, job.lease, job.receipt, job.stalls)
+        pending = self._pending_claim
+        if pending and time.monotonic() - pending.sent_at > _SLOW_REPLY_SECONDS:
+            arguments += (pending.lease_prefix, *(each.queue for each in pending.requests))
+        elif not jobs:
+            return RenewResult([])
+        _, outcomes, errors = await self._run(self._renewing, "renew", arguments)
+        return RenewResult([_OUTCOMES[outcome] for outcome in outcomes], _texts(errors))
 
     async def sweep(self) -> SweepResult:
-        """Requeue the jobs whose leases have run out."""
+        lateness_ms = round(min(self.options.lease / 2, 1) * 1000)
         # Just short of the interval, or our own next sweep could be turned away as too early.
         interval_ms = round(self.options.sweep_every * 900)
-        requeued, fields, errors = await self._run("sweep", interval_ms, *self.queues)
-        return SweepResult(
-            requeued, _jobs(fields), [error.decode(errors="replace") for error in errors]
-        )
+        arguments: list[Argument] = [lateness_ms, interval_ms, *self.queues]
+        _, requeued, fields, errors = await self._run(self._connection, "sweep", arguments)
+        return SweepResult(requeued, _jobs(fields), _texts(errors))
 
     async def release_unknown(self, held: Iterable[Job]) -> int:
-        """Hand back any job that we claimed in a call whose reply was lost."""
-        return await self._take_from(self._holder, "release", *(job.lease for job in held))
+        return await self._take_back("release", self._holder, [job.lease for job in held])
 
     async def requeue_jobs_of(self, holder: Holder) -> int:
-        """Requeue the jobs of a worker that is known to be dead, each with a stall counted."""
-        return await self._take_from(holder.lease_prefix, "strand")
-
-    async def _take_from(self, holder: str, operation: str, *spared: bytes) -> int:
-        queues: list[Argument] = [len(self.queues), *self.queues]
-        return int(await self._run("recover", operation, holder, *queues, *spared))
+        return await self._take_back("stall", holder.lease_prefix, [])
 
     async def close(self) -> None:
-        await self._connection.close()
-        await self._renewals.close()
-        await self._sends.close()
+        for connection in (self._connection, self._renewing, self._sending):
+            await connection.close()
 
-    async def _run(self, name: str, *arguments: Argument, on: Connection | None = None) -> Any:
-        lease_prefix = f"{self._holder}{next(self._calls)}."
-        return await (on or self._connection).run(
-            self._script(name), now_ms(), *self._header, lease_prefix, *arguments
+    async def _take_back(self, operation: str, holder: str, spared: Sequence[bytes]) -> int:
+        arguments: list[Argument] = [operation, holder, len(self.queues), *self.queues, *spared]
+        _, taken = await self._run(self._connection, "take_back", arguments)
+        return int(taken)
+
+    def _next_lease_prefix(self) -> str:
+        return f"{self._holder}{next(self._calls)}."
+
+    async def _run(
+        self, connection: Connection, name: str, arguments: list[Argument], lease_prefix: str = ""
+    ) -> Any:
+        # A sender judges no lease, and may have no right to write any key but those of jobs.
+        clock_key = "" if name == "send" else self._clock_key
+        reply = await connection.run(
+            _script(name, self.operations),
+            now_ms() + self._clock_offset_ms,
+            clock_key,
+            *self._header,
+            lease_prefix or self._next_lease_prefix(),
+            *arguments,
         )
+        if abs((offset_ms := reply[0] - now_ms()) - self._clock_offset_ms) > _CLOCK_TOLERANCE_MS:
+            self._clock_offset_ms = offset_ms
+        return reply
 
-    @classmethod
-    @cache
-    def _script(cls, name: str) -> Script:
-        header, body = (Path(__file__).with_name(f"{n}.lua").read_text() for n in ("header", name))
-        # Without this flag a Redis at maxmemory refuses to renew or settle, and can never drain.
-        shebang = "#!lua" if name == "send" else "#!lua flags=allow-oom"
-        return Script("\n".join((shebang, header, cls.operations(), body)))
+
+@cache
+def _script(name: str, operations: tuple[str, ...]) -> Script:
+    folder = Path(__file__).parent
+    parts = [
+        (folder / f"{part}.lua").read_text() for part in ("clock", "header", *operations, name)
+    ]
+    # Without this flag a Redis at maxmemory refuses to renew or settle, and can never drain.
+    shebang = "#!lua" if name == "send" else "#!lua flags=allow-oom"
+    return Script("\n".join((shebang, *parts)))
+
+
+def _add_messages(arguments: list[Argument], messages: Sequence[Message]) -> None:
+    """The first section of exchange.lua's arguments."""
+    alike: dict[tuple[str, str], list[bytes]] = {}
+    for message in messages:
+        alike.setdefault((message.queue, message.kind), []).append(message.payload)
+    groups = [(key, group) for key, payloads in alike.items() for group in _in_groups(payloads)]
+    arguments.append(len(groups))
+    for key, payloads in groups:
+        arguments += (*key, len(payloads), *payloads)
+
+
+def _add_settlements(arguments: list[Argument], settlements: Sequence[Settlement]) -> list[int]:
+    """The second section. Returns the settlements' indexes, in the order in which it has them."""
+    alike: dict[tuple[str, str, str, str], list[int]] = {}
+    for index, each in enumerate(settlements):
+        if message := each.message:
+            key = (each.action, each.job.queue, message.queue, message.kind)
+            alike.setdefault(key, []).append(index)
+        else:
+            alike.setdefault((each.action, each.job.queue, "", ""), []).append(index)
+    groups = [(key, group) for key, indexes in alike.items() for group in _in_groups(indexes)]
+    arguments.append(len(groups))
+    order = []
+    for group_key, indexes in groups:
+        arguments += (*group_key, len(indexes))
+        order += indexes
+        for index in indexes:
+            each = settlements[index]
+            job, message = each.job, each.message
+            note = (
+                each.reason.encode(errors="replace") if each.action is Action.FAIL else job.stalls
+            )
+            arguments += (job.id, job.lease, job.receipt, note, message.payload if message else b"")
+    return order
+
+
+def _in_groups(items: list[T]) -> Iterator[list[T]]:
+    return (items[at : at + _GROUP_SIZE] for at in range(0, len(items), _GROUP_SIZE))
 
 
 def _jobs(fields: list[Any]) -> list[Job]:
@@ -184,3 +240,8 @@ def _jobs(fields: list[Any]) -> list[Job]:
             Job(queue.decode(), job_id, lease, receipt, data, size, enqueued, stalls, doomed)
         )
     return jobs
+
+
+def _texts(errors: list[bytes]) -> list[str]:
+    """Each once, since a fault in a queue is met by every job of a batch."""
+    return [error.decode(errors="replace") for error in dict.fromkeys(errors)] if errors else []

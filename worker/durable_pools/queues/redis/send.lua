@@ -1,5 +1,12 @@
--- Adds jobs. ARGV after the header, for each: its queue, kind, payload and priority (or "").
+-- Adds jobs.
+--
+-- ARGV after the header, for each group of them: queue, kind, priority (or ""), count, and that
+-- many payloads. Returns {time}.
 
-for i = FIRST, #ARGV, 4 do
-  ops.add(ARGV[i], ARGV[i + 1], ARGV[i + 2], tonumber(ARGV[i + 3]))
+local at = FIRST
+while at <= #ARGV do
+  local last = at + 3 + ARGV[at + 3]
+  ops.add(ARGV[at], ARGV[at + 1], {unpack(ARGV, at + 4, last)}, tonumber(ARGV[at + 2]))
+  at = last + 1
 end
+return {NOW}

@@ -1,14 +1,16 @@
 -- Requeues the jobs whose leases have run out.
--- ARGV after the header: the interval between sweeps in ms, then the queues.
--- Returns {the number requeued, jobs that we must now fail, errors}.
+--
+-- ARGV after the header: how late this call may be, the interval between sweeps, then the queues.
+-- Returns {time, the number requeued, jobs that the caller must now fail, errors}.
 
-local requeued, errors = 0, {}
-for i = FIRST + 1, #ARGV do
-  local ok, result = pcall(ops.sweep, ARGV[i], ARGV[FIRST], ARGV[FIRST + 1])
-  if ok then
-    requeued = requeued + result
-  else
-    errors[#errors + 1] = explain(ARGV[i], result)
+local requeued = 0
+
+-- A call that has waited out a frozen Redis would find every lease run out before its holder has
+-- had the chance to renew it.
+if NOW - EXPECTED_NOW <= tonumber(ARGV[FIRST]) then
+  for i = FIRST + 2, #ARGV do
+    local ok, result = pcall(ops.sweep, ARGV[i], ARGV[FIRST + 1])
+    if ok then requeued = requeued + result else report(ARGV[i], result) end
   end
 end
-return {requeued, jobs, errors}
+return {NOW, requeued, jobs, errors}

@@ -8,11 +8,24 @@ local function parsed(text)
   return ok and type(value) == "table" and value or {}
 end
 
-local function push(q, id, name, payload, now, priority)
-  local ranked = priority and ',"priority":' .. priority or ""
-  redis.call("HSET", q .. "data", id, '{"id":"' .. id .. '","name":"' .. name .. '","payload":' ..
-             payload .. ',"attempts":0,"createdAt":' .. now .. ranked .. "}")
-  redis.call("ZADD", q .. "pending", (priority or USUAL_PRIORITY) * BAND + now, id)
+-- Queues the payloads, each in an envelope with the id in the same place. One command makes them
+-- all pending, so either all are or none is.
+local function push(q, ids, name, payloads, now, priority)
+  local score = string.format("%d", (priority or USUAL_PRIORITY) * BAND + now)
+  local middle = '","name":"' .. name .. '","payload":'
+  local ending = ',"attempts":0,"createdAt":' .. now .. (priority and ',"priority":' .. priority or "") .. "}"
+  local envelopes, scored = {}, {}
+  for i = 1, #ids do
+    local id = ids[i]
+    envelopes[2 * i - 1], envelopes[2 * i] = id, '{"id":"' .. id .. middle .. payloads[i] .. ending
+    scored[2 * i - 1], scored[2 * i] = score, id
+  end
+  redis.call("HSET", q .. "data", unpack(envelopes))
+  local reply = redis.pcall("ZADD", q .. "pending", unpack(scored))
+  if type(reply) == "table" then
+    redis.call("HDEL", q .. "data", unpack(ids))
+    error(reply, 0)
+  end
 end
 
 -- An engine that has stopped reading beats has no use for more.

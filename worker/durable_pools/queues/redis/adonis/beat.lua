@@ -1,5 +1,6 @@
--- ARGV: the queue, the time, then an id and a payload for each beat.
+-- Queues beats. ARGV: the queue, the time, the number of beats, their ids, and their payloads.
 
-if takes_beats(ARGV[1]) then
-  for i = 3, #ARGV, 2 do push(ARGV[1], ARGV[i], "heartbeat", ARGV[i + 1], ARGV[2]) end
+local q, now, count = ARGV[1], ARGV[2], tonumber(ARGV[3])
+if takes_beats(q) then
+  push(q, {unpack(ARGV, 4, 3 + count)}, "heartbeat", {unpack(ARGV, 4 + count)}, now)
 end

@@ -9,12 +9,12 @@ from contextlib import suppress
 from durable_pools.queues.errors import BrokerRefused
 from durable_pools.queues.jobs import ClaimRequest, ExchangeResult, Message, Settlement, SweepResult
 from durable_pools.queues.options import LeaseOptions
-from durable_pools.queues.redis.adonis import lua
 from durable_pools.queues.redis.endpoint import Endpoint
 from durable_pools.queues.redis.queue import RedisQueue
 
 
 class AdonisQueue(RedisQueue):
+    operations = tuple(f"adonis/{name}" for name in ("adapter", "add", "claim", "settle", "stalls"))
     default_max_stalls = 3
     recheck_every = math.inf  # there is no wake-up to lose
 
@@ -23,10 +23,6 @@ class AdonisQueue(RedisQueue):
         self._interrupted = asyncio.Event()
         self._pause = options.poll_interval
         self._polled_at = time.monotonic()
-
-    @classmethod
-    def operations(cls) -> str:
-        return lua("adapter", "operations")
 
     @property
     def stalled_too_often(self) -> str:

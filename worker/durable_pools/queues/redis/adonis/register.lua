@@ -16,5 +16,5 @@ for _, id in ipairs(redis.call("ZRANGEBYSCORE", q .. "pending", "-inf", stale, "
 end
 for i = 4, #ARGV, 3 do
   retract(ARGV[i])
-  push(q, ARGV[i + 1], "inboxRegistration", ARGV[i + 2], now)
+  push(q, {ARGV[i + 1]}, "inboxRegistration", {ARGV[i + 2]}, now)
 end

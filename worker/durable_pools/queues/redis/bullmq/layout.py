@@ -7,8 +7,9 @@ from durable_pools.queues.layout import QUEUE_NAMES
 from durable_pools.queues.redis.layout import RedisLayout, commands
 from durable_pools.wire.messages import Kind
 
-# Every command that BullMQ's scripts name, even on rare branches: a script that is denied
-# halfway is not rolled back. CLIENT SETINFO is absent because Redis 7.0 refuses the whole user.
+# Every command that our scripts or BullMQ's own name, even on rare branches: a script that is
+# denied halfway is not rolled back.
+# CLIENT SETINFO is absent because Redis 7.0 refuses the whole user.
 _COMMANDS = commands("""
     del exists get set incr pttl pexpire persist
     hget hgetall hmget hmset hset hdel hincrby hexists
@@ -16,7 +17,7 @@ _COMMANDS = commands("""
     sadd scard smembers srem xadd xtrim
     zadd zcard zscore zpopmin zrange zrevrange zrangebyscore zrevrangebyscore
     zrem zremrangebyscore zremrangebyrank
-    ping evalsha script|load bzpopmin blpop lpop zcount publish subscribe
+    time ping evalsha script|load bzpopmin blpop lpop zcount publish subscribe
 """)
 
 
@@ -67,4 +68,5 @@ class BullLayout(RedisLayout):
             f"%W~{queue}[0-9]*",  # the jobs themselves
             *(f"~{queue}{suffix}" for suffix in ("wait", "meta", "id", "events", "marker")),
             f"%R~{queue}active",
+            f"%W~{queue}paused",
         ]

@@ -1,13 +1,15 @@
--- Takes jobs away from a holder that will not run them, without waiting for their leases to end.
--- ARGV after the header: the operation (release or strand), what the holder's leases start with,
--- the number of queues, the queues, then any leases to leave alone. Returns the number taken.
+-- Takes jobs back from a holder that will not run them, without waiting for their leases to end.
+--
+-- ARGV after the header: the operation (release or stall), what the holder's lease tokens start
+-- with, the number of queues, the queues, and then any leases to leave alone.
+-- Returns {time, the number of jobs taken back}.
 
 local operation, holder = ops[ARGV[FIRST]], ARGV[FIRST + 1]
 local last_queue = FIRST + 2 + tonumber(ARGV[FIRST + 2])
 local spared, taken = {}, 0
 for i = last_queue + 1, #ARGV do spared[ARGV[i]] = true end
 
-local function recover(queue)
+local function take_back(queue)
   for id, lease in pairs(ops.leases(queue)) do
     if string.sub(lease, 1, #holder) == holder and not spared[lease] then
       operation(queue, id, lease)
@@ -17,5 +19,5 @@ local function recover(queue)
 end
 
 -- A broken queue is reported by the next claim from it.
-for i = FIRST + 3, last_queue do pcall(recover, ARGV[i]) end
-return taken
+for i = FIRST + 3, last_queue do pcall(take_back, ARGV[i]) end
+return {NOW, taken}
