@@ -355,6 +355,15 @@ spec:
                 type: boolean
                 description: Present if the Sentinels demand a login. Each user that the operator makes
                   is one.
+              grantedNamespaces:
+                items:
+                  type: string
+                type: array
+                description: The engine namespaces that may be used.
+              operatorNamespace:
+                type: string
+                description: Where the operator runs. `kubectl durable` looks for it there, and nowhere
+                  else.
               warnings:
                 items:
                   properties:

@@ -47,31 +47,35 @@ def operate(
         form = kopf.LogFormat.FULL if sys.stderr.isatty() else kopf.LogFormat.JSON
         kopf.configure(verbose=verbose, log_format=form)
         logging.getLogger("kopf").setLevel(logging.DEBUG if verbose else logging.WARNING)
-        # The cache is large and long-lived, and would be walked at every burst of events.
+        # The cache is large and long-lived, and the garbage collector would walk all of it at every
+        # burst of events.
         gc.freeze()
         gc.set_threshold(20_000, 20, 20)
+        # The API server stores a podTemplate that is nested 10,000 deep. If the JSON parser gave up
+        # on it, no listing or watch of any pool would get through.
+        sys.setrecursionlimit(20_000)
         _with_api(lambda api: Operator(api, namespace).run(http_port))
 
 
 @app.command()
 def ensure_login(context: typer.Context, secret: str) -> None:
     """Make a Secret with a username and a random password, unless it exists."""
-    from durable_operator.cluster.vault import ensure_secret
-    from durable_operator.plan.objects import Key
+    from durable_operator.cluster.secrets import ensure_secret
+    from durable_operator.model.objects import Key
 
     login = {"username": "admin", "password": secrets.token_hex(32)}
     _with_api(lambda api: ensure_secret(api, Key(context.obj, secret), login))
 
 
-@app.command(hidden=True)
-def errand(context: typer.Context, request: str) -> None:
-    """For the kubectl plugin."""
-    from durable_operator.errands import run_errand
+@app.command("errand", hidden=True)  # the name by which every release of the plugin calls it
+def admin(context: typer.Context, request: str) -> None:
+    """Run one of the kubectl plugin's admin commands, and print its answer."""
+    from durable_operator.admin import run_command
 
     wanted = json.loads(request)
 
     async def answer(api: "Api") -> None:
-        print(json.dumps(await run_errand(api, context.obj, wanted)))
+        print(json.dumps(await run_command(api, context.obj, wanted)))
 
     _with_api(answer, wanted.get("context"), wanted.get("kubeconfig"))
 
@@ -83,6 +87,7 @@ def require_operator_extra() -> None:
 
 def _with_api(action: Callable[["Api"], Awaitable[object]], *where: str | None) -> None:
     from durable_operator.cluster.client import Api, ApiError
+    from durable_operator.cluster.login import NoCluster
 
     async def connected() -> None:
         api = await Api.connect(*where)
@@ -93,7 +98,7 @@ def _with_api(action: Callable[["Api"], Awaitable[object]], *where: str | None) 
 
     try:
         uvloop.run(connected())
-    except ApiError as error:
+    except (ApiError, NoCluster) as error:
         sys.exit(f"durable-operator: {error}")
 
 

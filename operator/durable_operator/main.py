@@ -6,6 +6,7 @@ import os
 import secrets
 import time
 from contextlib import AsyncExitStack
+from functools import partial
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -13,15 +14,16 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from durable_operator.cluster.cache import Cache
 from durable_operator.cluster.client import Api, ApiError
 from durable_operator.cluster.lease import Leadership
-from durable_operator.cluster.vault import Vault, load_installation
+from durable_operator.cluster.secrets import BrokerSecrets, load_installation
 from durable_operator.cluster.watches import Watches
-from durable_operator.controller import lead
+from durable_operator.controllers.manager import Manager
 from durable_operator.metrics import Metrics
+from durable_operator.stores.redis.store import RedisStore
 
 log = logging.getLogger(__name__)
 
-_STALE = 60  # seconds without a tick, after which the process asks to be restarted
-_POLL = 0.1
+_STALE = 60  # seconds for which the process may be stuck before it asks to be restarted
+_POLL = 0.1  # seconds between checks of whether this replica leads
 
 
 class Operator:
@@ -30,8 +32,9 @@ class Operator:
         self._namespace = namespace
         self._cache = Cache()
         self._watches = Watches(api, self._cache)
-        self._vault = Vault(api, namespace, self._cache)
+        self._secrets = BrokerSecrets(api, namespace, self._cache)
         self._metrics = Metrics()
+        self._ticked_at = time.monotonic()
         identity = f"{os.uname().nodename}_{secrets.token_hex(4)}"
         self._leadership = Leadership(api, namespace, identity)
         self._metrics.leader.set_function(self._leadership.is_leader)
@@ -44,7 +47,11 @@ class Operator:
             async with asyncio.TaskGroup() as tasks:
                 ours = [
                     tasks.create_task(each)
-                    for each in (self._watches.relist(), self._vault.run(), self._stand())
+                    for each in (
+                        self._watches.relist(),
+                        self._secrets.run(),
+                        self._lead_when_elected(),
+                    )
                 ]
 
                 async def step_down() -> None:
@@ -55,35 +62,42 @@ class Operator:
 
                 await self._watches.run_kopf(step_down)
 
-    async def _stand(self) -> None:
+    async def _lead_when_elected(self) -> None:
         await self._watches.synced.wait()  # a leader with half a cache would sweep live users
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._leadership.campaign())
             while True:
-                while not self._leadership.is_leader():
-                    self._metrics.ticked_at = time.monotonic()
-                    await asyncio.sleep(_POLL)
+                await self._until(is_leader=True)
                 log.info("leading")
                 term = tasks.create_task(self._lead())
-                while self._leadership.is_leader():
-                    await asyncio.sleep(_POLL)
+                await self._until(is_leader=False)
                 log.warning("the Lease was lost; standing by")
                 term.cancel()
+                await asyncio.wait([term])
+
+    async def _until(self, is_leader: bool) -> None:
+        while self._leadership.is_leader() != is_leader:
+            self._ticked_at = time.monotonic()
+            await asyncio.sleep(_POLL)
 
     async def _lead(self) -> None:
         is_leader = self._leadership.is_leader
+        api = self._api.fenced(is_leader)
         while True:
             try:
-                installation = await load_installation(self._api.fenced(is_leader), self._namespace)
+                installation = await load_installation(api, self._namespace)
                 break
             except ApiError as error:
                 log.error("cannot load the installation's key: %s", error)
                 await asyncio.sleep(2)
-        await lead(self._api, installation, self._cache, self._vault, self._metrics, is_leader)
+        make_store = partial(RedisStore, may_write=is_leader)
+        await Manager(
+            api, installation, self._cache, self._secrets, self._metrics, make_store
+        ).run()
 
     async def _serve_http(self, stack: AsyncExitStack, port: int) -> None:
         async def healthz(_: web.Request) -> web.Response:
-            age = time.monotonic() - self._metrics.ticked_at
+            age = time.monotonic() - self._ticked_at
             return web.Response(
                 status=200 if age < _STALE else 503, text=f"last tick {age:.1f}s ago\n"
             )

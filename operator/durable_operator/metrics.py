@@ -1,14 +1,12 @@
 """The operator's Prometheus metrics. A pool's series come from its last plan, and go with it."""
 
-import time
 from collections.abc import Iterator, Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from durable_operator.plan.objects import Key
-from durable_operator.plan.pool import Plan
-from durable_pools.wire.durations import parse_duration
+from durable_operator.model.objects import Key
+from durable_operator.pools.plan import Plan
 
 _POOL = ["pool_namespace", "pool"]  # Prometheus gives `namespace` to the operator's own
 _GAUGES = {
@@ -27,22 +25,17 @@ class Metrics:
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         self.plans: Mapping[Key, Plan] = {}
-        self.ticked_at = time.monotonic()
         self.leader = Gauge("durable_operator_leader", "1 on the leader.", registry=registry)
         self.errors = Counter(
             "durable_operator_errors", "Failed writes and plans.", ["kind"], registry=registry
         )
-        self._ticks = Histogram(
-            "durable_operator_tick_seconds", "Time for one pass of the loop.", registry=registry
+        self.reconciles = Histogram(
+            "durable_operator_tick_seconds", "CPU time for one reconcile.", registry=registry
         )
         self.errors.labels("plan")
         self.errors.labels("api")
         ProcessCollector(registry=registry)
         registry.register(self)
-
-    def ticked(self, seconds: float) -> None:
-        self.ticked_at = time.monotonic()
-        self._ticks.observe(seconds)
 
     def collect(self) -> Iterator[Metric]:
         gauges = {
@@ -50,11 +43,11 @@ class Metrics:
             for name, (text, labels) in _GAUGES.items()
         }
         for key, plan in self.plans.items():
-            target = parse_duration(plan.pool.spec.scaling.target_wait)
             gauges["desired_replicas"].add_metric(key, plan.replicas)
-            gauges["ready_replicas"].add_metric(key, plan.status["readyReplicas"])
-            gauges["draining_replicas"].add_metric(key, plan.status["drainingReplicas"])
-            gauges["target_wait_seconds"].add_metric(key, target)
+            gauges["ready_replicas"].add_metric(key, plan.status.get("readyReplicas", 0))
+            gauges["draining_replicas"].add_metric(key, plan.status.get("drainingReplicas", 0))
+            if plan.target_wait is not None:
+                gauges["target_wait_seconds"].add_metric(key, plan.target_wait)
             for each in plan.status["conditions"]:
                 labels = (*key, each["type"], each["reason"])
                 gauges["condition"].add_metric(labels, each["status"] == "True")

@@ -68,22 +68,39 @@ def fill(tenant, operator, numbers):
         time.sleep(3)
 
 
+def cpu_seconds(operator, server):
+    own, info = psutil.Process(operator.process.pid).cpu_times(), server.client.info("cpu")
+    return own.user + own.system, info["used_cpu_sys"] + info["used_cpu_user"]
+
+
+def percent_since(before, seconds, operator, server):
+    now = cpu_seconds(operator, server)
+    return [100 * (after - then) / seconds for after, then in zip(now, before, strict=True)]
+
+
 def idle_cost(kube, operator, server):
     """Percent of a core, MiB, API writes, percent of Redis, and calls that took Redis 5 ms."""
     process, client = psutil.Process(operator.process.pid), server.client
-
-    def totals():
-        info = client.info("cpu")
-        return sum(process.cpu_times()[:2]), info["used_cpu_sys"] + info["used_cpu_user"]
-
     client.config_set("slowlog-log-slower-than", 5000)
     writes = api_writes(kube)
     client.slowlog_reset()
-    before = totals()
+    before = cpu_seconds(operator, server)
     time.sleep(QUIET)
-    cpu, redis = (100 * (now - then) / QUIET for now, then in zip(totals(), before, strict=True))
+    cpu, redis = percent_since(before, QUIET, operator, server)
     slow = client.slowlog_len()
     return cpu, process.memory_info().rss / 2**20, api_writes(kube) - writes, redis, slow
+
+
+def cost_of_edits(tenant, operator, server):
+    """Percent of a core and of Redis while one pool's steps are changed ten times a second."""
+    before, began = cpu_seconds(operator, server), time.perf_counter()
+    for number in range(1, 10 * QUIET + 1):
+        tenant.edit_pool("p0", steps=["p0.b", f"p0.edit-{number % 7}"])
+        time.sleep(max(began + number / 10 - time.perf_counter(), 0))
+    shares = percent_since(before, time.perf_counter() - began, operator, server)
+    tenant.edit_pool("p0", steps=[f"p0.{step}" for step in "abc"])
+    tenant.says("Idle", "p0")
+    return shares
 
 
 def add_strangers(kube, namespace):
@@ -121,13 +138,21 @@ def at_scale(kube, operator, server, report):
     add_strangers(kube, "strangers")
     grown = psutil.Process(operator.process.pid).memory_info().rss / 2**20 - few[1]
     report.add("MiB added by 500 unrelated Pods and Secrets", "", grown, at_most=1)
+    few_edits = cost_of_edits(tenant, operator, server)
 
     fill(tenant, operator, range(100, 1000))
     many = idle_cost(kube, operator, server)
-    goals = {"% of a core": 10, "MiB": 200, "API writes": 0, "% of Redis": 5, "calls over 5 ms": 0}
+    goals = {"% of a core": 8, "MiB": 200, "API writes": 0, "% of Redis": 5, "calls over 5 ms": 0}
     for (measure, goal), small, large in zip(goals.items(), few, many, strict=True):
         report.add(f"Idle: {measure}", f"{small:.3g} with 100 pools", large, at_most=goal)
     report.add("Idle CPU, 1,000 pools to 100", "", many[0] / few[0], at_most=10)
+    many_edits = cost_of_edits(tenant, operator, server)
+    for whose, edited, idle in (("the operator", 0, 0), ("Redis", 1, 3)):
+        small, large = few_edits[edited] - few[idle], many_edits[edited] - many[idle]
+        figures = f"{large:.3g}% of a core above idle, against {small:.3g}%"
+        report.add(
+            f"Ten edits a second cost {whose}, 1,000 to 100", figures, large / small, at_most=1
+        )
 
     with server.away():
         pass
@@ -142,7 +167,7 @@ def at_scale(kube, operator, server, report):
         began = time.perf_counter()
         bus.dispatch(f"p{number}.b")
         delays.append(until(lambda n=number: wakings.at.get(f"p{n}")) - began)
-    report.add("p95 seconds from a job to its replica", "", percentile(delays, 0.95), at_most=0.5)
+    report.add("p95 seconds from a job to its replica", "", percentile(delays, 0.95), at_most=0.3)
 
     pipeline = server.client.pipeline()
     for number in range(40, 1000):

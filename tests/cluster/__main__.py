@@ -5,7 +5,7 @@ import sys
 from tests.cluster import backends, stages, tools
 from tests.support.node import node
 
-EVERYTHING = (*stages.FOR_THE_DEMO, stages.TESTS)
+EVERYTHING = (*stages.FOR_THE_DEMO, stages.TESTS, stages.FIRST_OPERATOR, stages.FIRST_TESTS)
 FOR_THE_TESTS = ("redis", "redis-7", "valkey", "prometheus")
 
 

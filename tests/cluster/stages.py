@@ -12,6 +12,7 @@ from rich.text import Text
 
 from durable_pools import __version__
 from tests.cluster import tools
+from tests.support import release
 
 console = Console(stderr=True, highlight=False)
 
@@ -26,6 +27,10 @@ _RECIPES = {
     TESTS: ("tests/cluster/images/tests.Dockerfile", "tests/cluster/images"),
     REDIS: ("tests/cluster/images/redis.Dockerfile", "tests/cluster/images"),
 }
+# The first release's images, built from its own tree, for the test of an upgrade.
+_FIRST = {tag.replace(__version__, release.COMMIT): tag for tag in (WORKER, OPERATOR, TESTS)}
+FIRST_WORKER, FIRST_OPERATOR, FIRST_TESTS = _FIRST
+_BUILT_ON = {EXAMPLE: WORKER, TESTS: WORKER, FIRST_TESTS: FIRST_WORKER}
 FOR_THE_DEMO = (OPERATOR, EXAMPLE, REDIS)
 
 
@@ -50,13 +55,11 @@ def stage(title, command):
 
 def build_images(backend, images):
     stage("Getting the base image", backend.make_base_image())
-    for tag in (WORKER, *images):
-        dockerfile, context = _RECIPES[tag]
-        base = (
-            f"WORKER_IMAGE={WORKER}"
-            if tag in (EXAMPLE, TESTS)
-            else f"BASE_IMAGE={backend.base_image}"
-        )
+    for tag in dict.fromkeys((*(_BUILT_ON[tag] for tag in images if tag in _BUILT_ON), *images)):
+        root = release.source() if tag in _FIRST else tools.ROOT
+        dockerfile, context = (root / path for path in _RECIPES[_FIRST.get(tag, tag)])
+        base = f"BASE_IMAGE={backend.base_image}"
+        base = f"WORKER_IMAGE={_BUILT_ON[tag]}" if tag in _BUILT_ON else base
         stage(
             f"Building {tag}",
             backend.build(tag, "--build-arg", base, "--file", dockerfile, context),

@@ -14,25 +14,31 @@ from tests.support.waiting import until
 
 
 def install(kube):
-    """The chart, and a second Redis in which the steps record their starts."""
+    """The chart. Returns a client of the witness."""
     with (tools.CACHE / "install.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
+        witness = start_witness(kube)
         if not kube.get("deployments", chart.NAMESPACE, "durable-operator"):
-            command = ["redis-server", "--protected-mode", "no", "--save", ""]
-            container = {"name": "redis", "image": stages.REDIS, "command": command}
-            pod = {"containers": [container]}
-            apply(manifest("Namespace", "witness"))
-            until(lambda: kube.get("serviceaccounts", "witness", "default"))
-            apply(
-                manifest("Pod", "witness", "witness", {"app": "witness"}, spec=pod),
-                chart.node_port("witness", "witness", {"app": "witness"}, chart.WITNESS_PORT),
-            )
             run(*chart.install_command())
             chart.expose_redis()
             kubectl("wait", "--for=condition=Ready", "--timeout=90s", "durablebroker/default")
     until(lambda: answers(redis.Redis(port=chart.REDIS_PORT)), what="the node port to open")
+    return witness
+
+
+def start_witness(kube):
+    """A second Redis, in which the steps record their starts."""
+    if not kube.get("pods", "witness", "witness"):
+        command = ["redis-server", "--protected-mode", "no", "--save", ""]
+        pod = {"containers": [{"name": "redis", "image": stages.REDIS, "command": command}]}
+        apply(manifest("Namespace", "witness"))
+        until(lambda: kube.get("serviceaccounts", "witness", "default"))
+        apply(
+            manifest("Pod", "witness", "witness", {"app": "witness"}, spec=pod),
+            chart.node_port("witness", "witness", {"app": "witness"}, chart.WITNESS_PORT),
+        )
     client = redis.Redis(port=chart.WITNESS_PORT, decode_responses=True)
-    until(lambda: answers(client))
+    until(lambda: answers(client), 90)
     return client
 
 

@@ -1,6 +1,7 @@
 """Stands between the operator and the test cluster's API server, and misbehaves on request."""
 
 import json
+import secrets
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -9,6 +10,7 @@ import requests
 
 from tests.support.waiting import free_port
 
+_PLUGIN_API = "client.authentication.k8s.io/v1"
 _GONE = {"type": "ERROR", "object": {"kind": "Status", "code": 410, "reason": "Expired"}}
 
 
@@ -18,6 +20,8 @@ class ApiProxy:
         self.epoch = 0  # a watch from an earlier epoch stays open and silent
         self.expired = 0  # so many epochs' watches are told that they are too old
         self.writes, self.refusals = [], 0
+        self._credential = folder / "credential.json"  # what the kubeconfig's exec plugin prints
+        self.expire_token()
         self._upstream = upstream
         relay = self._relay
 
@@ -33,16 +37,26 @@ class ApiProxy:
 
         self._server = ThreadingHTTPServer(("127.0.0.1", port := free_port()), Handler)
         self.kubeconfig = folder / f"kubeconfig-{port}"
+        plugin = {"apiVersion": _PLUGIN_API, "command": "cat", "args": [str(self._credential)]}
         config = {
             "current-context": "it",
             "clusters": [{"name": "it", "cluster": {"server": f"http://127.0.0.1:{port}"}}],
-            "users": [{"name": "it", "user": {"token": "none"}}],
+            "users": [{"name": "it", "user": {"exec": plugin}}],
             "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
         }
         self.kubeconfig.write_text(json.dumps(config))
 
+    def expire_token(self):
+        """Every token so far is refused from now on, and the plugin gives a new one."""
+        self._token = secrets.token_hex(8)
+        credential = {"apiVersion": _PLUGIN_API, "kind": "ExecCredential"}
+        self._credential.write_text(json.dumps(credential | {"status": {"token": self._token}}))
+
     def _relay(self, request):
         body = request.rfile.read(int(request.headers.get("Content-Length", 0)))
+        if request.headers.get("Authorization") != f"Bearer {self._token}":
+            request.send_error(401)
+            return
         if self.mode in ("down", "throttling"):
             self.refusals += 1
             if self.mode == "throttling":

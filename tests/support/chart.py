@@ -18,11 +18,11 @@ def render(*values, check=True):
     return subprocess.run([*helm, *flags], capture_output=True, text=True, check=check)
 
 
-def install_command(*more):
+def install_command(*more, folder=CHART):
     repository, tag = stages.REDIS.split(":")
     has_storage = os.environ["DURABLE_POOLS_CLUSTER"] == "kind"
     return [
-        *("helm", "upgrade", "--install", "durable-pools", CHART, "--wait", "--timeout=3m"),
+        *("helm", "upgrade", "--install", "durable-pools", folder, "--wait", "--timeout=3m"),
         *(f"--namespace={NAMESPACE}", "--create-namespace"),
         f"--set=redis.image.repository={repository},redis.image.tag={tag}",
         f"--set=redis.persistence.enabled={str(has_storage).lower()}",

@@ -54,10 +54,14 @@ class Kube:
         self._session = requests.Session()
         self._session.trust_env = False
 
-    def request(self, method, plural, namespace=None, name=None, **options):
+    def send(self, method, plural, namespace=None, name=None, **options):
         scope = f"namespaces/{namespace}" if namespace else None
         path = "/".join(filter(None, (_GROUPS.get(plural, "api/v1"), scope, plural, name)))
-        reply = self._session.request(method, f"{self.root}/{path}", timeout=60, **options)
+        options.setdefault("headers", {"Content-Type": "application/json"})
+        return self._session.request(method, f"{self.root}/{path}", timeout=60, **options)
+
+    def request(self, method, plural, namespace=None, name=None, **options):
+        reply = self.send(method, plural, namespace, name, **options)
         if reply.status_code == 404 and method in ("GET", "DELETE"):
             return None
         assert reply.ok, reply.text

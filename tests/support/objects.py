@@ -1,10 +1,11 @@
 """Pools and brokers as the operator's pure code takes them."""
 
-from durable_operator.plan import grants
-from durable_operator.plan.admission import Admissions, Site
-from durable_operator.plan.connection import operator_endpoint
-from durable_operator.plan.identity import Installation
-from durable_operator.plan.objects import Broker, Namespace, Pool
+from durable_operator.brokers import plan as broker_plan
+from durable_operator.brokers.connection import operator_endpoint
+from durable_operator.brokers.status import Health
+from durable_operator.model.identity import Installation
+from durable_operator.model.objects import Broker, Namespace, Pool
+from durable_operator.pools import admission
 
 INSTALLATION = Installation("0a1b2c3d", b"k" * 32)
 
@@ -24,8 +25,20 @@ def namespace(name, **labels):
     return Namespace.of(body(name, labels=labels))
 
 
-def admit(spec, on=None):
-    on = on or broker()
-    pool = Pool.of(body("pool", "shop", spec={"steps": ["a"], "worker": {"image": "i"}} | spec))
-    site = Site(on, operator_endpoint(on.spec, {}), grants.resolve([on], [], {})[on.name])
-    return Admissions(INSTALLATION).admit([pool], {on.name: site}, {})[pool.meta.key]
+def pool(**spec):
+    return Pool.of(body("pool", "shop", spec={"steps": ["a"], "worker": {"image": "i"}} | spec))
+
+
+def plan_broker(on, server=None, namespaces=(), secrets=None, **snapshot):
+    """`server` is the id that its server gives, if it gives one."""
+    health = Health(server_ids=frozenset(filter(None, [server])), identified=bool(server))
+    endpoint = operator_endpoint(on.spec, secrets or {})
+    homes = {each.meta.key: each for each in namespaces}
+    given = broker_plan.Snapshot(0, on, endpoint, health, homes, secrets or {}, **snapshot)
+    return broker_plan.plan(given, INSTALLATION)
+
+
+def admit(spec, on=None, secrets=None):
+    asking = pool(**spec)
+    resolved = plan_broker(on or broker(), secrets=secrets).resolved
+    return admission.admit(asking, resolved.bind(asking.spec.namespace, "shop"), INSTALLATION)

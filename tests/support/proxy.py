@@ -26,6 +26,10 @@ class Proxy:
         """Open connections stay open and carry nothing more. New ones work."""
         self._silent.update(self._sockets)
 
+    def lead_to(self, port):
+        """New connections go there. Open ones stay where they are."""
+        self._target = ("127.0.0.1", port)
+
     def block(self):
         self._blocked = True
         self._cut(list(self._sockets))

@@ -186,5 +186,9 @@ class BrokerStatus(Model):
     """The server's name and version."""
     sentinels_need_login: bool | None = None
     """Present if the Sentinels demand a login. Each user that the operator makes is one."""
+    granted_namespaces: list[str] | None = None
+    """The engine namespaces that may be used."""
+    operator_namespace: str | None = None
+    """Where the operator runs. `kubectl durable` looks for it there, and nowhere else."""
     warnings: list[Notice] | None = None
     """What could lose work or let a stranger in, and any namespaces that were refused."""

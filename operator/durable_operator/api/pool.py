@@ -37,9 +37,9 @@ Concurrency = Annotated[
     ),
 ]
 Quantities = Annotated[
-    dict[str, str | int | float],
+    dict[str, Any],
     WithJsonSchema(
-        # Not int-or-string, which would refuse `cpu: 0.5`.
+        # Not int-or-string, which would refuse `cpu: 0.5`. The operator checks each value.
         {"type": "object", "additionalProperties": {"x-kubernetes-preserve-unknown-fields": True}}
     ),
 ]
@@ -217,7 +217,7 @@ class PodStatus(Model):
     name: str
     """The pod."""
     state: str
-    """starting, working, stuck or draining."""
+    """starting, working, stuck, lost or draining."""
     in_flight: int | None = None
     """Steps that it is running."""
     limit: int | None = None

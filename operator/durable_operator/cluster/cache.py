@@ -1,18 +1,14 @@
 """What the operator knows of the cluster. Watches, listings and its own writes all feed it."""
 
-import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from typing import Any, Generic, Protocol, TypeVar
 
-from pydantic import ValidationError
-
-from durable_operator.api.base import MANAGED_LABEL, POOL_LABEL
+from durable_operator.api.base import MANAGED_LABEL
 from durable_operator.cluster import client
 from durable_operator.cluster.client import Resource
-from durable_operator.plan.objects import (
-    ACCESS_ANNOTATION,
+from durable_operator.model.objects import (
     Broker,
     Deployment,
     Json,
@@ -22,7 +18,10 @@ from durable_operator.plan.objects import (
     Pod,
     Pool,
     Secret,
+    Unreadable,
 )
+from durable_operator.model.parsing import InvalidField
+from durable_operator.model.problems import Problem, internal_error
 
 log = logging.getLogger(__name__)
 
@@ -37,24 +36,20 @@ class HasMeta(Protocol):
 T = TypeVar("T", bound=HasMeta)
 
 
-class Store(Generic[T]):
-    """The objects of one kind. News of an older version than the one held is ignored."""
+class Objects(Generic[T]):
+    """The objects of one kind. News of an older version than the one held is ignored.
 
-    def __init__(
-        self,
-        resource: Resource,
-        read: Callable[[Json], T],
-        on_change: Callable[[T | None, T | None], None],
-        selector: str = "",
-    ) -> None:
+    Each of `listeners` is called with an object as it was and as it is, None being absent.
+    """
+
+    def __init__(self, resource: Resource, read: Callable[[Json], T], selector: str = "") -> None:
         self.resource = resource
         self.selector = selector
         self.items: dict[Key, T] = {}
-        self.unreadable: set[Key] = set()
+        self.listeners: list[Callable[[T | None, T | None], None]] = []
         self._read = read
-        self._on_change = on_change
         self._versions: dict[Key, int] = {}  # of deleted objects too, until the next listing
-        self._listed = 0
+        self._listed = 0  # the version of the last listing
 
     def put(self, body: Json) -> None:
         key, version = Key.of(body), int(body["metadata"]["resourceVersion"])
@@ -63,30 +58,26 @@ class Store(Generic[T]):
         self._versions[key] = version
         try:
             new = self._read(body)
-        except ValidationError as error:
-            log.error(
-                "%s %s does not fit this operator's CRD: %s", self.resource.plural, key, error
-            )
-            self.unreadable.add(key)
+        except Exception:  # one odd object must not end the watch of all the others
+            log.exception("%s %s cannot be read, and is ignored", self.resource.plural, key)
             return
-        self.unreadable.discard(key)
         old, self.items[key] = self.items.get(key), new
         if new != old:
-            self._on_change(old, new)
+            self._tell(old, new)
 
     def drop(self, key: Key, version: int) -> None:
         if version >= self._versions.get(key, 0):
             self._versions[key] = version
-            self.unreadable.discard(key)
             if (old := self.items.pop(key, None)) is not None:
-                self._on_change(old, None)
+                self._tell(old, None)
 
-    def forget(self, key: Key) -> None:
-        """We have deleted it."""
-        self.drop(key, self._versions.get(key, 0))
+    def forget(self, meta: Meta) -> None:
+        """For an object that we have deleted, without waiting for the watch to say so."""
+        if meta.key in self.items and self.items[meta.key].meta.uid == meta.uid:
+            self.drop(meta.key, self._versions[meta.key])
 
     def prune(self, present: Collection[Key], version: int) -> None:
-        """Drop what a whole listing at `version` lacked: a watch can miss a deletion."""
+        """Drop what a whole listing at `version` lacked, since a watch can miss a deletion."""
         for key in [
             key for key, seen in self._versions.items() if key not in present and seen <= version
         ]:
@@ -94,56 +85,58 @@ class Store(Generic[T]):
             del self._versions[key]
         self._listed = version
 
+    def _tell(self, old: T | None, new: T | None) -> None:
+        for listener in self.listeners:
+            listener(old, new)
+
+
+class Index(Generic[T]):
+    """Groups the objects of one kind, and is updated for just the one that changes."""
+
+    def __init__(self, objects: Objects[T], group_of: Callable[[T], object]) -> None:
+        self._group_of = group_of
+        self.groups: dict[Any, dict[Key, T]] = defaultdict(dict)
+        objects.listeners.append(self._update)
+
+    def of(self, group: object) -> list[T]:
+        return list(self.groups[group].values()) if group in self.groups else []
+
+    def _update(self, old: T | None, new: T | None) -> None:
+        if old and (group := self._group_of(old)):
+            del self.groups[group][old.meta.key]
+            if not self.groups[group]:
+                del self.groups[group]
+        if new and (group := self._group_of(new)):
+            self.groups[group][new.meta.key] = new
+
 
 class Cache:
-    """`dirty` pools need a new plan. `restructured` means that grants or users may have changed."""
-
     def __init__(self) -> None:
-        self.changed = asyncio.Event()
-        self.dirty: set[Key] = set()
-        self.restructured = True
-        self.pods_of: dict[Key, dict[str, Pod]] = defaultdict(dict)
-        self.pools = Store(client.POOLS, Pool.of, self._pool_changed)
-        self.brokers = Store(client.BROKERS, Broker.of, self.restructure)
-        self.namespaces = Store(client.NAMESPACES, Namespace.of, self.restructure)
-        self.deployments = Store(client.DEPLOYMENTS, Deployment.of, self._child_changed, _OURS)
-        self.secrets = Store(client.SECRETS, Secret.of, self._child_changed, _OURS)
-        self.pods = Store(client.PODS, Pod.of, self._pod_changed, _OURS)
+        self.pools = Objects(client.POOLS, _or_unreadable(Pool.of))
+        self.brokers = Objects(client.BROKERS, _or_unreadable(Broker.of))
+        self.namespaces = Objects(client.NAMESPACES, Namespace.of)
+        self.deployments = Objects(client.DEPLOYMENTS, Deployment.of, _OURS)
+        self.secrets = Objects(client.SECRETS, Secret.of, _OURS)
+        self.pods = Objects(client.PODS, Pod.of, _OURS)
+        self.pods_by_pool = Index(self.pods, lambda pod: pod.meta.pool)
+        self.secrets_by_owner = Index(self.secrets, lambda secret: secret.meta.owner)
 
     @property
-    def stores(self) -> tuple[Store[Any], ...]:
+    def kinds(self) -> tuple[Objects[Any], ...]:
         return self.pools, self.brokers, self.namespaces, self.deployments, self.secrets, self.pods
 
-    def mark(self, *pools: Key) -> None:
-        self.dirty.update(pools)
-        self.changed.set()
 
-    def restructure(self, *_: object) -> None:
-        self.restructured = True
-        self.changed.set()
+def _or_unreadable(read: Callable[[Json], T]) -> Callable[[Json], T | Unreadable]:
+    """A pool or a broker that cannot be parsed is still kept, so that it can be told why."""
 
-    def _pool_changed(self, old: Pool | None, new: Pool | None) -> None:
-        self.restructure()
-        self.mark(*(each.meta.key for each in (old, new) if each))
+    def attempt(body: Json) -> T | Unreadable:
+        try:
+            return read(body)
+        except InvalidField as error:
+            problem = Problem("InvalidSpec", str(error))
+        except Exception as error:
+            log.exception("%s cannot be read", Key.of(body))
+            problem = internal_error(error)
+        return Unreadable(Meta.of(body), problem, body.get("status", {}))
 
-    def _child_changed(self, old: HasMeta | None, new: HasMeta | None) -> None:
-        for meta in (each.meta for each in (old, new) if each):
-            if POOL_LABEL in meta.labels:
-                self.mark(Key(meta.key.namespace, meta.labels[POOL_LABEL]))
-            else:  # an engine's Secret
-                self.restructure()
-
-    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        if old:
-            del self.pods_of[old.pool][old.name]
-            if not self.pods_of[old.pool]:
-                del self.pods_of[old.pool]
-        if new:
-            self.pods_of[new.pool][new.name] = new
-        self._child_changed(old, new)
-        before, after = (
-            pod and not pod.finished and pod.annotations.get(ACCESS_ANNOTATION)
-            for pod in (old, new)
-        )
-        if before != after:
-            self.restructure()
+    return attempt

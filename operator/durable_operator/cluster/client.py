@@ -1,19 +1,16 @@
 """The Kubernetes API, in plain dicts."""
 
 import json
-import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 import aiohttp
-from kubernetes.aio import config
-from kubernetes.aio.client.api_client import ApiClient
-from kubernetes.aio.client.configuration import Configuration
 
 from durable_operator.api import crds
 from durable_operator.api.base import API_VERSION
-from durable_operator.plan.objects import MANAGER, Json, Key
+from durable_operator.cluster.login import Login, NoCluster
+from durable_operator.model.objects import MANAGER, Json, Key
 
 _TIMEOUT = 15
 _PAGE = 200
@@ -49,39 +46,28 @@ class ApiError(Exception):
 
     @property
     def transient(self) -> bool:
-        """The server's trouble, and not the request's."""
-        return self.status in (0, 429, 502, 503, 504)
+        """Whether the same request may well succeed later."""
+        return self.status in (0, 401, 409, 429, 502, 503, 504)
 
 
 class Api:
-    def __init__(self, client: Any, may_write: Callable[[], bool] = lambda: True) -> None:
-        self._client = client
+    def __init__(self, login: Login, may_write: Callable[[], bool] = lambda: True) -> None:
+        self.login = login
         self._may_write = may_write
-        self.configuration = client.configuration
 
     @classmethod
     async def connect(cls, context: str | None = None, kubeconfig: str | None = None) -> Self:
-        """With the pod's service account in a cluster, and from a kubeconfig outside one."""
-        configuration = Configuration()
-        try:
-            if "KUBERNETES_SERVICE_HOST" in os.environ and not (
-                kubeconfig or os.getenv("KUBECONFIG")
-            ):
-                config.load_incluster_config(configuration)
-            else:
-                await config.load_kube_config(
-                    kubeconfig, context, configuration, persist_config=False
-                )
-        except (config.ConfigException, OSError) as error:
-            raise ApiError(0, f"cannot find a cluster: {error}") from None
-        return cls(ApiClient(configuration))
+        """Raises NoCluster."""
+        login = Login(context, kubeconfig)
+        await login.fetch()
+        return cls(login)
 
     def fenced(self, may_write: Callable[[], bool]) -> "Api":
         """The same connection, but each write is refused unless `may_write` says so."""
-        return Api(self._client, may_write)
+        return Api(self.login, may_write)
 
     async def close(self) -> None:
-        await self._client.close()
+        await self.login.close()
 
     async def get(self, resource: Resource, key: Key) -> Json | None:
         try:
@@ -109,9 +95,10 @@ class Api:
     async def replace(self, resource: Resource, body: Json) -> Json:
         return await self._write("PUT", resource.path(Key.of(body)), body)
 
-    async def apply(self, resource: Resource, body: Json) -> Json:
+    async def apply(self, resource: Resource, body: Json, dry_run: bool = False) -> Json:
+        query = {"force": "true"} | ({"dryRun": "All"} if dry_run else {})
         path = resource.path(Key.of(body))
-        return await self._write("PATCH", path, body, "apply-patch+yaml", force="true")
+        return await self._write("PATCH", path, body, "apply-patch+yaml", **query)
 
     async def merge(self, resource: Resource, key: Key, patch: Json) -> Json:
         return await self._write("PATCH", resource.path(key), patch, "merge-patch+json")
@@ -135,8 +122,6 @@ class Api:
     async def _write(
         self, method: str, path: str, body: Any, form: str = "json", **query: str
     ) -> Json:
-        if not self._may_write():
-            raise ApiError(0, "this replica is not the leader")
         return await self._request(method, path, {"fieldManager": MANAGER, **query}, body, form)
 
     async def _request(
@@ -147,27 +132,38 @@ class Api:
         body: Any = None,
         form: str = "json",
     ) -> Json:
-        headers = {"Accept": "application/json", "Content-Type": f"application/{form}"}
-        try:
-            _, url, headers, _, _ = await self._client.param_serialize(
-                method,
-                path,
-                None,
-                list((query or {}).items()),
-                headers,
-                auth_settings=["BearerToken"],
+        client = self.login.client
+        status, data = await self._send(client, method, path, query or {}, body, form)
+        if status == 401:  # The login has expired. Nothing was done, so it is safe to send again.
+            try:
+                await self.login.renew(client)
+            except NoCluster as error:
+                raise ApiError(0, str(error)) from None
+            status, data = await self._send(
+                self.login.client, method, path, query or {}, body, form
             )
-            response = await self._client.call_api(
-                method, url, headers, body, _request_timeout=aiohttp.ClientTimeout(_TIMEOUT)
-            )
-            data = await response.read()
-        except (aiohttp.ClientError, TimeoutError) as error:
-            raise ApiError(0, f"the API server cannot be reached: {error or 'no answer'}") from None
-        if response.status < 300:
+        if status < 300:
             reply: Json = json.loads(data)
             return reply
         try:
             message = json.loads(data)["message"]
         except (ValueError, KeyError, TypeError):  # from a proxy
             message = data.decode(errors="replace").strip()[:200]
-        raise ApiError(response.status, message)
+        raise ApiError(status, message)
+
+    async def _send(
+        self, client: Any, method: str, path: str, query: Mapping[str, str], body: Any, form: str
+    ) -> tuple[int, bytes]:
+        if method != "GET" and not self._may_write():
+            raise ApiError(0, "this replica is not the leader")
+        headers = {"Accept": "application/json", "Content-Type": f"application/{form}"}
+        try:
+            _, url, headers, _, _ = await client.param_serialize(
+                method, path, None, list(query.items()), headers, auth_settings=["BearerToken"]
+            )
+            response = await client.call_api(
+                method, url, headers, body, _request_timeout=aiohttp.ClientTimeout(_TIMEOUT)
+            )
+            return response.status, await response.read()
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise ApiError(0, f"the API server cannot be reached: {error or 'no answer'}") from None

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from typing import NoReturn
 
 from durable_operator.cluster.client import LEASES, Api, ApiError
-from durable_operator.plan.objects import Json, Key
+from durable_operator.model.objects import Json, Key
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ class Leadership:
         self._key = Key(namespace, "durable-operator")
         self._identity = identity
         self._until = -math.inf
-        self._seen: tuple[str | None, float] = (None, 0)
+        self._seen: tuple[str | None, float] = (None, 0)  # its version, and when that appeared
 
     def is_leader(self) -> bool:
         return time.monotonic() < self._until
@@ -38,14 +38,14 @@ class Leadership:
                 async with asyncio.timeout(_DEADLINE / 2):
                     await self._try()
             except (ApiError, TimeoutError) as error:
-                if getattr(error, "status", 0) != 409:  # that is only the other replica winning
+                if getattr(error, "status", 0) != 409:  # 409 is another replica winning it
                     log.warning("cannot read or renew the Lease: %s", str(error) or "no answer")
             await asyncio.sleep(_RENEW if self.is_leader() else _POLL)
 
     async def resign(self) -> None:
         """Call once all writing has stopped."""
         self._until = -math.inf
-        with suppress(ApiError, TimeoutError):  # it runs out by itself
+        with suppress(ApiError, TimeoutError):  # the Lease runs out by itself
             async with asyncio.timeout(3):
                 lease = await self._api.get(LEASES, self._key)
                 if lease and lease["spec"].get("holderIdentity") == self._identity:

@@ -13,9 +13,9 @@ from typing import Any, NoReturn
 
 import kopf
 
-from durable_operator.cluster.cache import Cache, Store
+from durable_operator.cluster.cache import Cache, Objects
 from durable_operator.cluster.client import Api, ApiError
-from durable_operator.plan.objects import Key
+from durable_operator.model.objects import Key
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ _WATCH = 20  # seconds; a watch that has gone silent is replaced soon after
 
 
 class _Backoffs:
-    """Kopf ends the process when these run out, and a standby should outlast an outage."""
+    """Endless delays between Kopf's retries. When they run out, it ends the process."""
 
     def __iter__(self) -> Iterator[float]:
         return chain((0.5, 1, 1), repeat(2))
@@ -34,8 +34,9 @@ class Watches:
     def __init__(self, api: Api, cache: Cache) -> None:
         self._api = api
         self._cache = cache
-        self._stale = set(cache.stores)
-        self._suspect = asyncio.Event()
+        self._stale = set(cache.kinds)
+        self._suspect = asyncio.Event()  # set when a watch may have missed something
+        self._has_logged_in = False
         self.synced = asyncio.Event()
 
     async def run_kopf(self, on_stop: Callable[[], Awaitable[None]]) -> None:
@@ -57,13 +58,13 @@ class Watches:
         async def stop(**_: Any) -> None:
             await on_stop()
 
-        for store in self._cache.stores:
-            resource = (store.resource.api_version, store.resource.plural)
-            kopf.on.event(*resource, registry=registry, id=store.resource.plural, param=store)(
+        for kind in self._cache.kinds:
+            resource = (kind.resource.api_version, kind.resource.plural)
+            kopf.on.event(*resource, registry=registry, id=kind.resource.plural, param=kind)(
                 self._hear
             )
-            if store.selector:
-                settings.watching.label_selectors[resource] = store.selector
+            if kind.selector:
+                settings.watching.label_selectors[resource] = kind.selector
         # Kopf would make an identity from the user's name, and a pod's user may have none.
         identity: Any = "durable-operator"
         await kopf.operator(
@@ -78,41 +79,45 @@ class Watches:
         while True:
             self._suspect.clear()
             try:
-                for store in [store for store in self._cache.stores if store in self._stale]:
-                    self._stale.discard(store)
-                    await self._list(store)
+                for kind in [kind for kind in self._cache.kinds if kind in self._stale]:
+                    self._stale.discard(kind)
+                    await self._list(kind)
             except ApiError as error:
-                log.warning("cannot list %s: %s", store.resource.plural, error)
-                self._stale.add(store)
+                log.warning("cannot list %s: %s", kind.resource.plural, error)
+                self._stale.add(kind)
             else:
                 self.synced.set()
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_RELIST):
                         await self._suspect.wait()
                 if not self._suspect.is_set():
-                    self._stale.update(self._cache.stores)
+                    self._stale.update(self._cache.kinds)
             await asyncio.sleep(1)
 
-    async def _list(self, store: Store[Any]) -> None:
+    async def _list(self, kind: Objects[Any]) -> None:
         present = set()
-        async for page in self._api.pages(store.resource, store.selector):
+        async for page in self._api.pages(kind.resource, kind.selector):
             for body in page["items"]:
                 present.add(Key.of(body))
-                store.put(body)
-        store.prune(present, int(page["metadata"]["resourceVersion"]))
+                kind.put(body)
+        kind.prune(present, int(page["metadata"]["resourceVersion"]))
 
     async def _hear(self, event: Any, param: Any = None, **_: Any) -> None:
-        store, body = param, event["object"]
+        kind, body = param, event["object"]
         if event["type"] == "DELETED":
-            store.drop(Key.of(body), int(body["metadata"]["resourceVersion"]))
+            kind.drop(Key.of(body), int(body["metadata"]["resourceVersion"]))
         else:
-            store.put(body)
+            kind.put(body)
         if event["type"] is None:  # Kopf is listing, so its watch may have had a gap
-            self._stale.add(store)
+            self._stale.add(kind)
             self._suspect.set()
 
     async def _login(self, **_: Any) -> kopf.ConnectionInfo:
-        configuration = self._api.configuration
+        """Kopf calls this at the start, and again whenever the API server refuses its login."""
+        login = self._api.login
+        if self._has_logged_in:
+            await login.renew(login.client)
+        self._has_logged_in, configuration = True, login.client.configuration
         header = (await configuration.auth_settings()).get("BearerToken", {}).get("value") or ""
         return kopf.ConnectionInfo(
             server=configuration.host,

@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection
 from dataclasses import replace
 
-from durable_operator.plan.grants import SELF_SERVICE_SECRET
+from durable_operator.brokers.grants import SELF_SERVICE_SECRET
 from durable_operator.plugin import kubectl
 from durable_operator.plugin.errors import Refusal
 from durable_operator.plugin.kubectl import Form, Kubectl, grant_in

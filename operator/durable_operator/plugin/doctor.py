@@ -11,8 +11,8 @@ from rich.console import Console
 from rich.text import Text
 
 from durable_operator.api.broker import Grant
-from durable_operator.plan.grants import address_of
-from durable_operator.plan.objects import Broker
+from durable_operator.brokers.grants import address_of
+from durable_operator.model.objects import Broker
 from durable_operator.plugin import kubectl
 from durable_operator.plugin.errors import Refusal
 from durable_operator.plugin.kubectl import BROKERS, POOLS, Form, Json, Kubectl, grant_in
@@ -44,13 +44,13 @@ def doctor(
         "operator": _operator,
         "broker": _broker,
         "pool": _pool,
-        "queues": _strays,
+        "queues": _misplaced_work,
     }
     findings = []
     for name, check in checks.items():
         try:
             findings += [(name, each) for each in check(cluster, body)]
-        except Refusal as refusal:  # such as for want of rights
+        except (Refusal, ValueError) as refusal:  # for want of rights, or of a usable spec
             findings.append((name, Finding("unchecked", str(refusal))))
 
     if output is Form.json:
@@ -62,8 +62,9 @@ def doctor(
     raise typer.Exit(any(each.verdict == "problem" for _, each in findings))
 
 
-def _operator(cluster: Kubectl, _: Json) -> Iterator[Finding]:
-    spec = (cluster.lease() or {}).get("spec", {})
+def _operator(cluster: Kubectl, pool: Json) -> Iterator[Finding]:
+    broker = cluster.get(BROKERS, pool["spec"]["broker"])
+    spec = (cluster.lease(broker) or {}).get("spec", {})
     renewed = datetime.fromisoformat(spec.get("renewTime", "1970-01-01T00:00:00Z"))
     if (datetime.now(UTC) - renewed).total_seconds() < _LEASE_LIFE:
         yield Finding("ok", f"{spec['holderIdentity']} is leading.")
@@ -96,14 +97,16 @@ def _pool(_: Kubectl, pool: Json) -> Iterator[Finding]:
     for pod in pool.get("status", {}).get("pods", ()):
         if pod["state"] == "stuck":
             yield Finding("problem", f"A pod is stuck. See: kubectl describe pod {pod['name']}")
+        elif pod["state"] == "lost":
+            yield Finding("warning", f"A pod is silent. See: kubectl describe pod {pod['name']}")
 
 
-def _strays(cluster: Kubectl, pool: Json) -> Iterator[Finding]:
+def _misplaced_work(cluster: Kubectl, pool: Json) -> Iterator[Finding]:
     spec = pool["spec"]
     broker = cluster.get(BROKERS, spec["broker"])
     grant = Grant(**grant_in(broker, spec["namespace"]) or {"name": spec["namespace"]})
     layout = layout_of(address_of(Broker.of(broker), grant, spec.get("partition")))
-    scan = cluster.errand({"action": "waiting", "broker": spec["broker"], "namespace": grant.name})
+    scan = cluster.admin(broker, {"action": "waiting", "namespace": grant.name})
     served = {
         queue["key"]
         for other in cluster.items(POOLS, "-A")
@@ -112,8 +115,8 @@ def _strays(cluster: Kubectl, pool: Json) -> Iterator[Finding]:
     }
     names, found = [*spec.get("steps", ()), *spec.get("workflows", ())], False
     for queue in scan["queues"]:
-        stranded = queue["waiting"] and not any(key.startswith(queue["queue"]) for key in served)
-        if stranded and (differences := near_miss(layout, grant.database, names, queue)):
+        is_unserved = queue["waiting"] and not any(key.startswith(queue["queue"]) for key in served)
+        if is_unserved and (differences := near_miss(layout, grant.database, names, queue)):
             found = True
             text = (
                 f"{queue['waiting']} waiting at {queue['queue']}, which no pool serves. "
@@ -130,7 +133,10 @@ def _strays(cluster: Kubectl, pool: Json) -> Iterator[Finding]:
 
 
 def _may_be_a_neighbours(address: Address, prefix: str) -> bool:
-    """Namespaces often share step names. Ours misplaced would lack a namespace, or keep ours."""
+    """Namespaces often share step names, so a match under another prefix may be no mistake.
+
+    Our own engine, if wrongly set up, would use a prefix with no namespace in it, or with ours.
+    """
     return prefix != address.prefix and not prefix.endswith(f"-{address.namespace}")
 
 

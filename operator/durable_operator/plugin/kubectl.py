@@ -66,31 +66,46 @@ class Kubectl:
             raise Refusal(f"say which broker has namespace {namespace}, with --broker: {names}.")
         return chosen[0]
 
-    def lease(self) -> Json | None:
-        leases = self.items("leases", "-A", "--field-selector=metadata.name=durable-operator")
-        return max(leases, key=lambda each: each["spec"].get("renewTime", ""), default=None)
+    def lease(self, broker: Json) -> Json | None:
+        flags = f"--namespace={_home(broker)}", "--field-selector=metadata.name=durable-operator"
+        return next(iter(self.items("leases", *flags)), None)
 
-    def errand(self, request: Json) -> Json:
-        """In an operator's pod, which can reach Redis, or here if the operator runs outside."""
+    def admin(self, broker: Json, request: Json) -> Json:
+        """Runs an admin command in an operator's pod, or here if the operator runs outside."""
+        home = f"--namespace={_home(broker)}"
+        request = request | {"broker": broker["metadata"]["name"]}
         selector = "--selector=app.kubernetes.io/name=durable-operator"
-        pods = self.items("pods", "-A", selector, "--field-selector=status.phase=Running")
-        staying = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
-        if staying:
-            home, name = (staying[0]["metadata"][part] for part in ("namespace", "name"))
-            command = ("durable-operator", f"--namespace={home}", "errand", json.dumps(request))
-            text = self.run("exec", f"--namespace={home}", name, "-c", "operator", "--", *command)
-        elif lease := self.lease():
-            request = request | {"context": self.context, "kubeconfig": self.kubeconfig}
-            flag = f"--namespace={lease['metadata']['namespace']}"
-            text = _run(
-                sys.executable, "-m", "durable_operator", flag, "errand", json.dumps(request)
-            )
+        pods = self.items("pods", home, selector, "--field-selector=status.phase=Running")
+        names = [p["metadata"]["name"] for p in pods if "deletionTimestamp" not in p["metadata"]]
+        if names:
+            holder = (self.lease(broker) or {}).get("spec", {}).get("holderIdentity", "")
+            leader = holder.rpartition("_")[0]
+            pod = leader if leader in names else names[0]
+            command = ("durable-operator", home, "errand", json.dumps(request))
+            text = self.run("exec", home, pod, "-c", "operator", "--", *command)
         else:
-            raise Refusal("no operator has run in this cluster. Install the chart.")
+            request |= {"context": self.context, "kubeconfig": self.kubeconfig}
+            text = _run(
+                sys.executable, "-m", "durable_operator", home, "errand", json.dumps(request)
+            )
         answer: Json = json.loads(text)
         if "error" in answer:
             raise Refusal(answer["error"])
         return answer
+
+
+def _home(broker: Json) -> str:
+    """The operator's namespace.
+
+    Any tenant can give a pod the operator's label, or a Lease its name. But a broker belongs to no
+    namespace, and only the operator writes its status.
+    """
+    if home := broker.get("status", {}).get("operatorNamespace"):
+        return str(home)
+    raise Refusal(
+        f"the status of broker {broker['metadata']['name']} does not say where the operator is. "
+        "Check that one is running, and that it and the CRDs are as new as this plugin."
+    )
 
 
 def grant_in(broker: Json, namespace: str) -> Json | None:

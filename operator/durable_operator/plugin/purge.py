@@ -22,13 +22,14 @@ def purge(
 ) -> None:
     """Remove a finished namespace's keys from Redis, queued jobs included."""
     cluster = Kubectl(context, kubeconfig, namespace)
+    body = cluster.broker_of(engine_namespace, broker)
+    name = body["metadata"]["name"]
     request = {
-        "broker": cluster.broker_of(engine_namespace, broker)["metadata"]["name"],
         "namespace": engine_namespace,
         "grant": {"database": database, "keyPrefix": key_prefix},
     }
-    found = cluster.errand(request | {"action": "list"})
-    where = f"Namespace {engine_namespace}, in database {found['database']} of {request['broker']},"
+    found = cluster.admin(body, request | {"action": "list"})
+    where = f"Namespace {engine_namespace}, in database {found['database']} of {name},"
     if not found["counts"]:
         print(f"{where} has no keys.")
         return
@@ -38,5 +39,5 @@ def purge(
     print("Such as:", *(f"  {ascii(key)[1:-1]}" for key in found["samples"]), sep="\n")
     if not yes:
         typer.confirm(f"Remove these {sum(found['counts'].values()):,} keys for good?", abort=True)
-    removed = cluster.errand(request | {"action": "delete"})
+    removed = cluster.admin(body, request | {"action": "delete"})
     print(f"Removed {sum(removed['counts'].values()):,} keys.")

@@ -24,7 +24,7 @@ _LINGER = 60  # for which a slow start stays in the status
 Limit = tuple[str, str]  # a ScalingLimited reason and its message
 
 
-class _Lane(NamedTuple):
+class _StepMemory(NamedTuple):
     load: Load
     saturation: Saturation
     ignored_since: float | None = None  # jobs have waited, with idle pods to take them
@@ -35,7 +35,7 @@ class Memory:
     supply: Supply = field(default_factory=Supply)
     at: float | None = None
     active_at: float = 0
-    lanes: Mapping[str, _Lane] = field(default_factory=dict)
+    steps: Mapping[str, _StepMemory] = field(default_factory=dict)
     record: Record = field(default_factory=Record)
     peaks: tuple[tuple[float, int], ...] = ()  # times and needs, each lower than the one before
     slow_start_at: float = -math.inf
@@ -81,8 +81,8 @@ def decide(policy: Policy, memory: Memory, signals: Signals, now: float) -> Deci
     peaks = (*(peak for peak in memory.peaks if peak[1] > sure), (now, sure))
     memory = replace(memory, at=now, peaks=peaks)
     ignored = any(
-        lane.ignored_since is not None and now - lane.ignored_since >= _NOT_CONSUMING
-        for lane in memory.lanes.values()
+        step.ignored_since is not None and now - step.ignored_since >= _NOT_CONSUMING
+        for step in memory.steps.values()
     )
 
     has_work = any(q.waiting or q.upcoming for q in queues) or any(q.active for q in signals.queues)
@@ -109,17 +109,19 @@ def _observe(
     supply = memory.supply.after(policy, signals.pods, now)
     working = [pod for pod in signals.pods if pod.state is PodState.WORKING]
     idle = bool(working) and not any(pod.in_flight for pod in working)
-    lanes = {}
+    steps = {}
     for queue in queues:
-        load, saturation, since = memory.lanes.get(queue.name) or _Lane(Load(now), Saturation())
+        load, saturation, since = memory.steps.get(queue.name) or _StepMemory(
+            Load(now), Saturation()
+        )
         moving = queue.active or queue.started or queue.foreign or queue.paused
         ignored = idle and queue.waiting and not moving
         since = (now if since is None else since) if ignored else None
-        lanes[queue.name] = _Lane(load.after(queue, now), saturation, since)
+        steps[queue.name] = _StepMemory(load.after(queue, now), saturation, since)
 
     # Lateness that no reserve could have prevented is no reason to keep one.
     helpless = signals.replicas >= policy.max_replicas or any(
-        lane.saturation.cap for lane in lanes.values()
+        step.saturation.cap for step in steps.values()
     )
     late = 0 if helpless else sum(queue.late for queue in queues)
     record = memory.record.after(sum(q.started for q in queues), late, max(now - memory.at, 0))
@@ -136,7 +138,7 @@ def _observe(
         supply,
         memory.at,
         now if active else memory.active_at,
-        lanes,
+        steps,
         record,
         memory.peaks,
         now if slow_start else memory.slow_start_at,
@@ -156,10 +158,10 @@ def _need(
     draining = any(pod.in_flight for pod in pods if pod.state is PodState.DRAINING)
     braked = any(pod.brake in ("ram_ceiling", "cpu_ceiling") for pod in pods)
 
-    lanes, total, needs = dict(memory.lanes), 0.0, []
+    steps, total, needs = dict(memory.steps), 0.0, []
     for queue in queues:
-        lane = lanes[queue.name]
-        slots, why, service = demand(queue, lane.load, outlook)
+        step = steps[queue.name]
+        slots, why, service = demand(queue, step.load, outlook)
         if service is None and queue.age < target / 2:
             guess = max(_BLIND_PODS * (1 + queue.oldest / target), signals.replicas)
             slots = min(slots, math.floor(guess) * per_pod)
@@ -169,8 +171,8 @@ def _need(
         saturation = Saturation()
         if policy.detect_saturation and policy.min_replicas < policy.max_replicas:
             behind, elapsed = queue.oldest > target, max(now - memory.at, 0)
-            saturation = lane.saturation.after(queue, fleet, behind, elapsed, now)
-        lanes[queue.name] = _Lane(lane.load, saturation, lane.ignored_since)
+            saturation = step.saturation.after(queue, fleet, behind, elapsed, now)
+        steps[queue.name] = _StepMemory(step.load, saturation, step.ignored_since)
         long = bool(queue.active) and max(service or 0, queue.age) > startup + target
         own = _Need(wanted, f"{queue.name} needs {_pods(wanted)}: {why}.", long, service is None)
         needs.append(_capped(own, queue.name, saturation))
@@ -180,7 +182,7 @@ def _need(
     if (together := math.ceil(total / shared)) > need.pods:
         reason = f"{total:.0f} steps at once, {shared} to a pod, need {_pods(together)}."
         need = need._replace(pods=together, reason=reason)
-    return need._replace(spare_busy=any(n.spare_busy for n in needs)), replace(memory, lanes=lanes)
+    return need._replace(spare_busy=any(n.spare_busy for n in needs)), replace(memory, steps=steps)
 
 
 def _capped(need: _Need, name: str, saturation: Saturation) -> _Need:

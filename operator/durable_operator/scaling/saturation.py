@@ -1,7 +1,7 @@
 """Finds the fleet size beyond which something downstream gives no more throughput.
 
 Steps that slow down as the fleet grows are only grounds for suspicion, since they may have become
-slower anyway. The proof is a trial: with fewer pods, the throughput stays.
+slower anyway. The proof is a probe: with fewer pods, the throughput stays.
 """
 
 import math
@@ -13,7 +13,7 @@ from durable_operator.scaling.load import Flow
 from durable_operator.scaling.signals import QueueSignals
 
 _GROWN = 1.2
-_STEP = 0.7  # each trial's fleet against the last
+_STEP = 0.7  # the size of each downward probe's fleet, against the last
 _KEPT = 0.9  # of the best throughput
 _SLOWER = 1.5
 
@@ -35,10 +35,10 @@ class Point(NamedTuple):
 
 class Phase(Enum):
     WATCHING = auto()
-    DOUBTING = auto()  # the first trial
+    DOUBTING = auto()  # the first downward probe
     DESCENDING = auto()
     HOLDING = auto()
-    PROBING = auto()
+    PROBING = auto()  # upwards, in case there is more capacity now
 
 
 class Fleet(NamedTuple):
@@ -55,7 +55,7 @@ class Saturation:
     cap: int | None = None
     reference: Point | None = None
     cleared: Point | None = None  # where more pods were last seen to help
-    best: float = 0  # the highest throughput in the trials
+    best: float = 0  # the highest throughput in the downward probes
     since: float = 0  # when the fleet last changed, or the hold began
     pods: int = 0
     window: Flow = Flow()  # noqa: RUF009
@@ -82,7 +82,7 @@ class Saturation:
         finishing = self.reference.service if self.cap is not None and self.reference else 0
         if now - self.since <= finishing + _STALE:
             return self  # the counters still tell of steps from before the change
-        # A short window can catch one heartbeat more or fewer, which would decide a trial.
+        # A short window can catch one heartbeat more or fewer, which would decide a probe.
         span = elapsed if queue.span is None else queue.span
         flow = Flow(span, 0, queue.finished, queue.run_time, queue.busy_time)
         window = self.window.plus(flow)

@@ -43,6 +43,7 @@ class PodState(StrEnum):
     STARTING = "starting"
     WORKING = "working"
     STUCK = "stuck"  # it will not work until somebody mends something
+    LOST = "lost"  # its heartbeat has stopped, as on a dead node
     DRAINING = "draining"
 
 

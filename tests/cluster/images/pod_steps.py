@@ -4,6 +4,7 @@ import asyncio
 import ctypes
 import os
 import resource
+import signal
 from contextlib import asynccontextmanager
 
 import durable_worker
@@ -56,6 +57,14 @@ async def kill_container(task, ctx):
     if await ctx.state.rpush(f"{BOOK}:starts", f"{ctx.step_id} {POD}") == 1:
         resource.prlimit(1, resource.RLIMIT_CPU, (0, 0))
         await asyncio.sleep(600)
+    return task
+
+
+@worker.step("freeze-pod")
+async def freeze_pod(task, ctx):
+    """The first time, the supervisor is stopped. The pod must share its process namespace."""
+    if await ctx.state.rpush(f"{BOOK}:starts", f"{ctx.step_id} {POD}") == 1:
+        os.kill(os.getppid(), signal.SIGSTOP)
     return task
 
 

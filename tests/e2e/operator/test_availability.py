@@ -78,3 +78,12 @@ def test_it_outlasts_a_410_gap_a_silent_watch_429s_and_an_outage(
     tenant.says("Idle", "third")
     assert leader.get("/healthz").startswith("last tick")
     assert leader.process.poll() is None
+
+
+def test_it_goes_on_when_its_exec_plugins_token_expires(tenant, leader, proxy):
+    for number in range(2):
+        proxy.expire_token()
+        proxy.epoch = proxy.expired = proxy.epoch + 1  # so that the watches must log in again too
+        tenant.add_pool(f"p{number}", steps=[f"p{number}"])
+        tenant.says("Idle", f"p{number}")
+    assert leader.process.poll() is None

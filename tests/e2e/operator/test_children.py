@@ -170,7 +170,7 @@ def test_a_second_pool_on_a_queue_waits_for_the_first_to_go(tenant, kube):
     tenant.add_pool("second", steps=["a-b"])
     tenant.add_pool("third", steps=["a-b"], partition="acme")
 
-    assert f"older pool {tenant.name}/first" in tenant.says("QueueConflict", "second")
+    assert f"Pool {tenant.name}/first already" in tenant.says("QueueConflict", "second")
 
     tenant.says("Idle", "third")
     assert tenant.deployment("second") is None

@@ -14,11 +14,6 @@ def variables(**values):
 
 FAULTS = {
     "image": ({"worker": {"image": "localhost/none:1"}}, "ImagePullFailed", "localhost/none:1"),
-    "room": (
-        {"worker": {"resources": {"requests": {"cpu": 900}}}},
-        "Unschedulable",
-        "Insufficient cpu",
-    ),
     "step": ({"steps": ["wrok"]}, "HandlerMissing", "has no step wrok; it has allocate,"),
     "lifespan": (
         {"worker": variables(LIFESPAN="fails")},
@@ -49,6 +44,34 @@ def test_a_pod_that_cannot_work_is_explained_and_gets_no_company(team, admin, sp
     ready = ("wait", "--for=condition=Ready", "--timeout=0", "-n", team.name, "dwp/pool")
     assert kubectl(*ready, check=False).returncode
     admin.delete(key)
+
+
+def test_pods_with_no_node_are_explained_and_all_asked_for_at_once(team, admin):
+    team.add_pool(worker={"resources": {"requests": {"cpu": 900}}}, scaling={"minReplicas": 1})
+    assert "Insufficient cpu" in team.says("Unschedulable")
+
+    admin.lpush(key := team.status()["queues"][0]["key"], *range(50))
+
+    until(lambda: len(team.pods()) == 3)
+    assert condition(team.pool())["reason"] == "Unschedulable"
+    admin.delete(key)
+
+
+def test_a_pod_that_has_stopped_beating_gets_a_stand_in(team):
+    """As on a dead node, its process does nothing more, and nothing restarts it."""
+    pod = {"shareProcessNamespace": True, "containers": [{"name": "worker", "livenessProbe": None}]}
+    worker = {"drainTimeout": "0s", "leaseDuration": "5s"}
+    pinned = {"minReplicas": 1, "maxReplicas": 1}
+    team.add_pool(steps=["freeze-pod"], worker=worker, podTemplate={"spec": pod}, scaling=pinned)
+    team.says("Serving")
+
+    assert len(team.engine(step="freeze-pod").outputs()) == 1
+
+    (_, frozen), (_, stand_in) = team.starts()
+    until(lambda: team.status()["ready"] == "1/1")
+    states = {each["name"]: each["state"] for each in team.status()["pods"]}
+    assert states == {frozen: "lost", stand_in: "working"}
+    assert frozen in until(lambda: team.events("PodLost"))[0]
 
 
 def test_a_poison_job_is_an_event_with_its_step_and_run(team):

@@ -10,7 +10,7 @@ from durable_pools.queues.redis.layout import RedisLayout
 from durable_pools.queues.redis.observer import RedisObserver
 from durable_pools.wire.messages import Json
 from durable_pools.wire.names import PLACEHOLDER
-from durable_pools.wire.status import read_heartbeat
+from durable_pools.wire.status import MAX_HEARTBEAT_BYTES, read_heartbeat
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ async def health(
     start = len(layout.heartbeat_key("", "")) - 1
     keys = [key async for some in observer.scan(layout.heartbeat_key("*", "*")) for key in some]
     workers: dict[str, dict[str, LiveWorker]] = {}
-    for key, value in zip(keys, await observer.values(keys), strict=True):
+    for key, value in zip(keys, await observer.values(keys, MAX_HEARTBEAT_BYTES), strict=True):
         token, _, instance = key[start:].partition(":")
         if value is not None and instance != PLACEHOLDER:
             workers.setdefault(token, {})[instance] = _worker(instance, value)
@@ -65,7 +65,9 @@ async def health(
     return found
 
 
-def _worker(instance: str, value: bytes) -> LiveWorker:
+def _worker(instance: str, value: bytes | int) -> LiveWorker:
+    if isinstance(value, int):  # the size of a heartbeat that was too large to read
+        return LiveWorker(instance, 0, None)
     heartbeat = read_heartbeat(value)
     status = None if heartbeat.limit is None else json.loads(value)["status"]
     return LiveWorker(instance, heartbeat.at_ms, status)

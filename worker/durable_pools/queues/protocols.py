@@ -136,8 +136,14 @@ class Observer(Protocol):
     async def read(self, queries: Sequence[Query]) -> list[QueueReading]:
         """A queue that cannot be read has an `error` of its own, and fails no other."""
 
-    async def pulse(self, queues: Sequence[str]) -> Sequence[object]:
-        """For each empty queue, a value that changes when a job is added. Cheaper than `read`."""
+    async def have_jobs(self, groups: Sequence[tuple[str, ...]]) -> list[bool]:
+        """For each group of queues, whether a job is waiting or delayed in any of them.
 
-    async def values(self, keys: Sequence[str]) -> list[bytes | None]:
-        """What workers have written under these keys of a Layout."""
+        It is far cheaper than `read`. A group that cannot be read has none.
+        """
+
+    async def values(self, keys: Sequence[str], max_bytes: int) -> list[bytes | int | None]:
+        """What workers have written under these keys of a Layout.
+
+        A value that is over `max_bytes` is not read: its size stands in its place.
+        """

@@ -14,6 +14,7 @@ BUCKETS = (
     *(120, 300, 600, 1200, 3600, math.inf),
 )
 MAX_POISONS = 5
+MAX_HEARTBEAT_BYTES = 2**16  # a larger one is not read
 _MAX_TEXT = 500
 
 

@@ -498,7 +498,7 @@ spec:
                       description: The pod.
                       type: string
                     state:
-                      description: starting, working, stuck or draining.
+                      description: starting, working, stuck, lost or draining.
                       type: string
                     inFlight:
                       type: integer

@@ -124,6 +124,11 @@ class Connection:
         if socket is not None:
             await socket.close()
 
+    async def close_when_idle(self) -> None:
+        """Lets a call that is under way finish. The next one connects again."""
+        async with self._lock:
+            await self.close()
+
     async def _drop_if_dead(self) -> None:
         """Redis, a proxy or a NAT may have dropped the connection without our having heard."""
         used_at, self._used_at = self._used_at, time.monotonic()

@@ -5,30 +5,39 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from functools import cache, lru_cache
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from durable_pools.queues.readings import Holder, Query, QueueReading
-from durable_pools.queues.redis.connection import Connection, Script
+from durable_pools.queues.redis.connection import Command, Connection, Script
 from durable_pools.wire.messages import now_ms
 
 # About a millisecond of Redis's time, counting an empty queue as 1.
 _WORK_PER_CALL = 150
+_VALUES_PER_CALL = 250
 _KEYS_PER_CALL = 1000
+
+_VALUES = Script(Path(__file__).with_name("values.lua").read_text())
 
 
 class RedisObserver(ABC):
+    # The endings of a queue's keys that exist only while it has a waiting or a delayed job.
+    job_keys: ClassVar[tuple[str, ...]]
+
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self._work: dict[str, int] = {}  # for the queues that were not empty
+        self._exists: dict[tuple[str, ...], Command] = {}
 
     @classmethod
     @abstractmethod
     def look(cls) -> str:
         """Lua that defines `look`, as observe.lua uses it."""
 
-    @abstractmethod
-    async def pulse(self, queues: Sequence[str]) -> list[Any]:
-        """For each empty queue, a value that changes when a job is added."""
+    async def have_jobs(self, groups: Sequence[tuple[str, ...]]) -> list[bool]:
+        # The same groups are asked about several times a second, so their commands are kept.
+        self._exists = {group: self._exists.get(group) or self._ask(group) for group in groups}
+        counts = await self.connection.attempt([self._exists[group] for group in groups])
+        return [type(count) is int and count > 0 for count in counts]
 
     async def read(self, queries: Sequence[Query]) -> list[QueueReading]:
         readings = []
@@ -44,10 +53,12 @@ class RedisObserver(ABC):
                     self._work[query.queue] = 5 + reading.active // 2
         return readings
 
-    async def values(self, keys: Sequence[str]) -> list[bytes | None]:
+    async def values(self, keys: Sequence[str], max_bytes: int) -> list[bytes | int | None]:
         values = []
-        for at in range(0, len(keys), _KEYS_PER_CALL):
-            values += await self.connection.call("MGET", *keys[at : at + _KEYS_PER_CALL])
+        for at in range(0, len(keys), _VALUES_PER_CALL):
+            values += await self.connection.run(
+                _VALUES, max_bytes, *keys[at : at + _VALUES_PER_CALL]
+            )
         return values
 
     async def scan(self, pattern: str) -> AsyncIterator[list[str]]:
@@ -57,6 +68,9 @@ class RedisObserver(ABC):
             command = ("SCAN", cursor or 0, "MATCH", pattern, "COUNT", _KEYS_PER_CALL)
             cursor, keys = await self.connection.call(*command)
             yield [key.decode(errors="replace") for key in keys]
+
+    def _ask(self, queues: tuple[str, ...]) -> Command:
+        return ("EXISTS", *(f"{queue}{end}".encode() for queue in queues for end in self.job_keys))
 
     def _chunks(self, queries: Sequence[Query]) -> Iterator[Sequence[Query]]:
         start = work = 0

@@ -4,17 +4,17 @@ local function look(q, ahead_ms, peer_ms)
 
   local oldest, from = 0, "-inf"
   for _ = 1, 10 do -- the first of each priority
-    local score = call("ZRANGEBYSCORE", pending, from, "+inf", "WITHSCORES", "LIMIT", 0, 1)[2]
-    if not score then break end
+    local id, score = unpack(call("ZRANGEBYSCORE", pending, from, "+inf", "WITHSCORES", "LIMIT", 0, 1))
+    if not short_id(id) then break end
     local queued = score % BAND
     if oldest == 0 or queued < oldest then oldest = queued end
     from = score - queued + BAND
   end
 
-  local leases, claims = {}, call("HRANDFIELD", active, MOST_ACTIVE, "WITHVALUES")
-  for i = 2, #claims, 2 do
-    local claim = parsed(claims[i])
-    leases[i / 2] = not has_run_out(claim, NOW, tonumber(peer_ms)) and tostring(claim.leaseToken)
+  local leases = {}
+  for i, id in ipairs(call("HRANDFIELD", active, MOST_ACTIVE)) do
+    local claim = parsed(short_field(active, short_id(id)) or "{}")
+    leases[i] = not has_run_out(claim, NOW, tonumber(peer_ms)) and tostring(claim.leaseToken)
   end
   local due = call("ZCOUNT", delayed, "-inf", NOW)
   return with_holders({

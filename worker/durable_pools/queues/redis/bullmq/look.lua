@@ -3,7 +3,7 @@ local function due_by(q, time)
 end
 
 local function look(q, ahead_ms)
-  local added = tonumber(call("GET", q .. "id")) or 0
+  local added = tonumber(short_value(q .. "id")) or 0
   local wait, paused, active, prioritized = q .. "wait", q .. "paused", q .. "active", q .. "prioritized"
   if call("EXISTS", wait, paused, active, prioritized, q .. "delayed") == 0 then return added end
 
@@ -12,13 +12,13 @@ local function look(q, ahead_ms)
   for _, id in ipairs({call("LINDEX", wait, -1), call("LINDEX", paused, -1),
                        call("ZRANGE", prioritized, 0, 0)[1] or false,
                        call("ZRANGE", prioritized, -1, -1)[1] or false}) do
-    local queued = id and tonumber(call("HGET", q .. id, "timestamp"))
+    local queued = short_id(id) and tonumber(short_field(q .. id, "timestamp"))
     if queued and (oldest == 0 or queued < oldest) then oldest = queued end
   end
 
   local leases = {}
   for i, id in ipairs(call("LRANGE", active, -MOST_ACTIVE, -1)) do
-    leases[i] = call("GET", q .. id .. ":lock")
+    leases[i] = short_value(q .. short_id(id) .. ":lock")
   end
   local due = due_by(q, NOW)
   return with_holders({

@@ -1,0 +1,1 @@
+"""One broker's snapshot in; its grants, engine users, engine Secrets and status out. Pure."""

@@ -1,0 +1,100 @@
+"""How to reach a broker's Redis, from its spec and the Secrets that it names."""
+
+import ssl
+from base64 import b64decode
+from collections.abc import Mapping
+from dataclasses import replace
+
+from durable_operator.api.broker import BrokerSpec, Grant, Redis, SecretRef
+from durable_operator.model.problems import Problem
+from durable_pools.queues.redis.endpoint import Endpoint, Host
+
+# The Secrets in the operator's namespace that brokers name: the data of each, as base64.
+SecretData = Mapping[str, Mapping[str, str]]
+
+
+class _SecretUnusable(Exception):
+    pass
+
+
+def secrets_named(spec: BrokerSpec) -> set[str]:
+    redis = spec.redis
+    refs = [redis.credentials_secret_ref, redis.ca_secret_ref]
+    refs += [grant.worker_credentials_secret_ref for grant in spec.namespaces or ()]
+    return {ref.name for ref in refs if ref}
+
+
+def location(redis: Redis) -> Endpoint | Problem:
+    """Where the server is, with nothing that comes from a Secret."""
+    field = "spec.redis.sentinel.addresses" if redis.sentinel else "spec.redis.url"
+    try:
+        if sentinel := redis.sentinel:
+            hosts = tuple(Host.parse(address, 26379) for address in sentinel.addresses)
+            tls = sentinel.tls or redis.ca_secret_ref is not None
+            endpoint = Endpoint(hosts, sentinel.master_name, tls=tls)
+        else:
+            endpoint = Endpoint.parse(redis.url or "")
+    except ValueError as error:
+        return Problem("BrokerUnreachable", f"{field} is not a usable address: {error}.")
+    return endpoint
+
+
+def operator_endpoint(spec: BrokerSpec, secrets: SecretData) -> Endpoint | Problem:
+    redis, endpoint = spec.redis, location(spec.redis)
+    if isinstance(endpoint, Problem):
+        return endpoint
+    try:
+        if redis.ca_secret_ref:
+            authorities = _certificates(redis.ca_secret_ref, "ca.crt", secrets)
+            endpoint = replace(endpoint, ca_text=authorities)
+        if redis.credentials_secret_ref:
+            endpoint = _logged_in(endpoint, redis.credentials_secret_ref, secrets)
+    except _SecretUnusable as error:
+        return Problem("BrokerAuthFailed", str(error))
+    return endpoint
+
+
+def in_database_of(grant: Grant, endpoint: Endpoint) -> Endpoint:
+    return endpoint if grant.database is None else replace(endpoint, db=grant.database)
+
+
+def worker_endpoint(operators: Endpoint, grant: Grant, secrets: SecretData) -> Endpoint | Problem:
+    """Never with the operator's login, and with none at all where the operator makes the users."""
+    endpoint = replace(in_database_of(grant, operators), username=None, password=None)
+    if grant.worker_credentials_secret_ref is None:
+        return endpoint
+    try:
+        return _logged_in(endpoint, grant.worker_credentials_secret_ref, secrets)
+    except _SecretUnusable as error:
+        return Problem("BrokerAuthFailed", str(error))
+
+
+def _logged_in(endpoint: Endpoint, ref: SecretRef, secrets: SecretData) -> Endpoint:
+    password = _value(ref, "password", secrets)
+    username = _value(ref, "username", secrets) if secrets[ref.name].get("username") else None
+    return replace(endpoint, username=username, password=password)
+
+
+def _certificates(ref: SecretRef, key: str, secrets: SecretData) -> str:
+    text = _value(ref, key, secrets)
+    # Bundles often have comments between certificates, which need not be ASCII as ssl demands.
+    text = "".join(f"{line}\n" for line in text.splitlines() if line.isascii())
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=text)
+    except (ssl.SSLError, ValueError):
+        raise _SecretUnusable(f"{key} in Secret {ref.name} is not PEM certificates.") from None
+    return text
+
+
+def _value(ref: SecretRef, key: str, secrets: SecretData) -> str:
+    """A Secret's value as text, without the line ending that `echo` or an editor adds."""
+    if ref.name not in secrets:
+        raise _SecretUnusable(
+            f"Secret {ref.name} does not exist. Create it in the operator's namespace."
+        )
+    if not secrets[ref.name].get(key):
+        raise _SecretUnusable(f"Secret {ref.name} has no key {key}. Add it.")
+    try:
+        return b64decode(secrets[ref.name][key]).decode("utf-8-sig").rstrip("\r\n")
+    except UnicodeDecodeError:
+        raise _SecretUnusable(f"{key} in Secret {ref.name} is not UTF-8 text.") from None

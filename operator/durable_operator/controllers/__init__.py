@@ -1,0 +1,1 @@
+"""The two controllers. Each gathers a snapshot of one object, calls its plan, and applies it."""

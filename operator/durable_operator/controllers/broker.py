@@ -1,0 +1,217 @@
+"""Reconciles one broker: its store, its grants, its engines' users and Secrets, and its status."""
+
+import asyncio
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from functools import partial
+
+from durable_operator.brokers.connection import operator_endpoint, secrets_named
+from durable_operator.brokers.grants import Undecided, recorded_footprint
+from durable_operator.brokers.keyspace import Footprint
+from durable_operator.brokers.plan import Plan, Snapshot, plan
+from durable_operator.brokers.resolved import ResolvedBroker
+from durable_operator.brokers.status import Health
+from durable_operator.cluster.cache import Cache
+from durable_operator.cluster.children import Children, NameTaken
+from durable_operator.cluster.client import ApiError
+from durable_operator.cluster.secrets import BrokerSecrets
+from durable_operator.controllers.directory import BrokerDirectory
+from durable_operator.controllers.reporter import Reporter
+from durable_operator.controllers.scheduling import Scheduler
+from durable_operator.controllers.writer import Urgency, Writer
+from durable_operator.model.identity import Installation
+from durable_operator.model.objects import Broker, Key, Unreadable
+from durable_operator.model.problems import Problem, internal_error, not_ready
+from durable_operator.stores.store import Store, StoreSettings
+from durable_operator.stores.wanted_users import WantedUsers
+
+# Seconds.
+_POLL = 0.5  # while waiting for another broker's server to answer
+_SECRET_RETRY = 10
+
+
+@dataclass
+class _Entry:
+    uid: str
+    footprint: Footprint | None = None
+    store_task: asyncio.Task[None] | None = None
+    health: Health | None = None  # as its pools last knew it. None until it has been looked at.
+    plan: Plan | None = None
+    secret_problems: dict[Key, Problem] = field(default_factory=dict)
+
+
+@dataclass
+class BrokerController:
+    installation: Installation
+    cache: Cache
+    secrets: BrokerSecrets
+    directory: BrokerDirectory
+    wanted_users: WantedUsers
+    start_store: Callable[[StoreSettings], tuple[Store, asyncio.Task[None]]]
+    scheduler: Scheduler
+    children: Children
+    writer: Writer
+    reporter: Reporter
+    clock: Callable[[], float]
+    _entries: dict[str, _Entry] = field(default_factory=dict)
+
+    def take_over(self, key: Key) -> None:
+        """Called for every broker before any is reconciled, so that none takes another's keys."""
+        broker = self.cache.brokers.items[key]
+        entry = self._entries[key.name] = _Entry(broker.meta.uid)
+        if isinstance(broker, Broker):
+            entry.footprint = recorded_footprint(broker, self.cache.namespaces.items.values())
+
+    def reconcile(self, key: Key) -> None:
+        broker, name = self.cache.brokers.items.get(key), key.name
+        uid = broker.meta.uid if broker and broker.meta.deleted is None else None
+        if name in self._entries and self._entries[name].uid != uid:
+            self._remove(key)
+        if broker is None or uid is None:
+            self.scheduler.reconcile(self.directory.dependents(name))
+            return
+        entry = self._entries.setdefault(name, _Entry(uid))
+        if isinstance(broker, Unreadable):
+            self._stop_store(name, entry)
+            self._give_up(broker, entry, broker.problem)
+            return
+        try:
+            self._reconcile(broker, entry)
+        except Exception as error:
+            self._give_up(broker, entry, internal_error(error))
+            raise
+
+    def _reconcile(self, broker: Broker, entry: _Entry) -> None:
+        if (snapshot := self._snapshot(broker, entry)) is None:
+            return  # It is reconciled again when its Secrets, or its server, have been looked at.
+        planned = plan(snapshot, self.installation)
+        if self._should_wait_for_others(broker.name, planned):
+            self.scheduler.reconcile_after(broker.meta.key, _POLL)
+            return
+        entry.plan = planned
+        if planned.footprint != entry.footprint:
+            entry.footprint = planned.footprint
+            self._reconcile_others(broker.name)
+        self._publish(planned.resolved, entry.health != snapshot.health)
+        entry.health = snapshot.health
+        self.wanted_users.decide(broker.meta.key, planned.users)
+        self._submit_secrets(broker, entry, planned)
+        self.reporter.report(broker.meta, planned.status, planned.events)
+
+    def _snapshot(self, broker: Broker, entry: _Entry) -> Snapshot | None:
+        if not self.secrets.has_looked_for(secrets_named(broker.spec)):
+            return None
+        name, endpoint = broker.name, operator_endpoint(broker.spec, self.secrets.data)
+        health: Health | None = Health()
+        if isinstance(endpoint, Problem):
+            self._stop_store(name, entry)
+        else:
+            prefix = self.installation.user_prefix(name) if broker.spec.isolation == "ACL" else None
+            settings = StoreSettings(name, endpoint, broker.spec.transport, prefix)
+            health = self._store_with(settings, entry).health
+        if health is None:
+            return None
+        others = (each.footprint for other, each in self._entries.items() if other != name)
+        return Snapshot(
+            self.clock(),
+            broker,
+            endpoint,
+            health,
+            self.cache.namespaces.items,
+            self.secrets.data,
+            entry.footprint,
+            [footprint for footprint in others if footprint],
+            entry.secret_problems,
+            self.secrets.namespace,
+        )
+
+    def _should_wait_for_others(self, name: str, planned: Plan) -> bool:
+        """A namespace is not reported undecided only because another server answers more slowly."""
+        verdicts = planned.resolved.verdicts.values()
+        return (
+            name not in self.directory.resolved
+            and any(isinstance(verdict, Undecided) for verdict in verdicts)
+            and any(store.health is None for store in self.directory.stores.values())
+        )
+
+    def _store_with(self, settings: StoreSettings, entry: _Entry) -> Store:
+        name, stores = settings.broker, self.directory.stores
+        if name not in stores or stores[name].settings != settings:
+            self._stop_store(name, entry)
+            # It may be another server, so no user is written until its grants have been checked.
+            self.directory.resolved.pop(name, None)
+            self.wanted_users.suspend([Key("", name), *self.directory.dependents(name)])
+            stores[name], entry.store_task = self.start_store(settings)
+        return stores[name]
+
+    def _stop_store(self, name: str, entry: _Entry) -> None:
+        if entry.store_task:
+            entry.store_task.cancel()
+            entry.store_task = entry.health = None
+            del self.directory.stores[name]
+
+    def _publish(self, resolved: ResolvedBroker, health_changed: bool) -> None:
+        """Has the pools reconciled that this makes a difference to, and no others."""
+        name, before = resolved.name, self.directory.resolved.get(resolved.name)
+        self.directory.resolved[name] = resolved
+        if before is None or before.problem != resolved.problem or health_changed:
+            self.scheduler.reconcile(self.directory.dependents(name))
+        else:
+            self.scheduler.reconcile(self.directory.dependents(name, resolved.differences(before)))
+
+    def _give_up(self, broker: Broker | Unreadable, entry: _Entry, problem: Problem) -> None:
+        """Its pools, users and Secrets are left as they are, and it keeps the keys that it had."""
+        meta, entry.plan = broker.meta, None
+        self._publish(ResolvedBroker.unusable(meta.key.name, problem), health_changed=False)
+        self.reporter.report(
+            meta, *not_ready(broker.status, meta.generation, problem, self.clock())
+        )
+
+    def _remove(self, key: Key) -> None:
+        """Its users stay on the server, since nothing now says where that is."""
+        entry = self._entries.pop(key.name)
+        entry.plan = None
+        self._stop_store(key.name, entry)
+        self.directory.resolved.pop(key.name, None)
+        self.wanted_users.decide(key, {})
+        self.reporter.forget(key)
+        self._reconcile_others(key.name)
+
+    def _reconcile_others(self, name: str) -> None:
+        self.scheduler.reconcile([Key("", other) for other in self._entries if other != name])
+
+    def _submit_secrets(self, broker: Broker, entry: _Entry, planned: Plan) -> None:
+        stale = [
+            key
+            for key, manifest in planned.secrets.items()
+            if not self.children.has_secret(manifest)
+            and self.cache.namespaces.items[Key("", key.namespace)].meta.deleted is None
+        ]
+        entry.secret_problems = {k: p for k, p in entry.secret_problems.items() if k in stale}
+        made: Collection[Key] = self.cache.secrets_by_owner.groups.get(entry.uid, ())
+        if not planned.keeps_other_secrets:
+            stale += (key for key in made if key not in planned.secrets)
+        for key in stale:
+            write = partial(self._write_secret, broker.meta.key, entry, key)
+            delay = _SECRET_RETRY if key in entry.secret_problems else 0
+            self.writer.submit(f"Secret {key} of {broker.name}", Urgency.CHILDREN, write, delay)
+
+    async def _write_secret(self, broker: Key, entry: _Entry, key: Key) -> None:
+        """Makes or removes it, whichever the newest plan has."""
+        if entry.plan is None:
+            return
+        if key not in entry.plan.secrets:
+            live = self.cache.secrets.items.get(key)
+            if live and live.meta.owner == entry.uid and not entry.plan.keeps_other_secrets:
+                await self.children.delete(self.cache.secrets, live.meta)
+            return
+        try:
+            await self.children.write_secret(entry.plan.secrets[key])
+        except (NameTaken, ApiError) as error:
+            if isinstance(error, ApiError) and error.transient:
+                raise
+            message = f"{str(error).rstrip('.')}. Clear the way, or name another engineSecret."
+            entry.secret_problems[key] = Problem("EngineSecretNotMade", message)
+        else:
+            entry.secret_problems.pop(key, None)
+        self.scheduler.reconcile([broker])

@@ -1,0 +1,132 @@
+"""The names and passwords of this installation's Redis users, and the rights of each pool.
+
+Passwords are derived from one secret key, so a Secret that is deleted or edited can be made again
+exactly, and an old pod's password is known without being stored.
+"""
+
+import hmac
+import json
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import Any
+
+from durable_operator.model.objects import Json, Key
+from durable_pools.queues.layouts import layout_of
+from durable_pools.queues.redis.layout import RedisLayout
+from durable_pools.wire.names import Address
+
+# The fields of Access and of Address that are always in a signed access. Any other is written only
+# when it differs from its default, so that adding a field changes no pod that does not use it.
+_ALWAYS_SIGNED = frozenset(
+    {
+        *("broker", "user", "pool_uid", "address", "database", "steps", "workflows"),
+        *("drain_timeout", "generation", "starts_runs"),
+        *("transport", "prefix", "namespace", "partition", "key_prefix", "control_prefix"),
+    }
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """What one version of a pool's pods needs of Redis.
+
+    Pods carry it, signed, so that a draining pod keeps its rights when its pool has moved on.
+    A new field needs a default, since the pods that are already running lack it.
+    """
+
+    broker: str
+    user: str
+    pool_uid: str
+    address: Address
+    database: int
+    steps: tuple[str, ...]
+    workflows: tuple[str, ...]
+    drain_timeout: float
+    generation: int  # of the password
+    starts_runs: bool = False
+
+    @property
+    def layout(self) -> RedisLayout:
+        return layout_of(self.address)
+
+    @property
+    def rights(self) -> set[str]:
+        rights = self.layout.worker_rights(self.steps, self.workflows)
+        return rights | self.layout.tenant_rights() if self.starts_runs else rights
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (*self.steps, *self.workflows)
+
+    def task_queues(self) -> dict[str, str]:
+        """Each queue that it serves, with the step or workflow that is queued there."""
+        layout = self.layout
+        return {layout.task_queue(t): name for name in self.names for t in layout.tokens(name)}
+
+
+@dataclass(frozen=True, slots=True)
+class Installation:
+    id: str
+    key: bytes = field(repr=False)
+
+    def user_prefix(self, broker: str) -> str:
+        """No Kubernetes name has an underscore, so no two brokers' prefixes overlap."""
+        return f"dp_{self.id}_{broker}_"
+
+    def pool_user(self, broker: str, pool: Key, uid: str) -> str:
+        return f"{self.user_prefix(broker)}pool_{pool.namespace}_{pool.name}_{uid[:8]}"
+
+    def engine_user(self, broker: str, namespace: str) -> str:
+        return f"{self.user_prefix(broker)}engine_{namespace}"
+
+    def derive(self, *parts: object) -> str:
+        return hmac.new(self.key, json.dumps(parts).encode(), "sha256").hexdigest()
+
+    def pool_password(self, access: Access, generation: int) -> str:
+        return self.derive("pool", access.user, access.pool_uid, generation)
+
+    def sign(self, access: Access, namespace: str) -> str:
+        text = json.dumps(_signed_fields(access), separators=(",", ":"), sort_keys=True)
+        return f"{self.derive('access', namespace, text)[:32]}{text}"
+
+    def verify(self, signed: str, pool: Key) -> Access | None:
+        """The access, if it is one that we signed for a pool of this name.
+
+        Anyone who can make a pod can write its annotations, so no other is believed.
+        """
+        signature, text = signed[:32], signed[32:]
+        expected = self.derive("access", pool.namespace, text)[:32]
+        if not hmac.compare_digest(signature.encode(), expected.encode()):
+            return None
+        values = _known_fields(Access, json.loads(text))
+        values["address"] = Address(**_known_fields(Address, values["address"]))
+        values |= {name: tuple(each) for name, each in values.items() if isinstance(each, list)}
+        access = Access(**values)
+        return access if owner_of(access.user) == pool else None
+
+
+def broker_of(user: str) -> str:
+    """The broker whose prefix one of our Redis users has."""
+    return user.split("_", 3)[2]
+
+
+def owner_of(user: str) -> Key:
+    """The pool that one of our Redis users is for, or else the broker that it belongs to."""
+    match user.split("_"):
+        case [_, _, _, "pool", namespace, name, _]:
+            return Key(namespace, name)
+        case _:
+            return Key("", broker_of(user))
+
+
+def _signed_fields(thing: Any) -> Json:
+    signed = {}
+    for each in fields(thing):
+        value = getattr(thing, each.name)
+        if each.name in _ALWAYS_SIGNED or value != each.default:
+            signed[each.name] = _signed_fields(value) if is_dataclass(value) else value
+    return signed
+
+
+def _known_fields(kind: Any, values: Json) -> Json:
+    """After a downgrade, pods may carry fields that this release does not have."""
+    return {each.name: values[each.name] for each in fields(kind) if each.name in values}

@@ -1,0 +1,1 @@
+"""One pool's snapshot in; its access, Secret, Deployment, replicas and status out. Pure."""

@@ -1,0 +1,113 @@
+"""Whether a pool may run, and if so with what access, Secret and Deployment."""
+
+from dataclasses import dataclass, replace
+
+from durable_operator.api.base import POOL_LABEL
+from durable_operator.api.crds import POOL
+from durable_operator.brokers.grants import Denied, Undecided
+from durable_operator.brokers.resolved import Binding
+from durable_operator.model.identity import Access, Installation
+from durable_operator.model.objects import TEMPLATE_ANNOTATION, Json, Pool
+from durable_operator.model.parsing import InvalidField
+from durable_operator.model.problems import Problem
+from durable_operator.model.secrets import child_metadata, pool_secret_key, secret
+from durable_operator.pools.deployment import deployment
+from durable_operator.pools.quantities import check_quantities
+from durable_pools.queues.redis.endpoint import Endpoint
+from durable_pools.wire.durations import parse_duration
+from durable_pools.wire.names import DEFAULT
+
+
+@dataclass(frozen=True)
+class Admitted:
+    """The pool has a login, and is scaled."""
+
+    access: Access
+    secret: Json
+    deployment: Json | Problem  # with a Problem, any Deployment that it has keeps its template
+    advice: str | None = None  # about a likely mistake that does not stop its pods
+
+    @property
+    def template(self) -> str | None:
+        """The digest that the pods of this Deployment carry."""
+        if isinstance(self.deployment, Problem):
+            return None
+        return str(
+            self.deployment["spec"]["template"]["metadata"]["annotations"][TEMPLATE_ANNOTATION]
+        )
+
+
+@dataclass(frozen=True)
+class Refused:
+    """The pool may not have pods or a login."""
+
+    problem: Problem
+
+
+@dataclass(frozen=True)
+class Held:
+    """Nothing can be said of the pool, so what is running is left as it is."""
+
+    problem: Problem
+
+
+Admission = Admitted | Refused | Held
+
+
+def admit(
+    pool: Pool, binding: Binding | Denied | Undecided, installation: Installation
+) -> Admission:
+    """What the pool's spec asks for, with no regard to other pools."""
+    if isinstance(binding, Denied):
+        return Refused(binding.problem)
+    if isinstance(binding, Undecided):
+        return Held(binding.problem)
+    spec = pool.spec
+    access = Access(
+        broker=spec.broker,
+        user=installation.pool_user(spec.broker, pool.meta.key, pool.meta.uid),
+        pool_uid=pool.meta.uid,
+        address=replace(binding.address, partition=spec.partition or DEFAULT),
+        database=binding.endpoint.db,
+        steps=tuple(sorted(spec.steps or ())),
+        workflows=tuple(sorted(spec.workflows or ())),
+        drain_timeout=parse_duration(spec.worker.drain_timeout),
+        generation=pool.credentials.generation,
+        starts_runs=spec.allow_start_runs,
+    )
+    endpoint = _with_login(binding.endpoint, access, installation)
+    login = _secret(pool, access, endpoint)
+    try:
+        advice = check_quantities(spec)
+        return Admitted(access, login, deployment(pool, access, endpoint, installation), advice)
+    except InvalidField as error:
+        return Admitted(access, login, Problem("InvalidPodTemplate", str(error)))
+
+
+def carry_on(
+    pool: Pool, serving: Access, binding: Binding, problem: Problem, installation: Installation
+) -> Admitted:
+    """For a pool whose new spec cannot be applied: it goes on with what its Deployment serves."""
+    access = replace(serving, database=binding.endpoint.db, generation=pool.credentials.generation)
+    endpoint = _with_login(binding.endpoint, access, installation)
+    return Admitted(access, _secret(pool, access, endpoint), problem)
+
+
+def is_withdrawn(access: Access, binding: Binding | Denied | Undecided) -> bool:
+    """Whether the broker has stopped granting the keys that this access is for."""
+    if isinstance(binding, Binding):
+        return replace(access.address, partition=DEFAULT) != binding.address
+    return isinstance(binding, Denied)
+
+
+def _with_login(endpoint: Endpoint, access: Access, installation: Installation) -> Endpoint:
+    if endpoint.password is not None:  # the users are made elsewhere
+        return endpoint
+    password = installation.pool_password(access, access.generation)
+    return replace(endpoint, username=access.user, password=password)
+
+
+def _secret(pool: Pool, access: Access, endpoint: Endpoint) -> Json:
+    key = pool.meta.key
+    metadata = child_metadata(pool_secret_key(key), POOL.kind, pool.meta, {POOL_LABEL: key.name})
+    return secret(metadata, endpoint, access.address)

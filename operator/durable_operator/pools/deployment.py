@@ -1,0 +1,150 @@
+"""A pool's Deployment. Any change to what this makes restarts every user's worker pods."""
+
+import math
+
+from durable_operator.api.base import MANAGED_LABEL, POOL_LABEL
+from durable_operator.api.crds import POOL
+from durable_operator.api.pool import WORKER_SETTINGS, PoolSpec, Resources
+from durable_operator.model.identity import Access, Installation
+from durable_operator.model.objects import ACCESS_ANNOTATION, TEMPLATE_ANNOTATION, Json, Pool
+from durable_operator.model.parsing import InvalidField
+from durable_operator.model.secrets import child_metadata, pool_secret_key
+from durable_operator.pools.merge import merge
+from durable_pools.queues.redis.endpoint import Endpoint
+from durable_pools.wire.names import pod_instance
+
+_PORT = 8080
+_CA_FOLDER = "/var/run/durable-pools"
+_DEFAULT_REQUESTS = {"cpu": "100m", "memory": "128Mi"}
+# After the drain: 10 s for the app's lifespan to end, and 30 s for Redis to take the last results.
+_AFTER_DRAIN = 45
+
+
+def deployment(pool: Pool, access: Access, endpoint: Endpoint, installation: Installation) -> Json:
+    """Without `replicas`. Raises InvalidField if the pool's own parts cannot be used."""
+    key = pool.meta.key
+    selector = {POOL_LABEL: key.name}
+    template = merge(_template(pool, access, endpoint), pool.spec.pod_template or {})
+    if unknown := template.keys() - {"metadata", "spec"}:
+        raise InvalidField(f"spec.podTemplate has only metadata and spec, not {min(unknown)}.")
+    ours = {
+        "labels": MANAGED_LABEL | selector,
+        "annotations": {
+            ACCESS_ANNOTATION: installation.sign(access, key.namespace),
+            # The URL comes from a Secret, and a change to that alone would restart nothing.
+            TEMPLATE_ANNOTATION: installation.derive(template, endpoint.url)[:16],
+        },
+    }
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": child_metadata(key, POOL.kind, pool.meta, selector),
+        "spec": {
+            "selector": {"matchLabels": selector},
+            "revisionHistoryLimit": 2,
+            "template": merge(template, {"metadata": ours}),
+        },
+    }
+
+
+def _template(pool: Pool, access: Access, endpoint: Endpoint) -> Json:
+    worker, secret = pool.spec.worker, pool_secret_key(pool.meta.key).name
+    volumes: list[Json] = [{"name": "tmp", "emptyDir": {}}]
+    mounts: list[Json] = [{"name": "tmp", "mountPath": "/tmp"}]
+    if endpoint.ca_text:
+        items = [{"key": "ca.crt", "path": "ca.crt"}]
+        volumes.append({"name": "redis-ca", "secret": {"secretName": secret, "items": items}})
+        mounts.append({"name": "redis-ca", "mountPath": _CA_FOLDER, "readOnly": True})
+    container = {
+        "name": "worker",
+        "image": worker.image,
+        "command": ["durable-pools", "run"],
+        "env": _environment(pool.spec, access, secret, has_ca=bool(endpoint.ca_text)),
+        **({"envFrom": worker.env_from} if worker.env_from else {}),
+        "ports": [{"name": "http", "containerPort": _PORT}],
+        "resources": _resources(worker.resources),
+        "readinessProbe": _probe("/readyz", periodSeconds=2),
+        # Slow to give up, since a restart is what makes a running step run twice.
+        "livenessProbe": _probe("/healthz", periodSeconds=10, failureThreshold=6),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+        "volumeMounts": mounts,
+    }
+    return {
+        "metadata": {
+            "labels": {"app.kubernetes.io/name": "durable-worker"},
+            "annotations": {
+                "kubectl.kubernetes.io/default-container": "worker",
+                "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes": "tmp",
+            },
+        },
+        "spec": {
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,  # a Service named durable-http would set DURABLE_HTTP_PORT
+            "terminationGracePeriodSeconds": math.ceil(access.drain_timeout) + _AFTER_DRAIN,
+            "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+            "containers": [container],
+            "volumes": volumes,
+        },
+    }
+
+
+def _probe(path: str, **timing: int) -> Json:
+    return {"httpGet": {"path": path, "port": "http"}, "timeoutSeconds": 5, **timing}
+
+
+def _resources(given: Resources) -> Json:
+    """A default request might be above the user's limit, so there is none where there is a limit.
+
+    Kubernetes then makes the limit the request.
+    """
+    limits = given.limits or {}
+    defaults = {name: value for name, value in _DEFAULT_REQUESTS.items() if name not in limits}
+    parts = {"requests": defaults | (given.requests or {}), "limits": limits}
+    return {part: {k: str(v) for k, v in each.items()} for part, each in parts.items() if each}
+
+
+def _environment(spec: PoolSpec, access: Access, secret: str, has_ca: bool) -> list[Json]:
+    address, worker = access.address, spec.worker
+    adaptive = spec.adaptive.model_dump() if spec.adaptive else {}
+    settings = {
+        "app": worker.app,
+        "redis_ca_file": f"{_CA_FOLDER}/ca.crt" if has_ca else None,
+        "transport": address.transport,
+        "prefix": address.prefix,
+        "namespace": address.namespace,
+        "partition": address.partition,
+        "key_prefix": address.key_prefix or None,
+        "control_prefix": address.control_prefix or None,
+        "steps": ",".join(access.steps),
+        "workflows": ",".join(access.workflows),
+        "concurrency": spec.concurrency,
+        **{f"adaptive_{name}": value for name, value in adaptive.items()},
+        "max_in_flight_per_pod": spec.max_in_flight_per_pod,
+        **{each.name: getattr(worker, each.name) for each in WORKER_SETTINGS},
+        "http_port": _PORT,
+    }
+    ours: list[Json] = [
+        {"name": "DURABLE_POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
+        {"name": "DURABLE_INSTANCE_ID", "value": pod_instance("$(DURABLE_POD_NAME)")},
+        {
+            "name": "DURABLE_REDIS_URL",
+            "valueFrom": {"secretKeyRef": {"name": secret, "key": "url"}},
+        },
+        *(
+            # Kubernetes would expand $(NAME) in a step's name.
+            {"name": f"DURABLE_{name.upper()}", "value": str(value).replace("$", "$$")}
+            for name, value in settings.items()
+            if value is not None
+        ),
+    ]
+    theirs = [variable.to_manifest() for variable in worker.env or ()]
+    if clash := {each["name"] for each in ours} & {each["name"] for each in theirs}:
+        raise InvalidField(
+            f"spec.worker.env sets {min(clash)}, which comes from the pool's own fields."
+        )
+    return ours + theirs

@@ -1,0 +1,1 @@
+"""The store of a broker that is a Redis server."""

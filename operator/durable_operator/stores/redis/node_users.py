@@ -1,0 +1,174 @@
+"""Keeps one Redis node's users right. Redis does not replicate them, and may not keep them."""
+
+import logging
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any
+
+from durable_operator.model.users import FoundUser, User
+from durable_operator.stores.redis.survey import parse_info
+from durable_operator.stores.store import StoreSettings
+from durable_operator.stores.wanted_users import WantedUsers
+from durable_pools.queues.errors import BrokerError, BrokerRefused
+from durable_pools.queues.redis.connection import Command, Connection, fields
+
+log = logging.getLogger(__name__)
+
+_BATCH = 10  # users in a round trip, so that Redis is never held for long
+# Checking every user and saving them all cost more with more users. After each, so many times its
+# duration passes before the next, which bounds its share of Redis's time.
+_AUDIT_REST = 10
+_SAVE_REST = 100
+_EDITING = ("cmdstat_acl|setuser", "cmdstat_acl|deluser", "cmdstat_acl|load")
+_SENTINEL_RIGHTS = (
+    "+sentinel|get-master-addr-by-name",
+    "+sentinel|sentinels",
+    "+ping",
+    "+client|setname",
+)
+
+
+class NodeUsers:
+    """Touches only the users of one broker, and of those only the ones that have changed.
+
+    All of them are checked only when Redis has counted an edit that was not ours.
+    """
+
+    def __init__(
+        self,
+        connection: Connection,
+        settings: StoreSettings,
+        wanted: WantedUsers,
+        may_write: Callable[[], bool],
+    ) -> None:
+        self.connection = connection
+        self._settings = settings
+        self._wanted = wanted
+        self._may_write = may_write
+        self._pending = set(wanted.of(settings.broker))
+        self._written: dict[str, int] = {}  # a hash of how Redis described each user afterwards
+        self._run_id: str | None = None
+        self._edits: int | None = None  # that Redis will have counted, if they are all ours
+        self._audit_at = self._save_at = 0.0
+        self._is_saved = True
+        self.found: dict[str, FoundUser] | None = None  # at the first audit, and not since changed
+        self.refusals: dict[str, str] = {}  # why Redis will not take a user
+
+    def has(self, name: str) -> bool:
+        return name in self._written
+
+    def changed(self, names: Collection[str]) -> None:
+        self._pending.update(names)
+
+    async def sync(self, on_written: Callable[[Sequence[str]], None]) -> None:
+        """`on_written` is given each few users as they are set, refused or removed."""
+        try:
+            await self._audit_if_edited()
+            decided = sorted(filter(self._wanted.is_decided, self._pending))
+            for names in _batches(decided):
+                await self._write(names)
+                on_written(names)
+            if decided:
+                log.info("%s: wrote %d Redis users", self.connection.endpoint, len(decided))
+            await self._save()
+        except BrokerError:
+            self._edits, self._audit_at = None, 0  # a write may or may not have been counted
+            raise
+
+    async def _audit_if_edited(self) -> None:
+        (reply,) = await self.connection.attempt([("INFO", "server", "commandstats")])
+        info = parse_info(reply)
+        calls = (info.get(name, "calls=0").partition(",")[0] for name in _EDITING)
+        edits = sum(int(each.removeprefix("calls=")) for each in calls)
+        is_counted = "cmdstat_hello" in info  # a Sentinel or a managed Redis may not say
+        can_wait = (is_counted and edits == self._edits) or time.monotonic() < self._audit_at
+        if can_wait and info.get("run_id") == self._run_id:
+            return
+        began = time.monotonic()
+        await self._audit()
+        self._run_id, self._edits = info.get("run_id"), edits
+        self._audit_at = time.monotonic() + max(_AUDIT_REST * (time.monotonic() - began), 0.5)
+
+    async def _audit(self) -> None:
+        """Marks each user that is missing, or is not as we last wrote it."""
+        prefix = str(self._settings.user_prefix).encode()
+        listed = await self.connection.call("ACL", "USERS")
+        # A name that is not UTF-8 is not one that we made.
+        ours = [name.decode() for name in listed if name.startswith(prefix) and name.isascii()]
+        intact, found = set(), {}
+        for names in _batches(ours):
+            replies = await self.connection.pipeline([("ACL", "GETUSER", name) for name in names])
+            for name, reply in zip(names, replies, strict=True):
+                if self._written.get(name) == _fingerprint(reply):
+                    intact.add(name)
+                elif self.found is None and reply:
+                    found[name] = _found(reply)
+        self._written = {name: self._written[name] for name in intact}
+        self._pending |= {*ours, *self._wanted.of(self._settings.broker)} - intact
+        if self.found is None:
+            self.found = found
+
+    async def _write(self, names: Sequence[str]) -> None:
+        if not self._may_write():
+            raise BrokerError("this replica is not the leader")
+        # An owner may have changed its mind while an earlier batch was being written.
+        table = self._wanted.of(self._settings.broker)
+        users = {name: table.get(name) for name in names if self._wanted.is_decided(name)}
+        commands: list[Command] = []
+        for name, user in users.items():
+            commands.append(self._setuser(name, user) if user else ("ACL", "DELUSER", name))
+            commands.append(("ACL", "GETUSER", name))
+        self._pending -= users.keys()
+        try:
+            replies = await self.connection.attempt(commands) if commands else []
+            for name, answer, described in zip(users, replies[::2], replies[1::2], strict=True):
+                self._note(name, answer, described)
+        except BrokerError:
+            self._pending |= users.keys()
+            raise
+
+    def _note(self, name: str, answer: Any, described: Any) -> None:
+        self.refusals.pop(name, None)
+        for reply in (answer, described):
+            if isinstance(reply, BrokerRefused) and "SETUSER modifier" not in str(reply):
+                raise reply  # it is the command that is refused, and not this one user
+        if self._edits is not None:
+            self._edits += 1
+        if isinstance(answer, BrokerRefused):
+            self.refusals[name] = str(answer)
+            return
+        self._is_saved = False
+        if self.found:
+            self.found.pop(name, None)
+        if described is None:
+            self._written.pop(name, None)
+        else:
+            self._written[name] = _fingerprint(described)
+
+    def _setuser(self, name: str, user: User) -> Command:
+        rights = _SENTINEL_RIGHTS if self.connection.server["mode"] == b"sentinel" else user.rights
+        # `reset` restores the server's default for channels, which may be all of them.
+        return ("ACL", "SETUSER", name, "reset", "resetchannels", "on", *user.passwords, *rights)
+
+    async def _save(self) -> None:
+        began = time.monotonic()
+        if self._is_saved or began < self._save_at:
+            return
+        (reply,) = await self.connection.attempt([("ACL", "SAVE")])
+        self._is_saved, self._save_at = True, began + _SAVE_REST * (time.monotonic() - began)
+        if isinstance(reply, BrokerRefused) and "not configured" not in str(reply):
+            log.warning("users will not outlive a restart: %s", reply)
+
+
+def _batches(names: Sequence[str]) -> Iterator[Sequence[str]]:
+    return (names[at : at + _BATCH] for at in range(0, len(names), _BATCH))
+
+
+def _fingerprint(described: Any) -> int:
+    return hash(repr(described))
+
+
+def _found(described: list[Any]) -> FoundUser:
+    user = fields(described)
+    hashes = frozenset(each.decode() for each in user["passwords"])
+    return FoundUser(hashes, user["keys"].decode(errors="replace"))

@@ -1,0 +1,134 @@
+"""Which pods count as capacity, and which go when there are too many."""
+
+import asyncio
+
+import pytest
+
+from durable_operator.cluster.client import PODS, ApiError
+from durable_operator.model.objects import DELETION_COST_ANNOTATION
+from durable_operator.model.problems import timestamp
+from durable_pools.wire.status import Heartbeat
+from tests.unit.controllers.world import now, seconds_until, settle
+
+pytestmark = pytest.mark.looptime
+
+NO_NODE = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "GPU."}
+
+
+def run_pod(world, name, in_flight=0):
+    """A pod that works. Returns the key of its heartbeat."""
+    started_ms, key = round(now() * 1000), f"durable-worker-heartbeat:pool:py-{name}"
+    world.redis.heartbeats[key] = lambda: Heartbeat(
+        int(now() // 10) * 10_000, 1, in_flight=in_flight, started_ms=started_ms
+    )
+    state = {"running": {"startedAt": timestamp(now())}}
+    worker = {"name": "worker", "ready": True, "state": state}
+    world.put_pod(name, world.template(), containerStatuses=[worker])
+    return key
+
+
+async def pool_of(world, replicas, **scaling):
+    await world.begin()
+    world.put_pool(scaling={"minReplicas": replicas, "maxReplicas": replicas} | scaling)
+    await settle()
+
+
+async def test_a_pool_that_waits_for_nodes_asks_for_all_of_them_at_once(world):
+    await pool_of(world, 1, maxReplicas=6)
+    world.put_pod("first", world.template(), conditions=[NO_NODE])
+    await settle()
+    assert world.reason() == "Unschedulable"
+
+    world.send(jobs=100)
+    assert await seconds_until(lambda: world.replicas() == 6) < 2
+
+    run_pod(world, "second")
+    world.redis.waiting.clear()
+    await settle()
+    assert (world.reason(), world.reason(kind="ScalingLimited")) == ("Serving", "WaitingForNodes")
+
+
+async def test_a_pod_that_no_node_has_come_for_gets_no_company(world):
+    await pool_of(world, 1, maxReplicas=6)
+    world.put_pod("first", world.template(), conditions=[NO_NODE])
+    await settle(901)
+    world.send(jobs=100)
+    await settle(30)
+    assert (world.reason(), world.replicas()) == ("Unschedulable", 1)
+
+
+async def test_a_pod_whose_heartbeat_stops_gets_a_stand_in_until_it_is_back(world):
+    await pool_of(world, 1)
+    key = run_pod(world, "first")
+    await settle(60)
+    assert (world.reason(), world.replicas()) == ("Serving", 1)
+
+    beat = world.redis.heartbeats[key]
+    world.redis.heartbeats[key] = lambda last=beat(): last  # noqa: B008
+    assert 15 <= await seconds_until(lambda: world.replicas() == 2) <= 27
+    run_pod(world, "second")
+    await settle()
+    assert (world.reason(), world.pool()["status"]["ready"]) == ("Serving", "1/1")
+
+    world.api.writes.clear()
+    await world.change_leader()
+    await settle(60)
+    assert ("merge", "deployments", "pool") not in world.api.writes
+    assert (world.replicas(), len(world.events("PodLost"))) == (2, 1)
+
+    world.redis.heartbeats[key] = beat
+    assert await seconds_until(lambda: world.replicas() == 1) < 3
+
+
+async def test_no_pod_is_taken_for_lost_because_redis_was_away(world):
+    await pool_of(world, 1)
+    key = run_pod(world, "first")
+    await settle()
+    world.redis.is_up, beat = False, world.redis.heartbeats.pop(key)
+    await settle(300)
+    world.redis.is_up = True
+    await settle(12)
+    world.redis.heartbeats[key] = beat
+    await settle(60)
+    assert (world.reason(), world.events("PodLost")) == ("Serving", [])
+
+
+async def test_a_pod_whose_containers_never_start_is_named(world):
+    await pool_of(world, 1)
+    placed = {"type": "PodScheduled", "status": "True", "lastTransitionTime": timestamp(now())}
+    worker = {"name": "worker", "state": {"waiting": {"reason": "ContainerCreating"}}}
+    world.put_pod("first", world.template(), conditions=[placed], containerStatuses=[worker])
+    assert 299 <= await seconds_until(lambda: world.reason() == "NotStarting") <= 302
+
+
+async def test_the_idle_pod_is_marked_to_go_before_the_pool_shrinks(world):
+    await pool_of(world, 2)
+    run_pod(world, "idle")
+    run_pod(world, "busy", in_flight=1)
+    await settle()
+
+    world.put_pool(scaling={"minReplicas": 1, "maxReplicas": 1})
+    assert await seconds_until(lambda: world.replicas() == 1) < 0.5
+
+    merges = [write[1:] for write in world.api.writes if write[0] == "merge"]
+    assert merges[-2:] == [("pods", "idle"), ("deployments", "pool")]
+    assert world.get(PODS, "idle")["metadata"]["annotations"][DELETION_COST_ANNOTATION] == "-1000"
+
+
+async def test_pods_that_cannot_be_patched_delay_no_growth_and_little_shrinking(world):
+    async def hang(_verb, plural, *_):
+        if plural == "pods":
+            await asyncio.sleep(15)
+            raise ApiError(504, "a webhook did not answer")
+
+    await pool_of(world, 2)
+    world.api.before_write = hang
+    for name in "ab":
+        run_pod(world, name, in_flight=1)
+    await settle()
+    assert ("merge", "pods", "a") in world.api.writes
+
+    world.put_pool(scaling={"minReplicas": 3, "maxReplicas": 3})
+    assert await seconds_until(lambda: world.replicas() == 3) < 0.1
+    world.put_pool(scaling={"minReplicas": 1, "maxReplicas": 1})
+    assert await seconds_until(lambda: world.replicas() == 1) < 5
