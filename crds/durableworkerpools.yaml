@@ -332,7 +332,7 @@ spec:
                     type: integer
                   maxReplicas:
                     default: 10
-                    description: The most pods, not counting those that are draining.
+                    description: The most pods, not counting those that are draining or lost.
                     maximum: 10000
                     minimum: 1
                     type: integer

@@ -146,7 +146,7 @@ class Scaling(Model):
     min_replicas: Annotated[int, Field(ge=0, le=10_000)] = 0
     """The fewest pods. Equal to maxReplicas, it pins the pool."""
     max_replicas: Annotated[int, Field(ge=1, le=10_000)] = 10
-    """The most pods, not counting those that are draining."""
+    """The most pods, not counting those that are draining or lost."""
     target_wait: Annotated[str, duration("100ms", "24h")] = "10s"
     """The aim: 95% of steps start within this."""
     idle_timeout: Annotated[str, duration("0s", "720h")] = "60s"

@@ -22,7 +22,7 @@ from durable_operator.pools.claims import QueueClaims, queues_of
 
 _WITHDRAWN = Problem(
     "NamespaceNotGranted",
-    "The broker no longer grants what the pool was serving, and its spec cannot be used instead.",
+    "The broker does not grant what the pool was serving, and its spec cannot be used instead.",
 )
 
 
