@@ -30,7 +30,7 @@ def idle_commands(server, namespace):
 def run(server):
     report, bus = Report("The worker on adonis-queue"), AdonisBus(server.client)
     pairs = [
-        [drain(server, bus, each, 64, 15_000)[0] for each in (ours, contenders.adonis_worker)]
+        [drain(server, bus, each, 64, 15_000).rate for each in (ours, contenders.adonis_worker)]
         for _ in track(range(ROUNDS), "Throughput")
     ]
     figures = "{:,.0f} against {:,.0f}".format(*map(median, zip(*pairs, strict=True)))

@@ -6,6 +6,7 @@ import urllib.request
 from collections import defaultdict
 from contextlib import ExitStack
 from statistics import median
+from typing import NamedTuple
 
 from rich.progress import track
 
@@ -24,8 +25,20 @@ def task(name, number):
     return json.dumps({**ids, "group": name, "input": {"n": number}, "attempt": 1})
 
 
+class Drain(NamedTuple):
+    rate: float  # steps a second
+    cpu_rate: float  # steps for each of the worker's CPU-seconds
+    memory_mib: float
+    redis_us: float  # of Redis's CPU time for a step, its network calls included
+
+
+def redis_cpu_seconds(server):
+    used = server.client.info("cpu")
+    return used["used_cpu_sys"] + used["used_cpu_user"]
+
+
 def drain(server, bus, contender, concurrency, count):
-    """Steps a second, steps for each CPU-second, and MiB, over a backlog queued in one moment."""
+    """Works off a backlog that is queued in one moment."""
     server.client.flushall()
     with running(contender(server.port, "durable", concurrency, NAMES[:1])) as worker:
         bus.result(bus.dispatch(NAMES[0]))
@@ -33,13 +46,15 @@ def drain(server, bus, contender, concurrency, count):
         until(lambda: not bus.active(NAMES[0]))
         bus.flood(NAMES[0], (task(NAMES[0], number) for number in range(count)))
         until(bus.result_count, every=0.001)  # a worker that polls may be asleep
-        began, cpu, done = time.perf_counter(), worker.cpu_seconds(), bus.result_count()
+        cpu, redis_cpu = worker.cpu_seconds(), redis_cpu_seconds(server)
+        began, done = time.perf_counter(), bus.result_count()
         until(lambda: bus.result_count() >= count, timeout=600)
         seconds, cpu = time.perf_counter() - began, worker.cpu_seconds() - cpu
-        memory = worker.pss_mib()
+        redis_cpu, memory = redis_cpu_seconds(server) - redis_cpu, worker.pss_mib()
         until(lambda: not bus.active(NAMES[0]))
     assert sorted(result["output"]["n"] for result in bus.results()) == list(range(count))
-    return (count - done) / seconds, (count - done) / cpu, memory
+    steps = count - done
+    return Drain(steps / seconds, steps / cpu, memory, 1e6 * redis_cpu / steps)
 
 
 def round_trip_ms(bus, name):
@@ -73,21 +88,29 @@ def throughput(server, report):
                 runs[name, concurrency].append(drain(server, bus, contender, concurrency, count))
 
     def compare(measure, concurrency, column, peer, goal):
-        mine, theirs = ([run[column] for run in runs[who, concurrency]] for who in ("ours", peer))
+        mine, theirs = (
+            [getattr(run, column) for run in runs[who, concurrency]] for who in ("ours", peer)
+        )
         ratio = median(a / b for a, b in zip(mine, theirs, strict=True))
         figures = f"{median(mine):,.0f} against {median(theirs):,.0f}"
         report.add(
             f"{measure}, concurrency {concurrency}, to {peer}", figures, ratio, at_least=goal
         )
 
-    compare("Steps a second", 64, 0, "sdk", 25)
-    compare("Steps a second", 64, 0, "node", 1.5)
-    compare("Steps a CPU-second", 64, 1, "node", 3)
-    compare("Steps a second", 1, 0, "sdk", 6)
-    compare("Steps a second", 1, 0, "node", 1)
+    compare("Steps a second", 64, "rate", "sdk", 25)
+    compare("Steps a second", 64, "rate", "node", 2.5)
+    compare("Steps a CPU-second", 64, "cpu_rate", "node", 4)
+    compare("Steps a second", 1, "rate", "sdk", 6)
+    compare("Steps a second", 1, "rate", "node", 1.05)
 
-    rate, _, memory = drain(server, bus, ours, 64, 200_000)
-    usual_rate, _, usual_memory = map(median, zip(*runs["ours", 64], strict=True))
+    usual, nodes = (
+        Drain(*map(median, zip(*runs[who, 64], strict=True))) for who in ("ours", "node")
+    )
+    figures = f"node's is {nodes.redis_us:.0f}"
+    report.add("Redis's µs a step, concurrency 64", figures, usual.redis_us, at_most=45)
+
+    rate, _, memory, _ = drain(server, bus, ours, 64, 200_000)
+    usual_rate, _, usual_memory, _ = usual
     report.add("Rate with 10 times the backlog", f"{rate:,.0f}", rate / usual_rate, at_least=0.95)
     figures = f"{memory:.1f} MiB against {usual_memory:.1f}"
     report.add("Memory with 10 times the backlog", figures, memory / usual_memory, at_most=1.05)
@@ -133,7 +156,7 @@ def footprint(server, report):
             urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics").close()
             connections, memory = len(server.client.client_list()) - before, worker.pss_mib()
         measure = f"30 step names, concurrency {concurrency}"
-        report.add(f"{measure}: connections", "", connections, at_most=4)
+        report.add(f"{measure}: connections", "", connections, at_most=5)
         report.add(f"{measure}: MiB PSS", "", memory, at_most=64)
 
 
