@@ -94,6 +94,7 @@ def _as_broker_rules_demand(spec):
         redis.setdefault("url", "redis://redis")
         if not redis["url"].startswith("rediss"):
             redis.pop("caSecretRef", None)
+            redis.pop("clientCertificateSecretRef", None)
     is_external = spec.get("isolation") == "External"
     if is_external:
         spec.pop("selfService", None)

@@ -52,16 +52,20 @@ class Sentinel(Model):
     master_name: Annotated[str, Field(min_length=1, max_length=200)]
     """The name under which they monitor the primary."""
     tls: bool = False
-    """Use TLS to the Sentinels and to the servers. caSecretRef also turns it on."""
+    """Use TLS to the Sentinels and to the servers. caSecretRef and clientCertificateSecretRef
+    also turn it on."""
 
 
 class Redis(Model):
     rules = (
         rule("has(self.url) != has(self.sentinel)", "set either url or sentinel", "url"),
-        rule(
-            "!has(self.caSecretRef) || !has(self.url) || self.url.startsWith('rediss://')",
-            "needs a url that starts with rediss://",
-            "caSecretRef",
+        *(
+            rule(
+                f"!has(self.{field}) || !has(self.url) || self.url.startsWith('rediss://')",
+                "needs a url that starts with rediss://",
+                field,
+            )
+            for field in ("caSecretRef", "clientCertificateSecretRef")
         ),
     )
     url: Url | None = None
@@ -72,6 +76,9 @@ class Redis(Model):
     """The operator's own login, in the keys username and password. It never reaches a pod."""
     ca_secret_ref: SecretRef | None = None
     """One CA certificate or several, in the key ca.crt. Pods are given them too."""
+    client_certificate_secret_ref: SecretRef | None = None
+    """For a server that demands a client certificate, in the keys tls.crt and tls.key. Pods and
+    engines are given both, so the certificate must not log in as a user by itself."""
 
 
 class Requirement(Model):

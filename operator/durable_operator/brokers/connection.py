@@ -8,6 +8,7 @@ from dataclasses import replace
 from durable_operator.api.broker import BrokerSpec, Grant, Redis, SecretRef
 from durable_operator.model.problems import Problem
 from durable_pools.queues.redis.endpoint import Endpoint, Host
+from durable_pools.queues.redis.tls import load_client_certificate
 
 # The Secrets in the operator's namespace that brokers name: the data of each, as base64.
 SecretData = Mapping[str, Mapping[str, str]]
@@ -19,7 +20,7 @@ class _SecretUnusable(Exception):
 
 def secrets_named(spec: BrokerSpec) -> set[str]:
     redis = spec.redis
-    refs = [redis.credentials_secret_ref, redis.ca_secret_ref]
+    refs = [redis.credentials_secret_ref, redis.ca_secret_ref, redis.client_certificate_secret_ref]
     refs += [grant.worker_credentials_secret_ref for grant in spec.namespaces or ()]
     return {ref.name for ref in refs if ref}
 
@@ -30,7 +31,7 @@ def location(redis: Redis) -> Endpoint | Problem:
     try:
         if sentinel := redis.sentinel:
             hosts = tuple(Host.parse(address, 26379) for address in sentinel.addresses)
-            tls = sentinel.tls or redis.ca_secret_ref is not None
+            tls = bool(sentinel.tls or redis.ca_secret_ref or redis.client_certificate_secret_ref)
             endpoint = Endpoint(hosts, sentinel.master_name, tls=tls)
         else:
             endpoint = Endpoint.parse(redis.url or "")
@@ -47,6 +48,8 @@ def operator_endpoint(spec: BrokerSpec, secrets: SecretData) -> Endpoint | Probl
         if redis.ca_secret_ref:
             authorities = _certificates(redis.ca_secret_ref, "ca.crt", secrets)
             endpoint = replace(endpoint, ca_text=authorities)
+        if redis.client_certificate_secret_ref:
+            endpoint = _with_certificate(endpoint, redis.client_certificate_secret_ref, secrets)
         if redis.credentials_secret_ref:
             endpoint = _logged_in(endpoint, redis.credentials_secret_ref, secrets)
     except _SecretUnusable as error:
@@ -75,15 +78,30 @@ def _logged_in(endpoint: Endpoint, ref: SecretRef, secrets: SecretData) -> Endpo
     return replace(endpoint, username=username, password=password)
 
 
+def _with_certificate(endpoint: Endpoint, ref: SecretRef, secrets: SecretData) -> Endpoint:
+    certificate, key = _certificates(ref, "tls.crt", secrets), _pem(ref, "tls.key", secrets)
+    endpoint = replace(endpoint, cert_text=certificate, key_text=key)
+    try:
+        load_client_certificate(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), endpoint)
+    except OSError:
+        raise _SecretUnusable(
+            f"tls.key in Secret {ref.name} is not the private key of tls.crt, as unencrypted PEM."
+        ) from None
+    return endpoint
+
+
 def _certificates(ref: SecretRef, key: str, secrets: SecretData) -> str:
-    text = _value(ref, key, secrets)
-    # Bundles often have comments between certificates, which need not be ASCII as ssl demands.
-    text = "".join(f"{line}\n" for line in text.splitlines() if line.isascii())
+    text = _pem(ref, key, secrets)
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=text)
     except (ssl.SSLError, ValueError):
         raise _SecretUnusable(f"{key} in Secret {ref.name} is not PEM certificates.") from None
     return text
+
+
+def _pem(ref: SecretRef, key: str, secrets: SecretData) -> str:
+    # Bundles often have comments between certificates, which need not be ASCII as ssl demands.
+    return "".join(f"{line}\n" for line in _value(ref, key, secrets).splitlines() if line.isascii())
 
 
 def _value(ref: SecretRef, key: str, secrets: SecretData) -> str:

@@ -39,5 +39,7 @@ def secret(metadata: Json, endpoint: Endpoint, address: Address) -> Json:
         values["masterName"] = endpoint.master_name
     if endpoint.ca_text:
         values["ca.crt"] = endpoint.ca_text
+    if endpoint.cert_text and endpoint.key_text:
+        values |= {"tls.crt": endpoint.cert_text, "tls.key": endpoint.key_text}
     data = {name: b64encode(value.encode()).decode() for name, value in values.items()}
     return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}

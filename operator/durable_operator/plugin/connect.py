@@ -18,10 +18,13 @@ _VARIABLES = {
     "password": "DURABLE_REDIS_PASSWORD",
     "db": "DURABLE_REDIS_DB",
     "ca.crt": "DURABLE_REDIS_CA",
+    "tls.crt": "DURABLE_REDIS_CERT",
+    "tls.key": "DURABLE_REDIS_KEY",
     "prefix": "DURABLE_PREFIX",
     "keyPrefix": "DURABLE_KEY_PREFIX",
     "controlPrefix": "DURABLE_CONTROL_PREFIX",
 }
+_TLS_OPTIONS = {"ca.crt": "ca", "tls.crt": "cert", "tls.key": "key"}
 
 _NESTJS = """\
 import { BullMQTransport } from '@dudousxd/nestjs-durable-transport-bullmq';
@@ -87,7 +90,8 @@ def connection_code(keys: Collection[str], tls: bool, guarded_sentinels: bool) -
     """ioredis's options, as both engines take them."""
     options = ["host: env.DURABLE_REDIS_HOST", "port: Number(env.DURABLE_REDIS_PORT)"]
     login = "env.DURABLE_REDIS_USERNAME", "env.DURABLE_REDIS_PASSWORD"
-    trust = "{ ca: env.DURABLE_REDIS_CA }" if "ca.crt" in keys else "{}" if tls else None
+    pem = [f"{name}: env.{_VARIABLES[key]}" for key, name in _TLS_OPTIONS.items() if key in keys]
+    trust = f"{{ {', '.join(pem)} }}" if pem else "{}" if tls else None
     if "sentinels" in keys:
         options = [
             "sentinels: env.DURABLE_REDIS_SENTINELS.split(',').map((address) => {\n"

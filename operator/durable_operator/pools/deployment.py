@@ -14,7 +14,7 @@ from durable_pools.queues.redis.endpoint import Endpoint
 from durable_pools.wire.names import pod_instance
 
 _PORT = 8080
-_CA_FOLDER = "/var/run/durable-pools"
+_TLS_FOLDER = "/var/run/durable-pools"
 _DEFAULT_REQUESTS = {"cpu": "100m", "memory": "128Mi"}
 # After the drain: 10 s for the app's lifespan to end, and 30 s for Redis to take the last results.
 _AFTER_DRAIN = 45
@@ -51,15 +51,16 @@ def _template(pool: Pool, access: Access, endpoint: Endpoint) -> Json:
     worker, secret = pool.spec.worker, pool_secret_key(pool.meta.key).name
     volumes: list[Json] = [{"name": "tmp", "emptyDir": {}}]
     mounts: list[Json] = [{"name": "tmp", "mountPath": "/tmp"}]
-    if endpoint.ca_text:
-        items = [{"key": "ca.crt", "path": "ca.crt"}]
+    if tls_files := _tls_files(endpoint):
+        # Kubernetes keeps a mounted Secret up to date, so a renewed certificate restarts nothing.
+        items = [{"key": key, "path": key} for key in tls_files.values()]
         volumes.append({"name": "redis-ca", "secret": {"secretName": secret, "items": items}})
-        mounts.append({"name": "redis-ca", "mountPath": _CA_FOLDER, "readOnly": True})
+        mounts.append({"name": "redis-ca", "mountPath": _TLS_FOLDER, "readOnly": True})
     container = {
         "name": "worker",
         "image": worker.image,
         "command": ["durable-pools", "run"],
-        "env": _environment(pool.spec, access, secret, has_ca=bool(endpoint.ca_text)),
+        "env": _environment(pool.spec, access, secret, tls_files),
         **({"envFrom": worker.env_from} if worker.env_from else {}),
         "ports": [{"name": "http", "containerPort": _PORT}],
         "resources": _resources(worker.resources),
@@ -93,6 +94,14 @@ def _template(pool: Pool, access: Access, endpoint: Endpoint) -> Json:
     }
 
 
+def _tls_files(endpoint: Endpoint) -> dict[str, str]:
+    """Each of the worker's settings that names a file, and the key of the Secret that holds it."""
+    files = {"redis_ca_file": "ca.crt"} if endpoint.ca_text else {}
+    if endpoint.cert_text:
+        files |= {"redis_cert_file": "tls.crt", "redis_key_file": "tls.key"}
+    return files
+
+
 def _probe(path: str, **timing: int) -> Json:
     return {"httpGet": {"path": path, "port": "http"}, "timeoutSeconds": 5, **timing}
 
@@ -108,12 +117,14 @@ def _resources(given: Resources) -> Json:
     return {part: {k: str(v) for k, v in each.items()} for part, each in parts.items() if each}
 
 
-def _environment(spec: PoolSpec, access: Access, secret: str, has_ca: bool) -> list[Json]:
+def _environment(
+    spec: PoolSpec, access: Access, secret: str, tls_files: dict[str, str]
+) -> list[Json]:
     address, worker = access.address, spec.worker
     adaptive = spec.adaptive.model_dump() if spec.adaptive else {}
     settings = {
         "app": worker.app,
-        "redis_ca_file": f"{_CA_FOLDER}/ca.crt" if has_ca else None,
+        **{setting: f"{_TLS_FOLDER}/{key}" for setting, key in tls_files.items()},
         "transport": address.transport,
         "prefix": address.prefix,
         "namespace": address.namespace,

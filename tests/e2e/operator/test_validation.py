@@ -57,6 +57,7 @@ def test_a_name_too_long_for_a_label_is_refused():
         ({"redis": {"url": "redis://me:secret@r"}}, "spec.redis.url", "credentialsSecretRef"),
         ({"redis": {"sentinel": {"addresses": ["s"], "masterName": "m"}}}, "spec.redis", "either"),
         ({"redis": {"caSecretRef": {"name": "ca"}}}, "spec.redis.caSecretRef", "rediss://"),
+        ({"redis": {"clientCertificateSecretRef": {"name": "c"}}}, "clientCert", "rediss://"),
         ({"namespaces": [{"name": "tasks"}]}, "spec.namespaces[0].name", "another namespace's"),
         ({"namespaces": [{"name": "a"}, {"name": "a"}]}, "spec.namespaces[1]", "Duplicate"),
         ({"isolation": "External", "namespaces": [{"name": "a"}]}, "spec.namespaces", "workerCred"),

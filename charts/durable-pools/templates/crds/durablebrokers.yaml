@@ -105,8 +105,8 @@ spec:
                         type: string
                       tls:
                         default: false
-                        description: Use TLS to the Sentinels and to the servers. caSecretRef also turns
-                          it on.
+                        description: Use TLS to the Sentinels and to the servers. caSecretRef and clientCertificateSecretRef
+                          also turn it on.
                         type: boolean
                     required:
                     - addresses
@@ -137,6 +137,19 @@ spec:
                     type: object
                     description: One CA certificate or several, in the key ca.crt. Pods are given them
                       too.
+                  clientCertificateSecretRef:
+                    properties:
+                      name:
+                        description: A Secret in the operator's namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                    description: For a server that demands a client certificate, in the keys tls.crt and
+                      tls.key. Pods and engines are given both, so the certificate must not log in as
+                      a user by itself.
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .url
@@ -145,6 +158,9 @@ spec:
                 - fieldPath: .caSecretRef
                   message: needs a url that starts with rediss://
                   rule: '!has(self.caSecretRef) || !has(self.url) || self.url.startsWith(''rediss://'')'
+                - fieldPath: .clientCertificateSecretRef
+                  message: needs a url that starts with rediss://
+                  rule: '!has(self.clientCertificateSecretRef) || !has(self.url) || self.url.startsWith(''rediss://'')'
                 description: The server. Redis 7.0 or later, or Valkey; not Redis Cluster.
               isolation:
                 default: ACL

@@ -21,6 +21,12 @@ def tls_context(endpoint: Endpoint) -> ssl.SSLContext:
     context.check_hostname = endpoint.verify_name and endpoint.verify_cert
     if not endpoint.verify_cert:
         context.verify_mode = ssl.CERT_NONE
+    load_client_certificate(context, endpoint)
+    return context
+
+
+def load_client_certificate(context: ssl.SSLContext, endpoint: Endpoint) -> None:
+    """Does nothing if the endpoint has none. Raises OSError."""
     try:
         # Without a password, OpenSSL would prompt on the terminal for an encrypted key's.
         if endpoint.cert_file:
@@ -33,7 +39,6 @@ def tls_context(endpoint: Endpoint) -> ssl.SSLContext:
             "the client certificate and its key are not a matching pair of unencrypted PEM: "
             f"{error}"
         ) from None
-    return context
 
 
 @contextmanager
