@@ -68,6 +68,19 @@ class Settings:
         Number(1, 64),
         pool_field=PoolField.DEFAULTED,
     )
+    max_steps_per_runner: int | None = _load(
+        None,
+        "A runner is replaced after this many steps, for libraries that leak. Unset: never.",
+        Number(1, 1_000_000_000),
+        pool_field=PoolField.OPTIONAL,
+    )
+    event_loop: str = _load(
+        "auto",
+        "The loop for async steps. auto is uvloop, or asyncio for an app that has imported "
+        "nest_asyncio or applied gevent's patches.",
+        Choice(("auto", "uvloop", "asyncio")),
+        pool_field=PoolField.OPTIONAL,
+    )
 
     startup_timeout: float = _limit(
         300,

@@ -51,6 +51,11 @@ class _LocalRunner:
 async def serve(worker: StepRegistry, settings: Settings, stop: asyncio.Event | None) -> None:
     if settings.processes != 1:
         raise StartupError("serve() runs in one process: for more, use `durable-pools run`")
+    if settings.max_steps_per_runner or settings.event_loop != "auto":
+        raise StartupError(
+            "serve() runs on the caller's own loop, so it can neither replace a runner nor choose "
+            "a loop: use `durable-pools run`"
+        )
     app = App([worker], runner_options(settings))
     supervisor = Supervisor(settings, lambda: _LocalRunner(app))
     running = asyncio.create_task(supervisor.run())

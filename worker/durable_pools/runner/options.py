@@ -12,5 +12,6 @@ class RunnerOptions:
     partition: str | None
     max_payload_bytes: int
     max_payload_depth: int
+    event_loop: str
     log_format: str
     log_level: str

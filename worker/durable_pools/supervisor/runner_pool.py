@@ -71,12 +71,13 @@ class RunnerPool:
         self._handles: dict[RunnerState, RunnerHandle] = {}
         self._refusals: dict[RunnerState, Refused] = {}
         self._watchers: set[asyncio.Task[None]] = set()
-        self._draining = self._closing = self._awaiting_an_exit = False
+        self._draining = self._closing = self._awaiting_an_exit = self._is_renewing = False
         self._unblock_at = 0.0
 
     @property
     def is_serving(self) -> bool:
-        return any(runner.phase is Phase.SERVING for runner in self.runners)
+        """Replacing a runner that has run its number of steps is part of serving."""
+        return self._is_renewing or any(runner.phase is Phase.SERVING for runner in self.runners)
 
     @property
     def is_beyond_repair(self) -> bool:
@@ -94,7 +95,9 @@ class RunnerPool:
         active = sum(runner.phase is not Phase.RETIRED for runner in self.runners)
         for _ in range(self._settings.processes - active):
             handle = self._launch()
-            runner = RunnerState(handle.send, steps_left=math.inf)
+            runner = RunnerState(
+                handle.send, steps_left=self._settings.max_steps_per_runner or math.inf
+            )
             self.runners.append(runner)
             self._handles[runner] = handle
             self._watchers.add(watcher := self._tasks.create_task(self._watch(runner, handle)))
@@ -110,6 +113,11 @@ class RunnerPool:
             if handle.pid is not None and should_retire(runner, now, has_room_for_another):
                 for entry in stuck:
                     log.warning("the step has not heeded its timeout", extra=about(entry.head))
+                if runner.steps_left <= 0:
+                    log.info(
+                        "replacing a runner after %d steps", self._settings.max_steps_per_runner
+                    )
+                    self._is_renewing = True
                 runner.phase = Phase.RETIRED
                 self.replenish()
             if stuck and may_unblock:
@@ -178,7 +186,7 @@ class RunnerPool:
             return
         match reports[0]:  # a runner says nothing else until it is given a job
             case Ready(manifest):
-                runner.phase = Phase.SERVING
+                runner.phase, self._is_renewing = Phase.SERVING, False
                 self.manifest = self.manifest or manifest
                 if self._draining:
                     runner.send(Drain())

@@ -208,6 +208,20 @@ spec:
                     maximum: 64
                     minimum: 1
                     type: integer
+                  maxStepsPerRunner:
+                    maximum: 1000000000
+                    minimum: 1
+                    type: integer
+                    description: 'A runner is replaced after this many steps, for libraries that leak.
+                      Unset: never.'
+                  eventLoop:
+                    enum:
+                    - auto
+                    - uvloop
+                    - asyncio
+                    type: string
+                    description: 'The loop for async steps. auto is uvloop, or asyncio for an app that
+                      has imported nest_asyncio or applied gevent''s patches. Unset: auto.'
                   startupTimeout:
                     default: 5m
                     description: How long the app's import and lifespan may take.
