@@ -1,10 +1,13 @@
 """What a running step knows, and how it reports."""
 
+import math
+from numbers import Real
 from typing import Any, Generic, Literal, Protocol
 
 from typing_extensions import TypeVar
 
 from durable_pools.errors import Cancelled
+from durable_pools.wire.limits import MAX_CHARGE, Limit
 from durable_pools.wire.messages import Json, now_ms
 
 State = TypeVar("State", default=Any)
@@ -21,6 +24,8 @@ class Execution(Protocol):
     def record(self, event: Json) -> None: ...
 
     def report_progress(self, value: Any) -> None: ...
+
+    def charge(self, limit: str, amount: int) -> None: ...
 
 
 class StepContext(Generic[State]):
@@ -57,6 +62,16 @@ class StepContext(Generic[State]):
     def progress(self, value: Any) -> None:
         """Show any JSON value live. Only the latest counts, and the result does not keep it."""
         self._execution.report_progress(value)
+
+    def charge(self, limit: Limit | str, amount: float) -> None:
+        """Debit a limit's rate with what a call cost. It never waits: later starts do.
+
+        A step's start has already cost 1, which counts towards its charges.
+        """
+        name = (limit if isinstance(limit, Limit) else Limit(limit)).name
+        if isinstance(amount, bool) or not (isinstance(amount, Real) and 0 <= amount <= MAX_CHARGE):
+            raise ValueError(f"a charge is a number from 0 to {MAX_CHARGE}, not {amount!r:.100}")
+        self._execution.charge(name, math.ceil(amount))
 
     def debug(self, message: str, data: Any = None) -> None:
         self._record("debug", message, data)

@@ -1,5 +1,7 @@
 """The exceptions that a step author meets."""
 
+import math
+from datetime import timedelta
 from typing import Any
 
 
@@ -10,6 +12,28 @@ class FatalError(Exception):
         super().__init__(message)
         self.code = code
         self.details = details
+
+
+class RetryAfter(Exception):
+    """Runs the step again after this long, and pauses its limits until then. It uses no attempt.
+
+    `seconds` may be a timedelta, or a number as text, as a Retry-After header has it.
+    """
+
+    def __init__(self, seconds: float | timedelta | str) -> None:
+        super().__init__(seconds)
+        try:
+            number = seconds.total_seconds() if isinstance(seconds, timedelta) else float(seconds)
+        except (TypeError, ValueError, OverflowError):
+            number = math.nan
+        if not math.isfinite(number):
+            raise ValueError(
+                f"RetryAfter takes a number of seconds or a timedelta, not {seconds!r:.100}"
+            )
+        self.seconds = max(number, 0.0)  # a time that has just passed means now
+
+    def __str__(self) -> str:
+        return f"the step asked to be retried after {self.seconds:g}s"
 
 
 class Cancelled(Exception):

@@ -9,6 +9,7 @@ from typing import Any, get_type_hints
 
 from durable_pools.concurrency import Adaptive
 from durable_pools.errors import FatalError, StartupError
+from durable_pools.wire.limits import Limit
 from durable_pools.wire.payloads import dumps, refuse_non_finite
 
 Lifespan = Callable[[], AbstractAsyncContextManager[Any]]
@@ -21,6 +22,7 @@ class Step:
     name: str
     function: Callable[..., Any]
     timeout: float | None
+    limits: tuple[Limit, ...] = ()
 
 
 class StepRegistry:

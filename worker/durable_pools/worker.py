@@ -1,11 +1,12 @@
 """The app that a step author writes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from durable_pools.concurrency import ConcurrencyOption, resolve
 from durable_pools.steps import Lifespan, Step, StepRegistry
+from durable_pools.wire.limits import Limit, by_name, checked_limits
 from durable_pools.wire.names import check_name
 
 if TYPE_CHECKING:
@@ -33,27 +34,33 @@ class Worker(StepRegistry):
 
     @overload
     def step(
-        self, name: str | None = None, *, timeout: float | None = None
+        self, name: str | None = None, *, timeout: float | None = None, limits: Sequence[Limit] = ()
     ) -> Callable[[Function], Function]: ...
 
-    def step(self, name: Any = None, *, timeout: float | None = None) -> Any:
+    def step(
+        self, name: Any = None, *, timeout: float | None = None, limits: Sequence[Limit] = ()
+    ) -> Any:
         """Register a function as the step `name`, by default its own name, and return it unchanged.
 
         An `async def` runs on the runner's event loop and a `def` on a thread. After `timeout`
-        seconds the step fails, and the engine may retry it.
+        seconds the step fails, and the engine may retry it. It starts only once each of its
+        `limits` has room.
         """
         if callable(name):
-            return self.step()(name)
+            return self.step(timeout=timeout, limits=limits)(name)
         if timeout is not None and not (
             isinstance(timeout, int | float) and 0 < timeout < math.inf
         ):
             raise ValueError(f"a step's timeout is a positive number of seconds, not {timeout!r}")
+        limits = checked_limits(limits)
 
         def register(function: Function) -> Function:
-            step = Step(function.__name__ if name is None else name, function, timeout)
+            step = Step(function.__name__ if name is None else name, function, timeout, limits)
             check_name("the step name", step.name)
             if step.name in self.steps:
                 raise ValueError(f"the step {step.name!r} is defined twice")
+            if limits:  # refuses a name that has other values on another step
+                by_name(limit for each in (*self.steps.values(), step) for limit in each.limits)
             self.steps[step.name] = step
             return function
 

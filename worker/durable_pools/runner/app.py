@@ -15,6 +15,7 @@ from durable_pools.runner.messages import Manifest
 from durable_pools.runner.options import RunnerOptions
 from durable_pools.runner.sdk import SdkWorker, StartRun, is_sdk_worker
 from durable_pools.steps import Binding, StepRegistry
+from durable_pools.wire.limits import by_name
 from durable_pools.wire.messages import Json
 from durable_pools.wire.names import check_name
 from durable_pools.wire.payloads import Limits
@@ -31,6 +32,7 @@ class OwnWorker:
         self.steps = list(worker.steps)
         self.registrations: list[Json] = []
         self.timeouts = {name: step.timeout for name, step in worker.steps.items() if step.timeout}
+        self.step_limits = {name: step.limits for name, step in worker.steps.items() if step.limits}
         own = worker.concurrency
         self.concurrency: Any = asdict(own) if isinstance(own, Adaptive) else own
         self.address: dict[str, str] = {}
@@ -87,11 +89,14 @@ class App:
 
     def _describe(self, steps: Collection[str], workflows: Collection[str]) -> Manifest:
         workers = self._workers
-        for name in (*steps, *workflows):
-            try:
+        own = [worker for worker in workers if isinstance(worker, OwnWorker)]
+        limits = {name: each for worker in own for name, each in worker.step_limits.items()}
+        try:
+            for name in (*steps, *workflows):
                 check_name("the step or workflow name", name)
-            except ValueError as error:
-                raise StartupError(str(error)) from None
+            by_name(limit for each in limits.values() for limit in each)
+        except ValueError as error:
+            raise StartupError(str(error)) from None
         return Manifest(
             steps=sorted(set(steps)),
             registrations=[r for w in workers for r in w.registrations if r["name"] in workflows],
@@ -102,6 +107,7 @@ class App:
                 part: sorted({w.address[part] for w in workers if part in w.address})
                 for part in ("prefix", "namespace", "partition")
             },
+            limits=limits,
         )
 
 

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from durable_pools.runner.messages import Event, InnerStep, Progress, Report
+from durable_pools.runner.messages import Charge, Event, InnerStep, Progress, Report
 from durable_pools.runner.threads import Threads
 from durable_pools.wire.messages import Head, Json, now_ms
 from durable_pools.wire.payloads import Limits, PayloadError, dumps, encode
@@ -92,6 +92,9 @@ class Execution:
             self._host.report(Progress(self.ticket, encode(value, _EVENT_LIMITS)))
         except PayloadError:
             log.warning("progress was not sent: it is not JSON, or is over 64 KiB")
+
+    def charge(self, limit: str, amount: int) -> None:
+        self._host.report(Charge(self.ticket, limit, amount))
 
     def report_inner_step(self, event: Json) -> None:
         self._host.report(InnerStep(encode(event, self._host.limits)))

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import Struct, msgpack
 
+from durable_pools.wire.limits import Limit
 from durable_pools.wire.messages import Kind
 
 
@@ -23,6 +24,12 @@ class Cancel(_Message):
     ticket: int
 
 
+class AskStarted(_Message):
+    """Follows the Start of jobs that have limits. The runner answers with Started."""
+
+    tickets: list[int]
+
+
 class Drain(_Message):
     """The worker has been told to stop, which steps can see as `ctx.draining`."""
 
@@ -31,7 +38,7 @@ class Close(_Message):
     """Leave the app's lifespan, and end."""
 
 
-Command = Start | Cancel | Drain | Close
+Command = Start | Cancel | AskStarted | Drain | Close
 
 
 class Manifest(Struct):
@@ -42,6 +49,7 @@ class Manifest(Struct):
     timeouts: dict[str, float]
     concurrency: Any
     address: dict[str, list[str]]  # each value that the app's workers give for a part of it
+    limits: dict[str, tuple[Limit, ...]] = {}  # by step, whether or not it is served
 
 
 class Ready(_Message):
@@ -62,6 +70,25 @@ class Finished(_Message):
     kind: Kind
     payload: bytes
     ok: bool
+
+
+class Started(_Message):
+    """These steps have begun, and so can be entered under their limits' rates."""
+
+    tickets: list[int]
+
+
+class Charge(_Message):
+    ticket: int
+    limit: str
+    amount: int
+
+
+class Deferred(_Message):
+    """The step raised RetryAfter."""
+
+    seconds: float
+    failure: Finished  # for a job that may not be put off any longer
 
 
 class Rejected(_Message):
@@ -87,7 +114,18 @@ class InnerStep(_Message):
     event: bytes
 
 
-Report = Ready | Refused | Finished | Rejected | Event | Progress | InnerStep
+Report = (
+    Ready
+    | Refused
+    | Finished
+    | Started
+    | Charge
+    | Deferred
+    | Rejected
+    | Event
+    | Progress
+    | InnerStep
+)
 
 encode = msgpack.Encoder().encode
 decode_command: Callable[[bytearray], Command] = msgpack.Decoder(Command).decode

@@ -6,10 +6,10 @@ import sys
 import traceback
 from typing import Any
 
-from durable_pools.errors import FatalError
+from durable_pools.errors import FatalError, RetryAfter
 from durable_pools.logs import ThrottledLog
 from durable_pools.runner.execution import Execution
-from durable_pools.runner.messages import Finished
+from durable_pools.runner.messages import Deferred, Finished
 from durable_pools.wire.messages import Json, Kind, cancellation
 from durable_pools.wire.payloads import Limits, PayloadError, dumps, encode, unsafe_integer
 
@@ -44,7 +44,13 @@ class Replies:
             )
         return _finished(execution, payload, reply["status"] != "failed")
 
-    def raised(self, execution: Execution, base: Json, error: BaseException) -> Finished:
+    def raised(self, execution: Execution, base: Json, error: BaseException) -> Finished | Deferred:
+        if (seconds := _retry_after(error)) is not None and execution.head.step_id is not None:
+            if execution.cancelled:
+                return self.failed(execution, base, cancellation(execution.head.run_id))
+            message = f"{_text_of(error)[:_MAX_ERROR_TEXT]}, which would pass max-retry-after"
+            failure = {"message": message, "code": "retry_after_exceeded"}
+            return Deferred(seconds, self.failed(execution, base, failure))
         return self.failed(execution, base, _judge(error, execution))
 
     def failed(self, execution: Execution, base: Json, error: Json) -> Finished:
@@ -80,6 +86,16 @@ def _judge(error: BaseException, execution: Execution) -> Json:
     log.warning("the step failed: %s", message, exc_info=error)
     stack = "".join(traceback.format_exception(error))
     return {"message": message, "stack": stack[-_MAX_ERROR_TEXT:]}
+
+
+def _retry_after(error: BaseException) -> float | None:
+    """A TaskGroup raises a group, which counts if it holds nothing but RetryAfter."""
+    if isinstance(error, BaseExceptionGroup):
+        waits = [
+            seconds for each in error.exceptions if (seconds := _retry_after(each)) is not None
+        ]
+        return max(waits) if len(waits) == len(error.exceptions) else None
+    return error.seconds if isinstance(error, RetryAfter) else None
 
 
 def _is_fatal(error: BaseException) -> bool:

@@ -13,15 +13,18 @@ from durable_pools.runner.app import App
 from durable_pools.runner.execution import Execution, Host
 from durable_pools.runner.loading import one_line
 from durable_pools.runner.messages import (
+    AskStarted,
     Cancel,
     Close,
     Command,
+    Deferred,
     Drain,
     Finished,
     Ready,
     Rejected,
     Report,
     Start,
+    Started,
 )
 from durable_pools.runner.replies import Replies
 from durable_pools.runner.tracing import span_maker
@@ -67,6 +70,8 @@ class Runner:
                     )
             case Cancel(ticket) if ticket in self._running:
                 self._running[ticket].cancel()
+            case AskStarted(tickets):  # answered after each of their tasks has had its first turn
+                self._loop.call_soon(self._host.report, Started(tickets))
             case Drain():
                 self._host.draining = True
             case Close():
@@ -91,7 +96,7 @@ class Runner:
         del self._running[execution.ticket], execution.task
         self._host.report(report)
 
-    async def _answer(self, execution: Execution, data: bytes) -> Finished:
+    async def _answer(self, execution: Execution, data: bytes) -> Finished | Deferred:
         head, task = read_task(data, self._app.limits)
         execution.head = head
         current_step.set(execution)

@@ -3,8 +3,10 @@
 import json
 import math
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any, NamedTuple
 
+from durable_pools.wire.limits import MAX_LIMITS, Limit
 from durable_pools.wire.messages import Json
 
 # Upper bounds in seconds. Workers and operators of different releases read each other's counts
@@ -16,6 +18,13 @@ BUCKETS = (
 MAX_POISONS = 5
 MAX_HEARTBEAT_BYTES = 2**16  # a larger one is not read
 _MAX_TEXT = 500
+_MAX_FEATURES = 32
+
+
+class Feature(StrEnum):
+    """What a worker says that it can do, so that the operator can tell an image that is too old."""
+
+    LIMITS = "limits"  # it obeys the limits in its Directives
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +83,9 @@ class Heartbeat:
     crashes_in_a_row: int = 0  # of its runners, with no step ending well in between
     last_crash: str = ""
     poisons: tuple[Poison, ...] = ()
+    features: frozenset[str] = frozenset()
+    limits: tuple[Limit, ...] = ()  # on this queue, with the values that the worker obeys
+    deferred: int = 0  # this queue's jobs that it holds, with no slot, after a RetryAfter
 
 
 def read_heartbeat(data: bytes) -> Heartbeat:
@@ -110,6 +122,14 @@ def _read(value: Any) -> Heartbeat:
             Poison(_count(at), *(str(text)[:_MAX_TEXT] for text in (step, run_id, reason)))
             for at, step, run_id, reason in status.get("poisons", ())[:MAX_POISONS]
         ),
+        features=frozenset(
+            str(each)[:_MAX_TEXT] for each in status.get("features", ())[:_MAX_FEATURES]
+        ),
+        limits=tuple(
+            Limit(each["name"], concurrency=each.get("concurrency"), rate=each.get("rate"))
+            for each in status.get("limits", ())[: 2 * MAX_LIMITS]
+        ),
+        deferred=_count(status.get("deferred", 0)),
     )
 
 

@@ -1,0 +1,30 @@
+"""What the operator tells a pool's running workers, so that a change needs no new pods.
+
+The operator writes one document under `Layout.directives_key`, and each worker reads it before its
+first claim and every second after that. A worker that finds none keeps to the last that it read, so
+a store that has lost its data lifts no limit. To take directives back, write empty ones.
+
+Operators and workers of different releases meet here. So a reader ignores fields that it does not
+know, and each new field needs a default that means "as before".
+"""
+
+from msgspec import Struct, json
+
+from durable_pools.wire.limits import LimitOverride
+
+MAX_DIRECTIVES_BYTES = 2**20  # a larger document is not read
+
+
+class Directives(Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"):
+    limits: tuple[LimitOverride, ...] = ()
+
+    def to_wire(self) -> bytes:
+        return json.encode(self)
+
+    @classmethod
+    def from_wire(cls, data: bytes) -> "Directives":
+        """Raises ValueError."""
+        try:
+            return json.decode(data, type=cls)
+        except RecursionError:
+            raise ValueError("it is nested too deeply") from None
