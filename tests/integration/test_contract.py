@@ -163,7 +163,8 @@ async def test_each_settlement_of_a_mixed_batch_has_its_own_outcome(store):
     runs, queue = [store.bus.dispatch("a") for _ in range(5)], store.queue()
     jobs = await claim(queue, 5)
     await settle(queue, Settlement(Action.COMPLETE, jobs[2]))
-    failure = replace(store.result(jobs[1], Action.FAIL), reason="half a pair: \ud800")
+    failure = store.result(jobs[1], Action.FAIL)
+    failure.reason = "half a pair: \ud800"
     batch = [store.result(jobs[0]), failure, store.result(jobs[2])]
     batch += [Settlement(Action.RELEASE, jobs[3]), store.result(jobs[4])]
 
@@ -403,6 +404,44 @@ async def test_an_observer_counts_each_kind_of_job(store):
     assert [(holder.instance, count) for holder, count in busy.holders.items()] == [("py-1", 2)]
     assert busy.oldest_ms == pytest.approx(time.time() * 1000, abs=60_000)
     assert (idle.depth, idle.error) == (0, None)
+
+
+@pytest.mark.parametrize("skew", [-3600, 3600])
+async def test_an_observer_judges_leases_and_delays_by_the_stores_clock(store, skew, monkeypatch):
+    for delay_ms in (0, 0, 60_000):
+        store.bus.dispatch("a", delay_ms=delay_ms)
+    jobs, real = await claim(store.queue(), 2), time.time_ns
+    store.bus.expire_lease("a", jobs[0].id)
+    monkeypatch.setattr(time, "time_ns", lambda: real() + skew * 10**9)
+
+    (reading,) = await store.observer().read([Query(store.a, ahead_ms=120_000)])
+
+    assert (reading.waiting, reading.delayed, reading.upcoming, reading.orphaned) == (0, 1, 1, 1)
+
+
+async def test_an_observer_says_which_groups_have_a_waiting_or_a_delayed_job(store):
+    groups = [tuple(map(store.layout.task_queue, tokens)) for tokens in ("a", "b", "c", "d", "ab")]
+    observer = store.observer()
+    assert await observer.have_jobs(groups) == [False] * 5
+
+    store.bus.dispatch("a")
+    await claim(store.queue())
+    store.bus.dispatch("b")
+    store.bus.dispatch("c", priority=1)
+    store.bus.dispatch("d", delay_ms=60_000)
+
+    assert await observer.have_jobs(groups) == [False, True, True, True, True]
+    assert await observer.have_jobs(groups[1::-1]) == [True, False]
+
+
+async def test_an_observer_reads_what_workers_wrote_up_to_a_size(store):
+    small, large = b'{"ts":1}', b'{"ts":10}'
+    await store.presence().advertise({"a": small, "b": large}, descriptor_of("ab"))
+    keys = [store.layout.heartbeat_key(token, "py-1") for token in "abc"]
+
+    values = await store.observer().values(keys * 200, max_bytes=len(small))
+
+    assert values == [small, len(large), None] * 200
 
 
 def descriptor_of(names, started_ms=1):

@@ -136,3 +136,10 @@ def test_an_endpoint_never_shows_its_password():
     endpoint = Endpoint.parse("redis://me:hunter2@host\n")
     assert endpoint.password == "hunter2"
     assert "hunter2" not in f"{endpoint} {endpoint!r}"
+
+
+@pytest.mark.parametrize(
+    "text", ['"\\ud83d"', str(2**70), "1e999", "-0", "1.0", ' {"a":1,"a":2}\n', '"\\u0000"']
+)
+def test_unusual_json_is_read_as_the_standard_library_reads_it(text):
+    assert repr(decode(text.encode(), Limits())) == repr(json.loads(text))

@@ -1,13 +1,13 @@
 """Jobs, and what a worker can ask to have done with them."""
 
-from dataclasses import dataclass, field
 from enum import StrEnum
+
+from msgspec import Struct, field
 
 from durable_pools.wire.messages import Kind
 
 
-@dataclass(slots=True, eq=False)
-class Job:
+class Job(Struct, eq=False):
     """One claim of one job. Two claims of the same job are different objects."""
 
     queue: str
@@ -26,8 +26,7 @@ class Job:
         return self.queue + self.id.decode(errors="backslashreplace")
 
 
-@dataclass(slots=True)
-class Message:
+class Message(Struct):
     """A new job for a queue."""
 
     kind: Kind
@@ -42,8 +41,7 @@ class Action(StrEnum):
     RELEASE = "release"  # back to the front of the queue, with no stall counted
 
 
-@dataclass(slots=True)
-class Settlement:
+class Settlement(Struct):
     """The end of a claim. Its message is sent only if the job's lease is still ours."""
 
     action: Action
@@ -61,16 +59,14 @@ class Outcome(StrEnum):
     REFUSED = "refused"  # the store gave an error and did nothing, so it can be asked again
 
 
-@dataclass(slots=True)
-class ClaimRequest:
+class ClaimRequest(Struct):
     """Up to `count` jobs from a queue. A count of 0 only asks whether it has any."""
 
     queue: str
     count: int
 
 
-@dataclass(slots=True)
-class ExchangeResult:
+class ExchangeResult(Struct):
     outcomes: list[Outcome]  # one for each settlement
     jobs: list[Job]
     # The queues that had nothing more to give, each with the seconds until a delay or a rate
@@ -80,14 +76,12 @@ class ExchangeResult:
     now_ms: int = 0  # by the store's clock
 
 
-@dataclass(slots=True)
-class RenewResult:
+class RenewResult(Struct):
     outcomes: list[Outcome]  # one for each job
     errors: list[str] = field(default_factory=list)
 
 
-@dataclass(slots=True)
-class SweepResult:
+class SweepResult(Struct):
     requeued: int = 0
     doomed: list[Job] = field(default_factory=list)  # now ours, to be failed
     errors: list[str] = field(default_factory=list)

@@ -2,9 +2,10 @@
 
 import json
 import time
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
+
+from msgspec import Struct
 
 from durable_pools.wire.payloads import Limits, PayloadError, decode, dumps
 
@@ -31,8 +32,7 @@ def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
-@dataclass(slots=True)
-class Head:
+class Head(Struct, gc=False):
     """What identifies a step or a workflow turn."""
 
     run_id: str

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
+import msgspec
+
 MAX_SAFE_INTEGER = 2**53 - 1
 
 
@@ -64,18 +66,24 @@ def refuse_non_finite(value: object) -> None:
     json.dumps(value, allow_nan=False, skipkeys=True, default=lambda _: None)
 
 
-_encode = json.JSONEncoder(
-    ensure_ascii=False,
-    allow_nan=False,
-    check_circular=False,
-    separators=(",", ":"),
+# The standard encoder's core, made once. `json.dumps` makes one for each call, which costs as much
+# as writing a small result. msgspec's encoder will not do, since it turns a NaN into null.
+_encode = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+    markers=None,
     default=_simplify,
-).encode
+    encoder=json.encoder.encode_basestring,
+    indent=None,
+    key_separator=":",
+    item_separator=",",
+    sort_keys=False,
+    skipkeys=False,
+    allow_nan=False,
+)
 
 
 def dumps(value: object) -> bytes:
     """JSON for a value that is known to be plain."""
-    text = _encode(value)
+    text = "".join(_encode(value, 0))
     try:
         return text.encode()
     except UnicodeEncodeError:  # half a surrogate pair, which Redis's JSON parser refuses
@@ -94,19 +102,15 @@ def encode(value: object, limits: Limits) -> bytes:
     return data
 
 
-_decode = json.JSONDecoder().raw_decode
-
-
 def decode(data: bytes, limits: Limits) -> Any:
     limits.check(data)
     try:
-        text = data.decode().strip()
-        value, end = _decode(text)  # half the cost of json.loads, for a small task
+        try:
+            return msgspec.json.decode(data)
+        except ValueError:  # such as half a surrogate pair, which JavaScript does write
+            return json.loads(data.decode())
     except ValueError as error:
         raise PayloadError(f"is not JSON: {error}") from error
-    if end < len(text):
-        raise PayloadError(f"is not JSON: it goes on after its end, at character {end}")
-    return value
 
 
 _SHAPES = bytes.maketrans(b"0123456789[,-", b"0000000000:::")
@@ -115,7 +119,7 @@ _LONG_INTEGER = b":" + 16 * b"0"
 
 def unsafe_integer(data: bytes) -> int | None:
     """An integer in this JSON that JavaScript would round, if there is one."""
-    if _LONG_INTEGER not in data.translate(_SHAPES):
+    if data.translate(_SHAPES).find(_LONG_INTEGER) < 0:
         return None
     integers: list[str] = []
     json.loads(data, parse_int=integers.append)  # the match may have been inside a string

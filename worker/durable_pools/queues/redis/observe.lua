@@ -1,7 +1,9 @@
 #!lua flags=no-writes,allow-oom
--- Reads many queues in one call. A transport's look.lua is put where LOOK stands below.
--- ARGV: the time, then for each queue: its name, how far ahead to count delayed jobs (ms), and the
--- stall threshold of workers that are not ours (ms, or 0).
+-- Reads many queues in one call. clock.lua and a transport's look.lua are put where CLOCK and LOOK
+-- stand below.
+-- ARGV: the caller's time, which serves only if its user has no right to TIME. Then for each queue:
+-- its name, how far ahead to count delayed jobs (ms), and the stall threshold of workers that are
+-- not ours (ms, or 0).
 --
 -- Each queue's reply is one of:
 --   a number   it holds nothing, and this many jobs were ever added (-1 if that is not counted)
@@ -9,7 +11,8 @@
 --   a list     added, waiting, active, delayed, due, upcoming, oldest, paused, then each holder of
 --              active jobs with its count. The holder "" has the jobs whose leases have run out.
 
-local NOW = tonumber(ARGV[1])
+--[[CLOCK]]
+local NOW = server_time(tonumber(ARGV[1]), "")
 
 -- A tenant can write anything under its own keys, so nothing is read without a limit.
 local MOST_ACTIVE = 1000 -- active jobs whose holders are looked up

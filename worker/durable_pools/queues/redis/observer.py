@@ -84,7 +84,8 @@ class RedisObserver(ABC):
     @cache
     def _script(cls) -> Script:
         frame = Path(__file__).with_name("observe.lua").read_text()
-        return Script(frame.replace("--[[LOOK]]", cls.look()))
+        clock = Path(__file__).with_name("clock.lua").read_text()
+        return Script(frame.replace("--[[CLOCK]]", clock).replace("--[[LOOK]]", cls.look()))
 
 
 @lru_cache(maxsize=16_384)

@@ -9,7 +9,9 @@ from functools import cache
 from itertools import count, groupby
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, TypeVar
+
+from msgspec import Struct
 
 from durable_pools.queues.jobs import (
     Action,
@@ -37,7 +39,7 @@ _CLOCK_TOLERANCE_MS = 50
 _destination = attrgetter("queue", "kind", "priority")
 
 
-class _PendingClaim(NamedTuple):
+class _PendingClaim(Struct):
     """An exchange that may have claimed jobs, and whose reply has not yet arrived."""
 
     lease_prefix: str
@@ -213,7 +215,7 @@ def _add_settlements(arguments: list[Argument], settlements: Sequence[Settlement
             alike.setdefault((each.action, each.job.queue, "", ""), []).append(index)
     groups = [(key, group) for key, indexes in alike.items() for group in _in_groups(indexes)]
     arguments.append(len(groups))
-    order = []
+    order, fail = [], Action.FAIL
     for group_key, indexes in groups:
         arguments += (*group_key, len(indexes))
         order += indexes
@@ -221,7 +223,7 @@ def _add_settlements(arguments: list[Argument], settlements: Sequence[Settlement
             each = settlements[index]
             job, message = each.job, each.message
             note = (
-                each.reason.encode(errors="replace") if each.action is Action.FAIL else job.stalls
+                each.reason.encode(errors="replace") if each.action is fail else job.stalls
             )
             arguments += (job.id, job.lease, job.receipt, note, message.payload if message else b"")
     return order
