@@ -388,6 +388,91 @@ spec:
                   idleTimeout: 60s
                   detectSaturation: true
                 description: How many pods to run.
+              rollout:
+                properties:
+                  strategy:
+                    default: Rolling
+                    description: Rolling replaces the pods at once. Guarded first tries the new release
+                      on a share of the steps, and keeps the old one if the new one is worse.
+                    enum:
+                    - Rolling
+                    - Guarded
+                    type: string
+                  share:
+                    default: 10%
+                    description: The share of the steps that the new release takes while it is judged.
+                    maxLength: 16
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a whole percentage from 1% to 50%, such as 10%
+                      rule: type(self) == string && self.matches('^([1-9]|[1-4][0-9]|50)%$')
+                  retryOnStable:
+                    default: false
+                    description: A step that fails on the new release is run a second time, on the stable
+                      one.
+                    type: boolean
+                  maxSlowdown:
+                    default: 2
+                    description: How many times as long as the stable release's the new release's steps
+                      may take.
+                    maximum: 1000
+                    minimum: 1.1
+                    type: number
+                  minJudgingTime:
+                    default: 1m
+                    description: A new release is judged for at least this long, however good it looks.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration in ms, s, m or h, such as 30s or 1h30m (a day is 24h)
+                      rule: self.matches(r'^(?:([0-9]{1,6}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$')
+                    - message: must be from 0s to 720h
+                      rule: '!self.matches(r''^(?:([0-9]{1,6}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$'') ||
+                        (duration(self) >= duration(''0s'') && duration(self) <= duration(''720h''))'
+                  maxJudgingTime:
+                    default: 10m
+                    description: After this long, a new release that has not been found bad is promoted,
+                      even with no evidence. It comes before minJudgingTime if it is the shorter.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration in ms, s, m or h, such as 30s or 1h30m (a day is 24h)
+                      rule: self.matches(r'^(?:([0-9]{1,6}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$')
+                    - message: must be from 0s to 720h
+                      rule: '!self.matches(r''^(?:([0-9]{1,6}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$'') ||
+                        (duration(self) >= duration(''0s'') && duration(self) <= duration(''720h''))'
+                  maxSurge:
+                    maxLength: 16
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a number of pods without quotes, or a percentage such as 25%
+                      rule: 'type(self) == string ? self.matches(''^(100|[1-9]?[0-9])%$'') : self >= 0
+                        && self <= 10000'
+                    description: 'How many more pods than are wanted may exist during a rollout. Unset:
+                      25%.'
+                  maxUnavailable:
+                    maxLength: 16
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a number of pods without quotes, or a percentage such as 25%
+                      rule: 'type(self) == string ? self.matches(''^(100|[1-9]?[0-9])%$'') : self >= 0
+                        && self <= 10000'
+                    description: 'How many of the wanted pods may be missing during a rollout. Unset:
+                      25% while pods are replaced, and none while a new release is judged.'
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .maxUnavailable
+                  message: may not be 0 when maxSurge is, or no pod could ever be replaced
+                  rule: '!(has(self.maxSurge) && string(self.maxSurge) in [''0'', ''0%''] && has(self.maxUnavailable)
+                    && string(self.maxUnavailable) in [''0'', ''0%''])'
+                default:
+                  strategy: Rolling
+                  share: 10%
+                  retryOnStable: false
+                  maxSlowdown: 2.0
+                  minJudgingTime: 1m
+                  maxJudgingTime: 10m
+                description: How a change to the pods is made.
             required:
             - worker
             type: object
@@ -443,7 +528,7 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
-                description: Ready, ScalingLimited and EngineBehind.
+                description: Ready, and one for each kind of warning.
               reason:
                 type: string
                 description: The reason that most needs attention, from the conditions.
@@ -540,6 +625,129 @@ spec:
                       on.
                 type: object
                 description: The state of password rotation.
+              rollout:
+                properties:
+                  phase:
+                    description: Proving, Judging, Promoting, Complete or RolledBack.
+                    enum:
+                    - Proving
+                    - Judging
+                    - Promoting
+                    - Complete
+                    - RolledBack
+                    type: string
+                  revision:
+                    description: A digest of the part of the spec that makes the pods.
+                    type: string
+                  reason:
+                    description: Why it is in this phase, as one word.
+                    type: string
+                  message:
+                    description: The same in a sentence, with the evidence once there is a verdict.
+                    type: string
+                  judgedSeconds:
+                    type: number
+                    description: How long the new release has been judged, not counting suspensions and
+                      outages.
+                  evidence:
+                    items:
+                      properties:
+                        step:
+                          description: The step's name.
+                          type: string
+                        candidate:
+                          properties:
+                            steps:
+                              default: 0
+                              description: Steps that have ended, not counting cancelled ones.
+                              type: integer
+                            failures:
+                              default: 0
+                              description: Those of them that failed.
+                              type: integer
+                            seconds:
+                              default: 0
+                              description: The time that they took in all.
+                              type: number
+                          type: object
+                          default:
+                            steps: 0
+                            failures: 0
+                            seconds: 0.0
+                          description: What the new release has done.
+                        stable:
+                          properties:
+                            steps:
+                              default: 0
+                              description: Steps that have ended, not counting cancelled ones.
+                              type: integer
+                            failures:
+                              default: 0
+                              description: Those of them that failed.
+                              type: integer
+                            seconds:
+                              default: 0
+                              description: The time that they took in all.
+                              type: number
+                          type: object
+                          default:
+                            steps: 0
+                            failures: 0
+                            seconds: 0.0
+                          description: What the stable release has done in the same time, not counting
+                            second attempts.
+                        failedOnBoth:
+                          default: 0
+                          description: Steps that failed on the new release, and again on the stable one.
+                          type: integer
+                        expectedFailures:
+                          default: 0
+                          description: The new release's part of all the failures, if it is just as good
+                            as the stable one.
+                          type: number
+                        slowness:
+                          default: 0
+                          description: The log-odds that the new release is slower than maxSlowdown allows.
+                          type: number
+                        longestStableSeconds:
+                          default: 0
+                          description: The longest that a step has been seen to run on the stable release.
+                          type: number
+                      required:
+                      - step
+                      type: object
+                    type: array
+                    description: For each step that has run since judging began.
+                  lacksRoom:
+                    type: boolean
+                    description: Present if the new release found no node or quota, so that stable pods
+                      make way for it.
+                  requested:
+                    type: string
+                    description: The value of the durablepools.dev/rollout annotation that was last acted
+                      on.
+                required:
+                - phase
+                - revision
+                - reason
+                - message
+                type: object
+                description: The latest guarded rollout.
+              usualFailures:
+                items:
+                  properties:
+                    step:
+                      description: The step's name.
+                      type: string
+                    rate:
+                      description: The part of its runs that usually fails, from 0 to 1.
+                      type: number
+                  required:
+                  - step
+                  - rate
+                  type: object
+                type: array
+                description: What StepsFailing compares with.
             type: object
             default:
               observedGeneration: -1

@@ -123,6 +123,16 @@ async def test_jobs_are_claimed_by_priority_and_then_by_age(store):
     assert all(abs(job.enqueued_ms - time.time() * 1000) < 60_000 for job in jobs)
 
 
+async def test_a_claim_tells_whether_the_job_was_claimed_before(store):
+    store.bus.dispatch("a")
+    first, second = store.queue(), store.queue("py-2")
+    (job,) = await claim(first)
+    assert not first.was_claimed_before(job)
+    assert await settle(first, Settlement(Action.RELEASE, job)) == [DONE]
+    (job,) = await claim(second)
+    assert (second.was_claimed_before(job), job.stalls) == (True, 0)
+
+
 async def test_the_limit_is_shared_evenly_and_empty_queues_are_named(store):
     for token in "a" * 20 + "b" * 4:
         store.bus.dispatch(token)

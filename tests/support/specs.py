@@ -49,11 +49,18 @@ def _strings(node):
     return st.sampled_from(fitting) | drawn if fitting else drawn
 
 
+def _numbers_or_strings(rule):
+    strings = [st.just(word) for word in re.findall(r"self == '(\w+)'", rule)]
+    strings += [st.from_regex(each, fullmatch=True) for each in re.findall(r"'(\^.*?)'", rule)]
+    bounds = re.findall(r"self >= (\d+) && self <= (\d+)", rule)
+    return st.one_of(*(st.integers(int(low), int(high)) for low, high in bounds), *strings)
+
+
 def _from(node):
     if "enum" in node:
         return st.sampled_from(node["enum"])
     if node.get("x-kubernetes-int-or-string"):
-        return st.integers(1, 10_000) | st.just("adaptive")
+        return _numbers_or_strings(node["x-kubernetes-validations"][0]["rule"])
     if node.get("x-kubernetes-preserve-unknown-fields"):
         return _templates if "type" in node else st.sampled_from(_QUANTITIES) | _anything
     match node["type"]:
@@ -61,6 +68,8 @@ def _from(node):
             return _strings(node)
         case "integer":
             return st.integers(node.get("minimum", 0), node.get("maximum", 2**63 - 1))
+        case "number":
+            return st.floats(node["minimum"], node["maximum"])
         case "boolean":
             return st.booleans()
         case "array":

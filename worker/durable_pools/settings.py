@@ -68,6 +68,9 @@ class Settings:
         Number(1, 64),
         pool_field=PoolField.DEFAULTED,
     )
+    candidate: str | None = _load(
+        None, "Set by the operator in a guarded rollout's candidate, which takes only its share."
+    )
     max_steps_per_runner: int | None = _load(
         None,
         "A runner is replaced after this many steps, for libraries that leak. Unset: never.",

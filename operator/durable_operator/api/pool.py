@@ -18,6 +18,7 @@ from durable_operator.api.base import (
     schema,
     text,
 )
+from durable_operator.api.rollout import Rollout, RolloutStatus
 from durable_pools.declarations import Choice, Duration, Number, PoolField, Setting
 from durable_pools.settings import SETTINGS
 
@@ -196,6 +197,8 @@ class PoolSpec(Model):
     """Merged into the pod template last, containers by name: GPUs, volumes, sidecars."""
     scaling: Scaling = Scaling()
     """How many pods to run."""
+    rollout: Rollout = Rollout()
+    """How a change to the pods is made."""
 
 
 class QueueStatus(Model):
@@ -226,6 +229,13 @@ class PodStatus(Model):
     """The memory that it is using."""
 
 
+class UsualFailures(Model):
+    step: str
+    """The step's name."""
+    rate: float
+    """The part of its runs that usually fails, from 0 to 1."""
+
+
 class Credentials(Model):
     generation: int = 0
     """How many times the pool's password has been rotated."""
@@ -237,7 +247,7 @@ class PoolStatus(Model):
     observed_generation: int = -1
     """The generation of the spec that this describes."""
     conditions: Conditions | None = None
-    """Ready, ScalingLimited and EngineBehind."""
+    """Ready, and one for each kind of warning."""
     reason: str | None = None
     """The reason that most needs attention, from the conditions."""
     replicas: int | None = None
@@ -266,3 +276,7 @@ class PoolStatus(Model):
     """The first 100 pods."""
     credentials: Credentials | None = None
     """The state of password rotation."""
+    rollout: RolloutStatus | None = None
+    """The latest guarded rollout."""
+    usual_failures: list[UsualFailures] | None = None
+    """What StepsFailing compares with."""

@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 
 from durable_pools.client.broker import Broker
 from durable_pools.queues.jobs import Action, ClaimRequest, Job, Settlement
-from durable_pools.supervisor.jobs import Leases
 from durable_pools.supervisor.lease_loop import LeaseLoop
+from durable_pools.supervisor.leases import Leases
 from durable_pools.supervisor.scheduler import NO_CLAIMS, Claims
 from durable_pools.wire.messages import Json, Kind, read_message
 from durable_pools.wire.payloads import Limits, PayloadError

@@ -45,6 +45,9 @@ class Queue(Protocol):
     def recheck_every(self) -> float:
         """Seconds after which an empty queue should be tried though `wait` has not named it."""
 
+    def was_claimed_before(self, job: Job) -> bool:
+        """Whether any worker held the job before this claim, even one that only handed it back."""
+
     async def send(self, messages: Iterable[Message]) -> None:
         """Add jobs. Unlike the other calls, this is refused when the store is full."""
 

@@ -70,6 +70,7 @@ class Finished(_Message):
     kind: Kind
     payload: bytes
     ok: bool
+    error_type: str = ""  # such as KeyError. The operator shows it, so it holds no user's data.
 
 
 class Started(_Message):

@@ -35,7 +35,7 @@ class Replies:
             message = f"the output of {head.name} {problem}"
             log.warning("%s", message)
             error = {"message": message, "code": "invalid_output", "retryable": False}
-            return self.failed(execution, base, error)
+            return self.failed(execution, base, error, "InvalidOutput")
         if (number := unsafe_integer(payload)) is not None:
             self._throttled.warn(
                 head.name,
@@ -50,10 +50,12 @@ class Replies:
                 return self.failed(execution, base, cancellation(execution.head.run_id))
             message = f"{_text_of(error)[:_MAX_ERROR_TEXT]}, which would pass max-retry-after"
             failure = {"message": message, "code": "retry_after_exceeded"}
-            return Deferred(seconds, self.failed(execution, base, failure))
-        return self.failed(execution, base, _judge(error, execution))
+            return Deferred(seconds, self.failed(execution, base, failure, "RetryAfter"))
+        return self.failed(execution, base, _judge(error, execution), type(error).__name__)
 
-    def failed(self, execution: Execution, base: Json, error: Json) -> Finished:
+    def failed(
+        self, execution: Execution, base: Json, error: Json, error_type: str = ""
+    ) -> Finished:
         reply = {**base, "status": "failed", "error": error}
         try:
             payload = encode(reply, self._limits)
@@ -61,15 +63,15 @@ class Replies:
             error.pop("code", None)
             error["details"] = f"(left out: the error {problem})"
             payload = dumps(reply)
-        return _finished(execution, payload, False)
+        return _finished(execution, payload, False, error_type)
 
 
-def _finished(execution: Execution, payload: bytes, ok: bool) -> Finished:
+def _finished(execution: Execution, payload: bytes, ok: bool, error_type: str = "") -> Finished:
     if execution.head.step_id is None:
         return Finished(execution.ticket, Kind.DECISION, payload, ok)
     if execution.events:
         payload = execution.with_events(payload)
-    return Finished(execution.ticket, Kind.RESULT, payload, ok)
+    return Finished(execution.ticket, Kind.RESULT, payload, ok, error_type)
 
 
 def _judge(error: BaseException, execution: Execution) -> Json:

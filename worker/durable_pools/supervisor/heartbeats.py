@@ -40,7 +40,11 @@ class Heartbeats:
     ) -> None:
         self._presence = presence
         self._table = table
-        self._names = list(dict.fromkeys(table.names.values()))
+        self._names = [  # A candidate replays no workflow, so the engine must not see its versions.
+            name
+            for name in dict.fromkeys(table.names.values())
+            if not (name.is_workflow and table.rollout.is_candidate)
+        ]
         self._instance = descriptor["instanceId"]
         self._descriptor = dumps(descriptor)
         self._hash = descriptor_hash(descriptor)
@@ -133,7 +137,7 @@ class Heartbeats:
         status = self._status()
         urgent = [status.get(key) for key in ("concurrency", "draining", "heldBy", "crashesInARow")]
         for name in self._names:
-            counters = name.counters(now)
+            counters = name.counters(now, with_ages=self._table.rollout.is_active)
             if self._written.get(name) != (counters, urgent):
                 self._written[name] = (counters, urgent)
                 own = {**status, "queue": counters.to_wire()}

@@ -8,16 +8,11 @@ A claimed job has a step, which takes a slot, and a lease. `JobTable` follows th
                |
                +--cancel, no runner in time, lease lost--> ended
 
-A running step whose lease is lost is cancelled, and keeps its slot until it stops. `Leases`
-follows the lease, which outlives the step until the store has answered:
+On a rollout's candidate with `retryOnStable`, a step that fails or crashes is handed back with no
+result. A running step whose lease is lost is cancelled, and keeps its slot until it stops.
 
-    claim -> HELD --settle--> UNSENT --next_batch--> SENT --done, gone, taken--> forgotten
-               |                ^                      |
-               |                +--refused, no reply---+
-               +--a renewal finds it gone or taken--> forgotten
-
-A lease is given one settlement at most, and so a claim yields at most one result. Nothing here does
-I/O or reads a clock: commands go to `RunnerState.send`, and settlements wait to be collected.
+Each step ends with a settlement, and leases.py follows the lease from there. Nothing here does I/O
+or reads a clock: commands go to `RunnerState.send`, and settlements wait to be collected.
 """
 
 import logging
@@ -28,9 +23,11 @@ from dataclasses import dataclass
 from itertools import count
 
 from durable_pools.logs import about
-from durable_pools.queues.jobs import Action, Job, Message, Outcome, Settlement
+from durable_pools.queues.jobs import Action, Job, Message, Settlement
 from durable_pools.runner.messages import Cancel, Finished, Rejected, Start
+from durable_pools.supervisor.leases import Leases
 from durable_pools.supervisor.records import Entry, Isolation, RunnerState, ServedName
+from durable_pools.supervisor.rollout import Rollout
 from durable_pools.wire.messages import (
     Json,
     Kind,
@@ -40,91 +37,15 @@ from durable_pools.wire.messages import (
     worker_failure,
 )
 from durable_pools.wire.payloads import Limits, dumps
+from durable_pools.wire.share import Share
 from durable_pools.wire.status import MAX_POISONS, Poison
 
 log = logging.getLogger(__name__)
-
-# The most settlements in one call. The store works on one half of a large load while the runner
-# works on the other, and no call keeps the store from its other clients for long.
-BATCH = 32
-_BATCH_BYTES = 4 * 2**20
-_RESEND_AFTER = 1  # seconds, for a settlement that the store refused
 
 # Seconds for which a job may wait for a runner before it is handed back for another pod to run.
 # The suspects of a crash get longer, since clearing them here costs them no stall.
 MAX_WAIT = 1
 MAX_SUSPECT_WAIT = 10
-
-
-class Leases:
-    """The jobs that this worker holds in the store."""
-
-    def __init__(self) -> None:
-        self.held: dict[Job, Settlement | None] = {}
-        self.lost = 0
-        self._unsent: deque[Settlement] = deque()
-        self._refused: list[Settlement] = []
-        self._resend_at = 0.0
-
-    def hold(self, jobs: Iterable[Job]) -> None:
-        self.held.update(dict.fromkeys(jobs))
-
-    def settle(self, settlement: Settlement) -> None:
-        """Does nothing if the lease has been lost, or has a settlement already."""
-        if self.held.get(settlement.job, settlement) is None:
-            self.held[settlement.job] = settlement
-            self._unsent.append(settlement)
-
-    def unsettled(self) -> list[str]:
-        """The queue of each job whose step has ended, but whose settlement is not on its way."""
-        return [each.job.queue for each in (*self._unsent, *self._refused)]
-
-    def next_batch(self, now: float) -> list[Settlement]:
-        if self._refused and now >= self._resend_at:
-            self._unsent.extend(self._refused)
-            self._refused = []
-        batch, size, unsent = [], 0, self._unsent
-        for _ in range(min(len(unsent), BATCH)):
-            batch.append(settlement := unsent.popleft())
-            if (
-                settlement.message
-                and (size := size + len(settlement.message.payload)) > _BATCH_BYTES
-            ):
-                break
-        return batch
-
-    def answered(
-        self, batch: Sequence[Settlement], outcomes: Sequence[Outcome], now: float
-    ) -> None:
-        done = Outcome.DONE
-        for settlement, outcome in zip(batch, outcomes, strict=True):
-            if outcome is done:
-                del self.held[settlement.job]
-            elif outcome is Outcome.REFUSED:
-                self._refused.append(settlement)
-                self._resend_at = now + _RESEND_AFTER
-            else:
-                self._lose(settlement.job, outcome)
-
-    def unanswered(self, batch: Sequence[Settlement]) -> None:
-        """Sending a settlement again is safe, because it acts only while the lease is ours."""
-        self._unsent.extendleft(reversed(batch))
-
-    def renewed(self, jobs: Sequence[Job], outcomes: Sequence[Outcome]) -> set[Job]:
-        """Returns the jobs that were lost before their steps had ended."""
-        lost = set()
-        for job, outcome in zip(jobs, outcomes, strict=True):
-            # A renewal can cross a settlement on the way, so the settlement's own outcome decides.
-            if outcome in (Outcome.GONE, Outcome.TAKEN) and self.held.get(job, True) is None:
-                self._lose(job, outcome)
-                lost.add(job)
-        return lost
-
-    def _lose(self, job: Job, outcome: Outcome) -> None:
-        del self.held[job]
-        self.lost += 1
-        fate = "another worker has it" if outcome is Outcome.TAKEN else "it is finished"
-        log.warning("lost the lease on job %s: %s", job.label, fate)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,10 +66,12 @@ class JobTable:
         names: Mapping[str, ServedName],
         rules: Rules,
         on_end: Callable[[Entry, bool, float], None],
+        rollout: Rollout | None = None,
     ) -> None:
         """`names` is keyed by queue. `on_end` hears whether each step ended well, and when."""
         self.names = names
         self.leases = Leases()
+        self.rollout = rollout or Rollout()
         self.entries: dict[int, Entry] = {}  # by ticket, oldest first
         self.waiting: list[Entry] = []  # in the order in which they should start
         self.poisons: deque[Poison] = deque(maxlen=MAX_POISONS)
@@ -167,6 +90,9 @@ class JobTable:
         limits, deadline, admitted = self._rules.limits, now + MAX_WAIT, []
         for job, ticket in zip(jobs, self._tickets, strict=False):
             name = self.names[job.queue]
+            if self.rollout.is_active and self.rollout.declines(job, name, now):
+                self.leases.settle(Settlement(Action.RELEASE, job))
+                continue
             entry = Entry(ticket, job, name, limits, now, deadline, len(name.in_flight) + 1)
             self.entries[ticket] = entry
             name.in_flight[entry] = None
@@ -203,7 +129,8 @@ class JobTable:
     def finish(self, runner: RunnerState, report: Finished, now: float) -> None:
         if entry := self._take(runner, report.ticket):
             reply = self._rules.address(entry.job, report.kind, report.payload)
-            self._end(entry, Settlement(Action.COMPLETE, entry.job, reply), report.ok, now)
+            settlement = Settlement(Action.COMPLETE, entry.job, reply)
+            self._end(entry, settlement, report.ok, now, report.error_type)
 
     def reject(self, runner: RunnerState, report: Rejected, now: float) -> None:
         if entry := self._take(runner, report.ticket):
@@ -253,6 +180,10 @@ class JobTable:
         was_alone = len(runner.jobs) == 1 and not runner.overdue
         entries = [each for ticket in list(runner.jobs) if (each := self._take(runner, ticket))]
         runner.overdue.clear()
+        if retried := [each for each in entries if self.rollout.retries(each.job, each.name)]:
+            self._end(retried[-1], Settlement(Action.RELEASE, retried[-1].job), False, now, "Crash")
+            self._hand_back(retried[:-1])  # one crash counts as one failure
+            entries = [entry for entry in entries if entry not in retried]
         for entry in entries:  # each goes to the front, since the newest is the likeliest cause
             if was_alone:
                 self._blame(entry, how, now)
@@ -262,6 +193,16 @@ class JobTable:
                 # With no stalls allowed, handing it back with one would fail it unheard.
                 entry.deadline = now + MAX_SUSPECT_WAIT if self._rules.max_stalls else math.inf
                 self.waiting.insert(0, entry)
+
+    def obey(self, share: Share | None) -> None:
+        self.rollout.obey(share)
+        for entry, _ in self._running() if share and share.hanging_after else ():
+            entry.deadline = min(entry.deadline, self.rollout.hangs_at(entry))
+            self.next_timeout = min(self.next_timeout, entry.deadline)
+
+    def store_ms(self, now: float) -> float:
+        """The store's clock."""
+        return now * 1000 + self._store_clock_offset_ms
 
     def drain(self) -> None:
         """Go on with the jobs that are here, and hand back any that are claimed from now on."""
@@ -307,9 +248,10 @@ class JobTable:
     def _time_out(self, entry: Entry, runner: RunnerState, now: float) -> None:
         runner.send(Cancel(entry.ticket))
         if self._take(runner, entry.ticket):
-            error = timeout_failure(_timeout_of(entry))
+            limit = _timeout_of(entry)  # a condemned candidate gives up on steps that have none
+            error = timeout_failure(limit if limit < math.inf else round(now - entry.claimed_at))
             log.warning("%s", error["message"], extra=about(entry.head))
-            self._answer(entry, error, now)
+            self._answer(entry, error, now, "Timeout")
         runner.overdue[entry.ticket] = entry
 
     def _blame(self, entry: Entry, how: str, now: float) -> None:
@@ -323,7 +265,7 @@ class JobTable:
             self._give_up(entry, f"{self._rules.stalled_too_often}: its runner {how}", now)
 
     def _give_up(self, entry: Entry, reason: str, now: float) -> None:
-        at_ms = round(now * 1000 + self._store_clock_offset_ms)
+        at_ms = round(self.store_ms(now))
         run_id = entry.head.run_id if entry.head else "unknown"
         self.poisons.append(Poison(at_ms, entry.name.name, run_id, reason))
         self._fail(entry, reason, now, retryable=True)
@@ -332,23 +274,34 @@ class JobTable:
         """Keep the job as failed, and tell the engine if we can, or its run would hang."""
         log.error("job %s failed: %s", entry.job.label, reason, extra=about(entry.head))
         reply = self._failure(entry, worker_failure(reason, retryable))
-        self._end(entry, Settlement(Action.FAIL, entry.job, reply, reason), False, now)
+        error_type = "Crash" if retryable else "InvalidTask"
+        self._end(entry, Settlement(Action.FAIL, entry.job, reply, reason), False, now, error_type)
 
-    def _answer(self, entry: Entry, error: Json, now: float) -> None:
+    def _answer(self, entry: Entry, error: Json, now: float, error_type: str = "") -> None:
         """Complete the job with a failed result, in the place of its step's own."""
         settlement = Settlement(Action.COMPLETE, entry.job, self._failure(entry, error))
-        self._end(entry, settlement, False, now)
+        self._end(entry, settlement, False, now, error_type)
 
     def _failure(self, entry: Entry, error: Json) -> Message | None:
         if entry.head is None or entry.head.step_id is None:
             return None
         return self._rules.address(entry.job, Kind.RESULT, dumps(failure(entry.head, error)))
 
-    def _end(self, entry: Entry, settlement: Settlement, ok: bool, now: float) -> None:
+    def _end(
+        self, entry: Entry, settlement: Settlement, ok: bool, now: float, error_type: str
+    ) -> None:
+        name, rollout = entry.name, self.rollout
+        if not ok:
+            name.count_failure(error_type, entry.cancelled)
+            if not entry.cancelled and rollout.retries(entry.job, name):
+                settlement = Settlement(Action.RELEASE, entry.job)
+                rollout.leave(name, now)
+        if rollout.is_active and not entry.cancelled and rollout.is_repeat(entry):
+            name.repeats += 1
+            name.repeats_failed += not ok
         self._free_slot(entry)
         self.leases.settle(settlement)
-        entry.name.durations.add(now - entry.claimed_at)
-        entry.name.failed += not ok
+        name.durations.add(now - entry.claimed_at)
         self._on_end(entry, ok, now)
 
     def _hand_back(self, entries: Sequence[Entry]) -> None:

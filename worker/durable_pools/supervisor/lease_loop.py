@@ -12,7 +12,7 @@ from durable_pools.logs import ThrottledLog
 from durable_pools.queues.errors import BrokerError, BrokerUnsupported
 from durable_pools.queues.jobs import Action, ClaimRequest, ExchangeResult, Job, Message
 from durable_pools.queues.protocols import Queue
-from durable_pools.supervisor.jobs import BATCH, Leases
+from durable_pools.supervisor.leases import BATCH, Leases
 from durable_pools.supervisor.scheduler import NO_CLAIMS, Claims
 from durable_pools.wire.messages import now_ms
 

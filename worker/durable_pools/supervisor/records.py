@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
+from itertools import islice
 
 from msgspec import Struct
 
@@ -12,7 +13,13 @@ from durable_pools.queues.jobs import Job
 from durable_pools.runner.messages import Command
 from durable_pools.wire.messages import Head, read_head
 from durable_pools.wire.payloads import Limits
-from durable_pools.wire.status import BUCKETS, Counters
+from durable_pools.wire.status import (
+    BUCKETS,
+    MAX_AGES,
+    MAX_ERROR_TYPE_LENGTH,
+    MAX_ERROR_TYPES,
+    Counters,
+)
 
 
 @dataclass(slots=True)
@@ -37,8 +44,22 @@ class ServedName:
     waits: Histogram = field(default_factory=Histogram)
     durations: Histogram = field(default_factory=Histogram)
     failed: int = 0
+    cancelled: int = 0
+    errors: dict[str, int] = field(default_factory=dict)  # by type, the latest last
+    repeats: int = 0
+    repeats_failed: int = 0
 
-    def counters(self, now: float) -> Counters:
+    def count_failure(self, error_type: str, is_cancelled: bool) -> None:
+        self.failed += 1
+        self.cancelled += is_cancelled
+        if error_type and not is_cancelled:
+            error_type = error_type[:MAX_ERROR_TYPE_LENGTH]
+            self.errors[error_type] = self.errors.pop(error_type, 0) + 1
+            if len(self.errors) > MAX_ERROR_TYPES:
+                del self.errors[next(iter(self.errors))]
+
+    def counters(self, now: float, with_ages: bool = False) -> Counters:
+        oldest = islice(self.in_flight, MAX_AGES if with_ages else 0)
         ages = sum(now - entry.claimed_at for entry in self.in_flight)
         return Counters(
             in_flight=len(self.in_flight),
@@ -47,6 +68,11 @@ class ServedName:
             run_ms=round(self.durations.total * 1000),
             busy_ms=round((self.durations.total + ages) * 1000),
             waits=tuple(self.waits.counts),
+            cancelled=self.cancelled,
+            errors=tuple(self.errors.items()),
+            repeats=self.repeats,
+            repeats_failed=self.repeats_failed,
+            ages_ms=tuple(round((now - entry.claimed_at) * 1000) for entry in oldest),
         )
 
 

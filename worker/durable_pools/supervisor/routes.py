@@ -18,6 +18,7 @@ class Routes:
     def __init__(self, settings: Settings, manifest: Manifest) -> None:
         self.layout = layout = layout_of(_address(settings, manifest))
         self._manifest = manifest
+        self._registrations = [] if settings.candidate else manifest.registrations
         self._queues = {kind: layout.queue(kind) for kind in QUEUE_NAMES}
         self.names: dict[str, ServedName] = {}  # by queue
         for name in (*manifest.steps, *(each["name"] for each in manifest.registrations)):
@@ -38,8 +39,7 @@ class Routes:
 
     def descriptor(self, instance: str) -> Json:
         registrations = [
-            {**each, "group": self.layout.tokens(each["name"])[0]}
-            for each in self._manifest.registrations
+            {**each, "group": self.layout.tokens(each["name"])[0]} for each in self._registrations
         ]
         address, steps = self.layout.address, self._manifest.steps
         return describe(instance, __version__, address, steps, registrations, now_ms())

@@ -63,6 +63,8 @@ def what_to_claim(
     for queue in ready:
         name = table.names[queue]
         free = capacity.concurrency - len(name.in_flight) - unsettled.count(name)
+        if table.rollout.is_active:
+            free = int(min(free, table.rollout.room(name, now, table.store_ms(now) / 1000)))
         if free <= 0 or name in seen:  # a name may have several queues, which share its slots
             continue
         seen.add(name)

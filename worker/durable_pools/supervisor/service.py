@@ -28,9 +28,11 @@ from durable_pools.supervisor.lease_loop import LeaseLoop
 from durable_pools.supervisor.load import Load
 from durable_pools.supervisor.meter import Meter
 from durable_pools.supervisor.records import Entry, RunnerState
+from durable_pools.supervisor.rollout import Rollout
 from durable_pools.supervisor.routes import Routes
 from durable_pools.supervisor.runner_pool import RunnerPool
 from durable_pools.wire.messages import Json, Kind, now_ms
+from durable_pools.wire.share import worker_id
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +64,12 @@ class Service:
             stalled_too_often=self._queue.stalled_too_often,
             address=self._routes.reply,
         )
-        self.table = JobTable(names, rules, self._ended)
+        rollout = Rollout(
+            settings.candidate is not None,
+            worker_id(settings.instance_id, self._started_ms),
+            self._queue.was_claimed_before,
+        )
+        self.table = JobTable(names, rules, self._ended, rollout)
         self.load = Load(concurrency, settings, self.table, Meter(pool.pids))
         self.lease_loop = LeaseLoop(self._queue, self.table.leases, self)
         self._cancellations = Cancellations()

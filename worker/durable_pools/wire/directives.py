@@ -11,12 +11,14 @@ know, and each new field needs a default that means "as before".
 from msgspec import Struct, json
 
 from durable_pools.wire.limits import LimitOverride
+from durable_pools.wire.share import Share
 
 MAX_DIRECTIVES_BYTES = 2**20  # a larger document is not read
 
 
 class Directives(Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"):
     limits: tuple[LimitOverride, ...] = ()
+    share: Share | None = None
 
     def to_wire(self) -> bytes:
         return json.encode(self)

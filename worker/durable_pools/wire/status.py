@@ -16,6 +16,9 @@ BUCKETS = (
     *(120, 300, 600, 1200, 3600, math.inf),
 )
 MAX_POISONS = 5
+MAX_AGES = 8
+MAX_ERROR_TYPES = 4
+MAX_ERROR_TYPE_LENGTH = 60
 MAX_HEARTBEAT_BYTES = 2**16  # a larger one is not read
 _MAX_TEXT = 500
 _MAX_FEATURES = 32
@@ -25,6 +28,7 @@ class Feature(StrEnum):
     """What a worker says that it can do, so that the operator can tell an image that is too old."""
 
     LIMITS = "limits"  # it obeys the limits in its Directives
+    SHARE = "share"  # as a rollout's candidate, it takes only what its Directives allow
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,8 +41,21 @@ class Counters:
     run_ms: int = 0  # the durations of the finished steps
     busy_ms: int = 0  # the same, plus the ages of those in flight
     waits: tuple[int, ...] = ()  # started steps by their wait, a count for each of BUCKETS
+    cancelled: int = 0  # of the failed: those whose runs were cancelled
+    errors: tuple[tuple[str, int], ...] = ()  # the other failed, by the latest types of error
+    # Only during a guarded rollout:
+    repeats: int = 0  # of the finished: those that had been claimed before
+    repeats_failed: int = 0
+    ages_ms: tuple[int, ...] = ()  # of the oldest in flight
 
     def to_wire(self) -> Json:
+        rare = {
+            "cancelled": self.cancelled,
+            "errors": self.errors,
+            "repeats": self.repeats,
+            "repeatsFailed": self.repeats_failed,
+            "agesMs": self.ages_ms,
+        }
         return {
             "inFlight": self.in_flight,
             "finished": self.finished,
@@ -46,6 +63,7 @@ class Counters:
             "runMs": self.run_ms,
             "busyMs": self.busy_ms,
             "waits": self.waits,
+            **{key: value for key, value in rare.items() if value},
         }
 
     @classmethod
@@ -55,7 +73,15 @@ class Counters:
         )
         in_flight, finished, failed, run_ms, busy_ms = totals
         waits = tuple(map(_count, wire["waits"][: len(BUCKETS)]))
-        return cls(in_flight, finished, failed, run_ms, busy_ms, waits)
+        errors = wire.get("errors", ())[:MAX_ERROR_TYPES]
+        return cls(
+            *(in_flight, finished, failed, run_ms, busy_ms, waits),
+            cancelled=_count(wire.get("cancelled", 0)),
+            errors=tuple((str(kind)[:MAX_ERROR_TYPE_LENGTH], _count(n)) for kind, n in errors),
+            repeats=_count(wire.get("repeats", 0)),
+            repeats_failed=_count(wire.get("repeatsFailed", 0)),
+            ages_ms=tuple(map(_count, wire.get("agesMs", ())[:MAX_AGES])),
+        )
 
 
 class Poison(NamedTuple):

@@ -222,9 +222,7 @@ def _add_settlements(arguments: list[Argument], settlements: Sequence[Settlement
         for index in indexes:
             each = settlements[index]
             job, message = each.job, each.message
-            note = (
-                each.reason.encode(errors="replace") if each.action is fail else job.stalls
-            )
+            note = each.reason.encode(errors="replace") if each.action is fail else job.stalls
             arguments += (job.id, job.lease, job.receipt, note, message.payload if message else b"")
     return order
 

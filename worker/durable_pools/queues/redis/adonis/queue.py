@@ -7,7 +7,14 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 
 from durable_pools.queues.errors import BrokerRefused
-from durable_pools.queues.jobs import ClaimRequest, ExchangeResult, Message, Settlement, SweepResult
+from durable_pools.queues.jobs import (
+    ClaimRequest,
+    ExchangeResult,
+    Job,
+    Message,
+    Settlement,
+    SweepResult,
+)
 from durable_pools.queues.options import LeaseOptions
 from durable_pools.queues.redis.endpoint import Endpoint
 from durable_pools.queues.redis.queue import RedisQueue
@@ -27,6 +34,9 @@ class AdonisQueue(RedisQueue):
     @property
     def stalled_too_often(self) -> str:
         return f"stalled more than {self.max_stalls} times"
+
+    def was_claimed_before(self, job: Job) -> bool:
+        return job.receipt != b"0 0"  # its counts of attempts and stalls
 
     async def exchange(
         self,

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
+from durable_pools.queues.jobs import Job
 from durable_pools.queues.options import LeaseOptions
 from durable_pools.queues.redis.connection import Connection
 from durable_pools.queues.redis.endpoint import Endpoint
@@ -24,6 +25,9 @@ class BullQueue(RedisQueue):
     @property
     def stalled_too_often(self) -> str:
         return "job stalled more than allowable limit"
+
+    def was_claimed_before(self, job: Job) -> bool:
+        return not job.receipt.startswith(b"1 ")  # its count of starts
 
     async def wait(self, queues: Sequence[str]) -> Collection[str]:
         # BZPOPMIN serves its keys in order, so the queues take turns at being the first.
