@@ -42,7 +42,7 @@ class Tenant:
         printed = json.loads(self.plugin("connect", self.name, "-o", "json").stdout)
         env = {v["name"]: secret[v["valueFrom"]["secretKeyRef"]["key"]] for v in printed["env"]}
         code = f"{printed['code']}\nconsole.log(JSON.stringify(connection));"
-        command = [node.node(), "--input-type=module", "--eval", code]
+        command = [node.node(), "--input-type=module-typescript", "--eval", code]
         return json.loads(subprocess.check_output(command, env=env, cwd=node.FOLDER, timeout=60))
 
     def edit_broker(self, **spec):

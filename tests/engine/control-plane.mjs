@@ -1,25 +1,20 @@
-// The real engine and transport, serving tenants. The engine starts runs by itself. Requests are the
-// NestJS module's to answer, so this answers them through the transport as that would.
+// A real NestJS app with the engine in it, serving tenants.
 //
-//   node control-plane.mjs <redis-port>
+//   node control-plane.mjs <module>
+//
+// The module exports `transport`, as the code that `kubectl durable connect` prints does.
 import 'reflect-metadata';
-import { InMemoryStateStore, WorkflowEngine } from '@dudousxd/nestjs-durable-core';
-import { BullMQTransport } from '@dudousxd/nestjs-durable-transport-bullmq';
+import { pathToFileURL } from 'node:url';
+import { DurableModule, WorkflowEngine } from '@dudousxd/nestjs-durable';
+import { InMemoryStateStore } from '@dudousxd/nestjs-durable-core';
+import { NestFactory } from '@nestjs/core';
 
-const transport = new BullMQTransport({ connection: { host: '127.0.0.1', port: Number(process.argv[2]) } });
-const engine = new WorkflowEngine({ store: new InMemoryStateStore(), transport, controlPlane: transport });
+const { transport } = await import(pathToFileURL(process.argv[2]));
+const root = DurableModule.forRoot({ store: new InMemoryStateStore(), transport });
+const app = await NestFactory.createApplicationContext(root, { logger: ['error'] });
+
+const engine = app.get(WorkflowEngine);
 let executions = 0;
 engine.register('child', '1', async (_, input) => ({ input, executions: ++executions }));
-
-engine.subscribe(async (event) => {
-  const { namespace } = await engine.getRun(event.runId);
-  await transport.publishTenantEvent({ tenant: namespace, event });
-});
-transport.onRunRequest(async ({ requestId, body }) => {
-  const result =
-    body.kind === 'getRunDetail'
-      ? { ok: true, data: await engine.getRun(body.runId) }
-      : { ok: false, error: { message: `cannot ${body.kind}`, code: 'unsupported' } };
-  await transport.publishRunReply({ requestId, result });
-});
+engine.register('one-step', '1', (ctx, input) => ctx.step('echo', input));
 console.log('serving');

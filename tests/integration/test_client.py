@@ -15,6 +15,7 @@ from durable_pools.client import (
     Dispatcher,
     MalformedReply,
     ReplyTimeout,
+    RequestFailed,
     results,
 )
 from tests.support.waiting import until
@@ -164,6 +165,44 @@ async def test_each_request_gets_its_own_reply_or_a_clear_error(client, bus):
     with pytest.raises(ReplyTimeout, match=r"workerHealth got no reply in 0\.1s"):
         await client.request("workerHealth", 0.1)
     assert len(bus.messages("run-request")) == 3
+
+
+@asynccontextmanager
+async def answering_as_adonis(bus, answers):
+    """Gives the bodies of the requests so far. A verb that is not in `answers` is unknown."""
+    bodies = []
+
+    async def respond():
+        while True:
+            for request in bus.messages("run-request")[len(bodies) :]:
+                bodies.append(request["body"])
+                kind = request["body"]["kind"]
+                unknown = {"ok": False, "error": {"message": f"unknown run-request verb: {kind}"}}
+                result = {"ok": True, "data": answers[kind]} if kind in answers else unknown
+                bus.reply(
+                    request, json.dumps({"requestId": request["requestId"], "result": result})
+                )
+            await asyncio.sleep(0.01)
+
+    async with asyncio.TaskGroup() as tasks:
+        responding = tasks.create_task(respond())
+        yield bodies
+        responding.cancel()
+
+
+async def test_adonis_is_asked_with_its_own_verbs(client, bus):
+    answers = {"getRun": {"id": "r"}, "getCheckpoints": [1], "getRunChildren": [], "signal": None}
+    async with answering_as_adonis(bus, answers) as bodies:
+        assert await client.get_run("r") == {"run": {"id": "r"}, "timeline": [1], "children": []}
+        answers["getRun"] = None
+        assert await client.get_run("r") is None
+
+        assert await client.signal("r", "approve", {"by": 1}) is None
+        expected = {"kind": "signal", "runId": "r", "signal": "approve", "payload": {"by": 1}}
+        assert bodies[-1] == expected
+        with pytest.raises(RequestFailed, match="does not take the request retry") as refusal:
+            await client.retry("r")
+        assert refusal.value.code == "unsupported"
 
 
 async def test_events_go_on_after_a_redis_restart(client, bus, server):

@@ -83,6 +83,29 @@ def test_a_pool_reaches_no_other_pools_work_and_no_dangerous_command(server, bus
             pool.execute_command(*command)
 
 
+def test_an_engine_has_the_keys_and_the_commands_of_its_own_flow_control(server, bus):
+    """These are what the Redis admission backends of both engines use."""
+    engine = log_in(server, "engine", layout_for(bus, "a").engine_rights())
+    script = "return redis.call(unpack(ARGV))"
+    for command in (
+        *(
+            "SET inst:pod 1 PX 1000",
+            "EXISTS inst:pod",
+            "INCR q:seq",
+            "GET q:seq",
+            "PEXPIRE q:seq 9",
+        ),
+        *("HSET q:slots a pod", "HKEYS q:slots", "HGET q:slots a", "HDEL q:slots a"),
+        *("ZADD q:waiters 0 a", "ZSCORE q:waiters a", "ZCARD q:waiters", "ZRANGE q:waiters 0 0"),
+        *("ZRANGEBYSCORE q:waiters 0 0", "ZREM q:waiters a", "ZREMRANGEBYSCORE q:waiters 0 0"),
+        "PUBLISH freed q",
+    ):
+        verb, key, *rest = command.split()
+        engine.eval(script, 0, verb, f"durable-a:adm:{key}", *rest)
+    engine.execute_command("SUBSCRIBE", "durable-a:adm:freed")
+    assert server.client.acl_log() == []
+
+
 @pytest.mark.parametrize("server", ["redis-7", "valkey"], indirect=True)
 def test_a_workers_whole_life_needs_no_more_rights_on_other_servers(launch, bus, server, journal):
     """`launch` checks that ACL LOG is empty."""

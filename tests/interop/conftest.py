@@ -1,7 +1,11 @@
+import json
 import subprocess
 
 import pytest
 
+from durable_operator.plugin.engine_code import engine_files
+from durable_pools.queues.layouts import layout_of
+from durable_pools.wire.names import Address
 from tests.support import node
 from tests.support.bus import BullBus
 
@@ -25,3 +29,44 @@ def node_peer():
     for process in processes:
         process.kill()
         process.communicate()
+
+
+@pytest.fixture
+def node_project(tmp_path):
+    """Writes files into a project that has the packages of tests/engine, and returns its folder."""
+
+    def write(files, name="app"):
+        folder = tmp_path / name
+        package = {"type": "module", "imports": {"#start/*": "./start/*.ts"}}
+        for path, text in {"package.json": json.dumps(package), **files}.items():
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / path).write_text(text)
+        node.node()
+        (folder / "node_modules").symlink_to(node.FOLDER / "node_modules")
+        return folder
+
+    return write
+
+
+@pytest.fixture
+def engine_login(server):
+    """The variables of an engine of the namespace staging, whose user has an engine's rights."""
+    rights = layout_of(Address(namespace="staging")).engine_rights()
+    server.client.execute_command("ACL", "SETUSER", "engine", "on", ">secret", *rights)
+    redis = {"HOST": "127.0.0.1", "PORT": str(server.port), "DB": "0"}
+    redis |= {"USERNAME": "engine", "PASSWORD": "secret"}
+    return {f"DURABLE_REDIS_{k}": v for k, v in redis.items()} | {
+        "DURABLE_PREFIX": "durable-staging"
+    }
+
+
+@pytest.fixture
+def nestjs(node_project, node_peer, engine_login, server):
+    """A NestJS app in the namespace staging, on the code that `kubectl durable connect` prints."""
+    files = engine_files(None, "bullmq", ["host"], tls=False, guarded_sentinels=False)
+    app = node_peer("control-plane.mjs", node_project(files) / next(iter(files)), env=engine_login)
+    assert app.stdout.readline() == "serving\n"
+    yield
+    # ioredis names its library to the server, which no user of ours may do.
+    assert {each["object"] for each in server.client.acl_log(100)} <= {"client|setinfo"}
+    server.client.acl_log_reset()

@@ -1,6 +1,7 @@
 """The Dispatcher and the Client, with the real Node code at the other end."""
 
 import asyncio
+from collections import defaultdict
 
 import pytest
 
@@ -32,19 +33,52 @@ async def test_group_health_sees_a_node_worker(server, bus, node_peer):
     assert (worker.status["runtime"], worker.status["concurrency"]["limit"]) == ("node", 3)
 
 
-async def test_a_tenant_starts_follows_and_reads_a_run_on_the_real_engine(server, node_peer):
-    assert node_peer("control-plane.mjs", server.port).stdout.readline() == "serving\n"
-    async with Client(server.url, partition="acme") as client, client.events() as events:
-        for run_id in ("first", "first", "second"):
-            await client.start_run("child", {"n": 1}, run_id=run_id, tags=["x"])
+async def run_to_its_end(client, events, run_id, workflow="child"):
+    """The types of all the events until then, by run."""
+    await client.start_run(workflow, {"n": 1}, run_id=run_id, tags=["x"])
+    heard = defaultdict(list)
+    async with asyncio.timeout(60):
         async for event in events:
-            if (event["type"], event["runId"]) == ("run.completed", "second"):
+            heard[event["runId"]].append(event["type"])
+            if (event["type"], event["runId"]) == ("run.completed", run_id):
                 break
+    return heard
 
-        run = await client.get_run("second")
+
+async def test_a_tenant_starts_follows_and_reads_a_run_on_the_real_engine(server, nestjs):
+    async with (
+        Client(server.url, namespace="staging", partition="acme") as client,
+        client.events() as events,
+    ):
+        await run_to_its_end(client, events, "first")
+        await client.start_run("child", run_id="first")
+        await client.start_run("unknown", run_id="never")
+        await run_to_its_end(client, events, "second")
+
+        run = (await client.get_run("second"))["run"]
         assert (run["namespace"], run["tags"]) == ("acme", ["x"])
         assert run["output"] == {"input": {"n": 1}, "executions": 2}
-        assert await client.get_run("none") is None
-        with pytest.raises(RequestFailed, match="cannot cancel") as refusal:
-            await client.cancel("first")
+        assert await client.get_run("never") is None
+        with pytest.raises(RequestFailed, match="does not take the request signal") as refusal:
+            await client.signal("first", "approve")
         assert refusal.value.code == "unsupported"
+
+
+async def test_with_no_partition_events_are_those_of_the_runs_that_have_none(
+    server, launch, nestjs
+):
+    launch("echo", namespace="staging")
+    async with (
+        Client(server.url, namespace="staging") as client,
+        Client(server.url, namespace="staging", partition="acme") as tenant,
+        client.events() as events,
+        tenant.events() as tenants_events,
+    ):
+        await run_to_its_end(tenant, tenants_events, "theirs")
+        heard = await run_to_its_end(client, events, "ours", "one-step")
+
+        assert list(heard) == ["ours"]
+        assert {"run.started", "step.completed"} < set(heard["ours"])
+        with pytest.raises(RequestFailed, match="another tenant") as refusal:
+            await client.cancel("theirs")
+        assert refusal.value.code == "cross-tenant"

@@ -1,7 +1,9 @@
 """Our worker under the real nestjs-durable engine."""
 
+from tests.support import release
 from tests.support.node import Engine
-from tests.support.waiting import throughout, until
+from tests.support.waiting import free_port, throughout, until
+from tests.support.workers import WorkerProcess
 
 
 def test_runs_complete_in_a_namespace_and_partition(launch, server):
@@ -55,3 +57,42 @@ def test_a_python_workflow_runs_on_the_real_engine(launch, server, bus):
     until(lambda: bus.heartbeats("pyflow"))
     with Engine(server.url, "-", 3, workflow="pyflow") as engine:
         assert engine.outputs() == [{"doubled": 2}, {"doubled": 4}, {"doubled": 6}]
+
+
+def test_a_step_with_a_timeout_is_not_retried_when_it_fails(launch, server, bus):
+    launch("raise").ready()
+    options = {"retries": 3, "backoffMs": 1, "timeoutMs": 60_000}
+    with Engine(server.url, "raise", step_opts=options) as engine:
+        assert engine.runs()[0]["status"] == "failed"
+    assert server.client.get(f"{bus.queue('raise')}id") == "1"
+
+
+def test_an_engine_that_writes_its_namespace_as_the_partition_is_served(launch, server):
+    """AdonisJS does so on BullMQ. NestJS is given the same names here."""
+    launch("demo:echo", namespace="staging")
+    for partition in ("staging", "-"):
+        with Engine(server.url, "demo:echo", 2, namespace="staging", partition=partition) as engine:
+            assert engine.outputs() == [{"n": 0}, {"n": 1}]
+
+
+def test_a_user_with_no_rights_to_that_spelling_still_serves_the_other(server, journal):
+    rights = release.worker_rights("bullmq", ("echo",), "staging")
+    server.client.execute_command("ACL", "SETUSER", "by-hand", "on", ">secret", *rights)
+    url = f"redis://by-hand:secret@127.0.0.1:{server.port}"
+    settings = {"redis_url": url, "namespace": "staging", "steps": "echo"}
+    worker = WorkerProcess("tests.apps.steps:worker", journal, settings)
+    try:
+        with Engine(server.url, "echo", namespace="staging") as engine:
+            assert engine.outputs() == [{"n": 0}]
+    finally:
+        worker.kill()
+    assert "not serving queues such as bull:durable-staging-tasks-echo@staging:" in worker.log
+    assert worker.log.count("NOPERM") == 0
+
+
+def test_a_namespaced_worker_waits_for_redis_and_can_be_stopped_meanwhile(launch, server):
+    absent = launch("echo", namespace="staging", port=free_port())
+    until(lambda: "trying again" in absent.log)
+    assert absent.get("/readyz") == (503, "not connected to Redis\n")
+    absent.signal()
+    assert absent.exit_code() == 0

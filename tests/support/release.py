@@ -37,11 +37,12 @@ def python(*arguments):
 
 
 @cache
-def worker_rights(transport, steps):
+def worker_rights(transport, steps, namespace="default"):
     """The ACL rules that the release's manual has a person print, to make a user by hand."""
     code = (
         "from durable_pools.queues.layouts import layout_of\n"
         "from durable_pools.wire.names import Address\n"
-        f"print(*layout_of(Address({transport!r})).worker_rights({steps!r}, []))"
+        f"layout = layout_of(Address({transport!r}, namespace={namespace!r}))\n"
+        f"print(*layout.worker_rights({steps!r}, []))"
     )
     return subprocess.check_output(python("-c", code), text=True).split()

@@ -15,10 +15,15 @@ class QueueName(NamedTuple):
 
 
 def queues_of(access: Access | None) -> dict[QueueName, str]:
-    """Each queue, with the step or workflow that is queued there."""
+    """Each queue that no other pool may serve, with the step or workflow that is queued there."""
     if access is None:
         return {}
-    return {QueueName(access.broker, q): name for q, name in access.task_queues().items()}
+    layout = access.layout
+    return {
+        QueueName(access.broker, layout.task_queue(token)): name
+        for name in access.names
+        for token in layout.exclusive_tokens(name)
+    }
 
 
 class QueueClaims:

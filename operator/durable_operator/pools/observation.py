@@ -1,7 +1,8 @@
 """What to read from a pool's store, and what was read."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from durable_operator.model.identity import Access
 from durable_operator.model.objects import Pod
@@ -16,14 +17,23 @@ _ALL_HEARTBEATS_BYTES = 8 * 2**20
 _LEAST_HEARTBEAT_BYTES = 2**11
 
 
+class Placeholder(NamedTuple):
+    """The keys that stand in for the workers of one workflow."""
+
+    heartbeat_key: str
+    descriptor_key: str
+    workflow: str
+
+
 @dataclass(frozen=True, slots=True)
 class Watch:
     database: int
     queries: tuple[Query, ...]
     heartbeat_keys: tuple[str, ...] = ()
     starting_keys: tuple[str, ...] = ()
-    placeholder_keys: tuple[str, ...] = ()
+    placeholders: tuple[Placeholder, ...] = ()
     resting: bool = False  # the pool has no pods and no jobs, so only a new job is of interest
+    descriptor_key: str | None = None  # of a working pod, for the placeholders to copy
 
     @property
     def heartbeat_limit(self) -> int:
@@ -85,6 +95,20 @@ def watch(access: Access, pods: Iterable[Pod], ahead: float, peer: float, restin
         tuple(heartbeat_key(layout, each, pod) for pod in running for each in tokens),
         tuple(starting_key(access, pod) for pod in running if not pod.ready),
         # Kept while pods run too: a pod can leave faster than its absence could be noticed.
-        tuple(layout.heartbeat_key(t, PLACEHOLDER) for w in workflows for t in layout.tokens(w)),
+        tuple(_placeholder(layout, w, token) for w in workflows for token in layout.tokens(w)),
         resting,
     )
+
+
+def describing(watch: Watch, access: Access, pods: Sequence[Pod]) -> Watch:
+    """The watch, with its placeholders to be described as the first of these working pods is."""
+    if not (pods and watch.placeholders):
+        return watch
+    token = access.layout.tokens(access.workflows[0])[0]
+    key = access.layout.descriptor_key(token, pod_instance(pods[0].name))
+    return replace(watch, descriptor_key=key)
+
+
+def _placeholder(layout: Layout, workflow: str, token: str) -> Placeholder:
+    keys = layout.heartbeat_key(token, PLACEHOLDER), layout.descriptor_key(token, PLACEHOLDER)
+    return Placeholder(*keys, workflow)

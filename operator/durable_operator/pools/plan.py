@@ -12,7 +12,7 @@ from durable_operator.pools.admission import Admission, Admitted, Held, Refused
 from durable_operator.pools.annotations import PodAnnotations
 from durable_operator.pools.counters import Totals
 from durable_operator.pools.fleet import Evidence, LastBeat, Member, members
-from durable_operator.pools.observation import DeadWorkers, Observation, Watch, watch
+from durable_operator.pools.observation import DeadWorkers, Observation, Watch, describing, watch
 from durable_operator.pools.status import Findings, describe
 from durable_operator.scaling.decide import Memory, decide
 from durable_operator.scaling.signals import PodState, Policy, Signals
@@ -169,6 +169,7 @@ def _scale(snapshot: Snapshot, pool: Pool, admitted: Admitted) -> Plan:
     )
     resting = seen is not None and not (decision.replicas or fleet or _has_jobs(access, seen))
     dead = _dead_workers(snapshot.pods, fleet, seen) if seen else frozenset()
+    serving = [member.pod for member in fleet if member.is_current and member.latest]
     task_queues = tuple(access.task_queues()) if dead else ()
     return Plan(
         pool.meta,
@@ -178,7 +179,7 @@ def _scale(snapshot: Snapshot, pool: Pool, admitted: Admitted) -> Plan:
         state,
         events,
         annotate,
-        _watch(snapshot, access, decision.memory, resting),
+        describing(_watch(snapshot, access, decision.memory, resting), access, serving),
         DeadWorkers(dead, access.database, task_queues, pool.spec.worker.max_stalls)
         if dead
         else None,

@@ -94,3 +94,16 @@ async def test_an_old_template_put_back_by_hand_takes_no_queue_and_no_rights(wor
 
     assert world.reason("third") == "Idle"
     assert "~bull:durable-tasks-pool:*" not in world.users()[0].rights
+
+
+async def test_a_namespace_written_as_the_partition_wakes_a_pool_and_evicts_no_other(world):
+    await world.begin()
+    world.put_broker(namespaces=[{"name": "staging", "allowFrom": ["shop"]}])
+    world.put_pool("plain", steps=["work"], namespace="staging")
+    await settle()
+    world.redis.waiting["bull:durable-staging-tasks-work@staging:"] += 1
+    assert await seconds_until(lambda: world.replicas("plain")) < 0.5
+
+    world.put_pool("doubled", steps=["work"], namespace="staging", partition="staging")
+    await world.change_leader()
+    assert "QueueConflict" not in (world.reason("plain"), world.reason("doubled"))

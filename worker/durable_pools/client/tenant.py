@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, Self
@@ -10,11 +11,15 @@ from uuid import uuid4
 from durable_pools.client.broker import Broker, with_hint
 from durable_pools.client.errors import MalformedReply, ReplyTimeout, RequestFailed
 from durable_pools.client.listener import Listener
+from durable_pools.client.run_events import tenantless_events
 from durable_pools.queues.errors import BrokerRefused
 from durable_pools.queues.jobs import Message
 from durable_pools.wire.messages import Json, Kind
+from durable_pools.wire.names import DEFAULT
 
 _HINT = "In a pool, set spec.allowStartRuns to true"
+_UNSUPPORTED = "unsupported"  # the code of a RequestFailed for a request that this engine lacks
+_UNKNOWN_VERB = re.compile("unknown (run-request )?verb")  # how AdonisJS refuses such a request
 
 
 class Client:
@@ -22,7 +27,7 @@ class Client:
 
     `settings` are the options of `durable-pools run` that say where the work is. Those not given
     come from the DURABLE_* variables, so in a step `Client()` is enough. `tenant` is by default the
-    one whose steps are queued there. `token`, or DURABLE_TENANT_TOKEN, is sent in its broker, for
+    one whose steps are queued there. `token`, or DURABLE_TENANT_TOKEN, is sent in its place, for
     an engine with `verifyTenant`.
     """
 
@@ -76,8 +81,20 @@ class Client:
         return run_id
 
     async def get_run(self, run_id: str) -> Any:
-        """The run with its steps, or None if the engine has none of this tenant's by that id."""
-        return await self.request("getRunDetail", runId=run_id)
+        """The `run` with its `timeline` and `children`, or None if the engine has no such run."""
+        try:
+            return await self.request("getRunDetail", runId=run_id)
+        except RequestFailed as error:
+            if error.code != _UNSUPPORTED:
+                raise
+        # AdonisJS gives the same three parts one by one.
+        kinds = {"run": "getRun", "timeline": "getCheckpoints", "children": "getRunChildren"}
+        detail = {}
+        for part, kind in kinds.items():
+            detail[part] = await self.request(kind, runId=run_id)
+            if detail["run"] is None:
+                return None
+        return detail
 
     async def list_runs(self, query: Mapping[str, Any] | None = None) -> Any:
         return await self.request("listRuns", query=query or {})
@@ -87,15 +104,30 @@ class Client:
         return await self.request("cancel", None, runId=run_id, **options)
 
     async def retry(self, run_id: str) -> Any:
+        """Run a failed run again. Only NestJS takes this request."""
         return await self.request("retry", runId=run_id)
+
+    async def signal(self, run_id: str, name: str, payload: Any = None) -> Any:
+        """Wake the run that waits for this signal. Only AdonisJS takes this request.
+
+        Returns the run's state, or None if it is not waiting yet and the signal has been kept.
+        """
+        body = {"kind": "signal", "runId": run_id, "signal": name}
+        result = await self._ask(body | ({} if payload is None else {"payload": payload}), None)
+        if "data" not in result:  # NestJS answers "ok" to any request that it does not know
+            raise _unsupported("signal", "it ignored the request")
+        return result["data"]
 
     async def request(self, kind: str, /, timeout: float | None = None, **fields: Any) -> Any:
         """Any request that the engine knows, with its fields as the engine spells them."""
-        replies, request_id = await self._listen(), str(uuid4())
+        return (await self._ask({"kind": kind, **fields}, timeout)).get("data")
+
+    async def _ask(self, body: Json, timeout: float | None) -> Json:
+        """The `result` of the reply, if the engine did not refuse."""
+        replies, request_id, kind = await self._listen(), str(uuid4()), body["kind"]
         patience, unreadable = self._timeout if timeout is None else timeout, replies.unreadable
         answer = self._awaited[request_id] = asyncio.get_running_loop().create_future()
         try:
-            body = {"kind": kind, **fields}
             await self._send(
                 Kind.RUN_REQUEST, {"requestId": request_id, "tenant": self._claim, "body": body}
             )
@@ -111,13 +143,21 @@ class Client:
             ) from None
         finally:
             del self._awaited[request_id]
-        return _data_of(kind, reply)
+        return _result_of(kind, reply)
 
     @asynccontextmanager
     async def events(self) -> AsyncIterator[AsyncIterator[Json]]:
         """`async with client.events() as events:` gives the tenant's run events from then on."""
         async with AsyncExitStack() as stack:
-            yield await self._open(stack, self._tenant)
+            if self._tenant != DEFAULT:
+                yield await self._open(stack, self._tenant)
+                return
+            # The engines send the default tenant no events, but broadcast all of them to workers.
+            broker = self._broker
+            presence = broker.transport.presence(broker.endpoint, broker.layout, broker.options)
+            stack.push_async_callback(presence.close)
+            listener = Listener(presence.control, broker.settings.limits)
+            yield tenantless_events(await stack.enter_async_context(listener))
 
     async def _open(self, stack: AsyncExitStack, tenant: str | None) -> Listener:
         broker = self._broker
@@ -150,10 +190,17 @@ class Client:
         await broker.send([Message(kind, broker.layout.queue(kind), payload)], _HINT)
 
 
-def _data_of(kind: str, reply: Json) -> Any:
+def _unsupported(kind: str, evidence: str) -> RequestFailed:
+    message = f"this engine does not take the request {kind} from a tenant: {evidence}"
+    return RequestFailed(message, _UNSUPPORTED)
+
+
+def _result_of(kind: str, reply: Json) -> Json:
     match reply.get("result"):
-        case {"ok": True, **rest}:
-            return rest.get("data")
+        case {"ok": True}:
+            return dict(reply["result"])
+        case {"ok": False, "error": {"message": str(message)}} if _UNKNOWN_VERB.match(message):
+            raise _unsupported(kind, message)
         case {"ok": False, "error": {"message": str(message), **rest}}:
             raise RequestFailed(message, str(rest["code"]) if "code" in rest else None)
     raise MalformedReply(f"the reply to {kind} has no result or error: {str(reply)[:200]}", reply)

@@ -33,6 +33,10 @@ class Layout(ABC):
         """The tokens under which the engine may queue a step or workflow."""
         return (token(name, self.address.partition),)
 
+    def exclusive_tokens(self, name: str) -> tuple[str, ...]:
+        """Those of `tokens` that no two pools may serve."""
+        return self.tokens(name)
+
     @property
     def tenant(self) -> str:
         """The tenant whose runs have their steps queued at this address."""

@@ -1,6 +1,6 @@
 """The implementation of each transport."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from durable_pools.queues.layout import Layout
@@ -12,6 +12,7 @@ from durable_pools.queues.redis.adonis.presence import AdonisPresence
 from durable_pools.queues.redis.adonis.queue import AdonisQueue
 from durable_pools.queues.redis.bullmq.feeds import tenant_feed
 from durable_pools.queues.redis.bullmq.observer import BullObserver
+from durable_pools.queues.redis.bullmq.permissions import permitted_layout
 from durable_pools.queues.redis.bullmq.presence import BullPresence
 from durable_pools.queues.redis.bullmq.queue import BullQueue
 from durable_pools.queues.redis.endpoint import Endpoint
@@ -25,9 +26,11 @@ class Transport:
     observer: type[RedisObserver]
     # A tenant's live events or, given no tenant, the replies to this instance's requests.
     tenant_feed: Callable[[Endpoint, Layout, LeaseOptions, str | None], Feed]
+    # The layout without any optional queues of these names that the login has no rights to.
+    permitted: Callable[[Endpoint, Layout, list[str]], Awaitable[Layout]] | None = None
 
 
 TRANSPORTS = {
-    "bullmq": Transport(BullQueue, BullPresence, BullObserver, tenant_feed),
+    "bullmq": Transport(BullQueue, BullPresence, BullObserver, tenant_feed, permitted_layout),
     "adonis-queue": Transport(AdonisQueue, AdonisPresence, AdonisObserver, Inbox),
 }

@@ -1,9 +1,15 @@
 """The queues that a worker serves, and those that its replies go to."""
 
+import asyncio
+import logging
+
 from durable_pools.errors import StartupError
+from durable_pools.logs import ThrottledLog
+from durable_pools.queues.errors import BrokerError, BrokerUnsupported
 from durable_pools.queues.jobs import Job, Message
-from durable_pools.queues.layout import QUEUE_NAMES
+from durable_pools.queues.layout import QUEUE_NAMES, Layout
 from durable_pools.queues.layouts import layout_of
+from durable_pools.queues.transports import TRANSPORTS
 from durable_pools.runner.messages import Manifest
 from durable_pools.settings import Settings
 from durable_pools.supervisor.records import ServedName
@@ -13,15 +19,17 @@ from durable_pools.wire.messages import Json, Kind, now_ms
 from durable_pools.wire.names import Address
 from durable_pools.wire.send import batch_of
 
+log = logging.getLogger(__name__)
+
 
 class Routes:
-    def __init__(self, settings: Settings, manifest: Manifest) -> None:
-        self.layout = layout = layout_of(_address(settings, manifest))
+    def __init__(self, settings: Settings, manifest: Manifest, layout: Layout) -> None:
+        self.layout = layout
         self._manifest = manifest
         self._registrations = [] if settings.candidate else manifest.registrations
         self._queues = {kind: layout.queue(kind) for kind in QUEUE_NAMES}
         self.names: dict[str, ServedName] = {}  # by queue
-        for name in (*manifest.steps, *(each["name"] for each in manifest.registrations)):
+        for name in _names(manifest):
             served = ServedName(name, layout.tokens(name), is_workflow=name not in manifest.steps)
             for token in served.tokens:
                 served = self.names.setdefault(layout.task_queue(token), served)
@@ -43,6 +51,28 @@ class Routes:
         ]
         address, steps = self.layout.address, self._manifest.steps
         return describe(instance, __version__, address, steps, registrations, now_ms())
+
+
+async def layout_to_serve(settings: Settings, manifest: Manifest) -> Layout:
+    """If the store has to be asked which queues the login may use, this waits for its answer."""
+    try:
+        layout = layout_of(_address(settings, manifest))
+    except ValueError as error:  # the settings have been checked, but not what the app asks for
+        raise StartupError(str(error)) from None
+    permitted, throttled = TRANSPORTS[settings.transport].permitted, ThrottledLog(log)
+    while permitted:
+        try:
+            return await permitted(settings.endpoint, layout, _names(manifest))
+        except BrokerUnsupported:
+            raise
+        except BrokerError as error:
+            throttled.warn("outage", f"{error}; trying again")
+            await asyncio.sleep(0.5)
+    return layout
+
+
+def _names(manifest: Manifest) -> list[str]:
+    return [*manifest.steps, *(each["name"] for each in manifest.registrations)]
 
 
 def _address(settings: Settings, manifest: Manifest) -> Address:

@@ -9,6 +9,7 @@ from typing import NoReturn
 from durable_pools.concurrency import resolve
 from durable_pools.errors import StartupError
 from durable_pools.queues.jobs import Job
+from durable_pools.queues.layout import Layout
 from durable_pools.queues.transports import TRANSPORTS
 from durable_pools.runner.messages import (
     Event,
@@ -42,10 +43,12 @@ _TICK = 0.1
 class Service:
     """Made once a runner has said what it serves."""
 
-    def __init__(self, settings: Settings, manifest: Manifest, pool: RunnerPool) -> None:
+    def __init__(
+        self, settings: Settings, manifest: Manifest, layout: Layout, pool: RunnerPool
+    ) -> None:
         option = manifest.concurrency if settings.concurrency is None else settings.concurrency
         try:
-            self._routes, concurrency = Routes(settings, manifest), resolve(option)
+            self._routes, concurrency = Routes(settings, manifest, layout), resolve(option)
         except ValueError as error:  # the settings have been checked, but not what the app asks for
             raise StartupError(str(error)) from None
         self._pool = pool
@@ -54,7 +57,7 @@ class Service:
         self.crashes = self._crashes_in_a_row = 0
         self._last_crash = ""
 
-        names, layout, options = self._routes.names, self._routes.layout, settings.lease_options
+        names, options = self._routes.names, settings.lease_options
         transport = TRANSPORTS[settings.transport]
         self._queue = transport.queue(settings.endpoint, list(names), options)
         self._presence = transport.presence(settings.endpoint, layout, options)

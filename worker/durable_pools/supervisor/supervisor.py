@@ -9,11 +9,14 @@ from contextlib import AsyncExitStack, suppress
 
 from durable_pools.errors import StartupError
 from durable_pools.queues.errors import BrokerUnsupported
+from durable_pools.queues.layout import Layout
 from durable_pools.queues.layouts import layout_of
 from durable_pools.queues.transports import TRANSPORTS
+from durable_pools.runner.messages import Manifest
 from durable_pools.settings import Settings
 from durable_pools.supervisor.heartbeats import announce_starting
 from durable_pools.supervisor.probes import serve_probes
+from durable_pools.supervisor.routes import layout_to_serve
 from durable_pools.supervisor.runner_pool import RunnerHandle, RunnerPool
 from durable_pools.supervisor.service import Service
 
@@ -69,12 +72,13 @@ class Supervisor:
         pool, settings = self._pool, self._settings
         starting = tasks.create_task(self._announce_starting())
         await self._until(lambda: pool.manifest or pool.failure or self._stopping)
+        layout = await self._find_layout(pool.manifest, tasks) if pool.manifest else None
         starting.cancel()
-        if pool.manifest is None or pool.failure or self._stopping:
+        if pool.manifest is None or layout is None or pool.failure or self._stopping:
             await pool.close()
             return True
 
-        service = self._service = pool.listener = Service(settings, pool.manifest, pool)
+        service = self._service = pool.listener = Service(settings, pool.manifest, layout, pool)
         working, table = tasks.create_task(service.run()), service.table
         await self._until(lambda: pool.failure or self._stopping)
         self.stop()
@@ -93,6 +97,13 @@ class Supervisor:
             log.error("Redis did not take back %d jobs, so they will run again", left)
         working.cancel()
         return not left
+
+    async def _find_layout(self, manifest: Manifest, tasks: asyncio.TaskGroup) -> Layout | None:
+        """None if the worker has to stop first."""
+        finding = tasks.create_task(layout_to_serve(self._settings, manifest))
+        finding.add_done_callback(lambda _: self._changed.set())
+        await self._until(lambda: finding.done() or self._pool.failure or self._stopping)
+        return None if finding.cancel() else finding.result()
 
     async def _announce_starting(self) -> None:
         settings = self._settings
@@ -119,9 +130,10 @@ class Supervisor:
     def _why_not_ready(self) -> str | None:
         if self._stopping:
             return "draining"
-        if self._service is None or not self._pool.is_serving:
+        if not self._pool.is_serving:
             return "the app is starting"
-        return None if self._service.lease_loop.connected else "not connected to Redis"
+        is_connected = self._service and self._service.lease_loop.connected
+        return None if is_connected else "not connected to Redis"
 
     def _metrics(self) -> bytes:
         from durable_pools.supervisor.metrics import Metrics  # slow to import

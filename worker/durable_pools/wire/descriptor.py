@@ -1,10 +1,11 @@
 """What a worker tells the engine that it can do."""
 
+import json
 import struct
 from collections.abc import Callable, Iterable, Sequence
 
 from durable_pools.wire.messages import Json
-from durable_pools.wire.names import DEFAULT, Address
+from durable_pools.wire.names import DEFAULT, PLACEHOLDER, Address
 from durable_pools.wire.payloads import dumps
 
 # What the engine assumes of a protocol 1 worker. With fewer, it parks runs that require one.
@@ -21,6 +22,14 @@ CAPABILITIES = (
     "queries",
     "cancellation",
 )
+
+# What a placeholder copies from a real descriptor, besides its workflow's registrations.
+_PLACEHOLDER_FIELDS = (
+    *("runtime", "sdk", "protocol", "capabilities"),
+    *("partition", "namespace", "startedAt"),
+)
+_MAX_PLACEHOLDER_BYTES = 2048  # of those fields
+_MAX_WORKFLOWS = 200  # as many as a pool may have
 
 
 def describe(
@@ -59,6 +68,24 @@ def split_by_token(descriptor: Json, tokens: Callable[[str], Iterable[str]]) -> 
                 part = parts.setdefault(token, descriptor | {each: [] for each in lists})
                 part[key].append(entry)
     return parts
+
+
+def placeholder_descriptors(data: bytes) -> dict[str, bytes]:
+    """For each workflow in a worker's descriptor, the placeholder's, which describes it alone.
+
+    A tenant can write anything in a descriptor's place. What cannot be read describes nothing.
+    """
+    try:
+        descriptor = json.loads(data)
+        kept = {key: descriptor[key] for key in _PLACEHOLDER_FIELDS if key in descriptor}
+        own = {"instanceId": PLACEHOLDER, **kept, "steps": []}
+        if len(dumps(own)) > _MAX_PLACEHOLDER_BYTES:
+            return {}
+        lists = {key: descriptor[key] for key in ("workflows", "registrations")}
+        parts = split_by_token(lists, lambda name: [name])
+        return {name: dumps(own | parts[name]) for name in list(parts)[:_MAX_WORKFLOWS]}
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return {}
 
 
 def descriptor_hash(descriptor: Json) -> str:

@@ -107,7 +107,8 @@ def no_handler_failure(head: Head) -> Json:
 def sealed_failure() -> Json:
     return {
         "message": "the task is sealed, and this worker cannot open it: set "
-        "`messages: { seal: false }` in the engine's config/durable.ts",
+        "`messages: { seal: false }` in the engine's config/durable.ts, and remove any `secret` or "
+        "`crypto` from its transport's own `messages`, since those seal regardless",
         "code": "sealed",
         "retryable": False,
     }

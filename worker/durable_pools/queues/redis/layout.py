@@ -38,6 +38,11 @@ class RedisLayout(Layout):
     def control_channel(self) -> str:
         return f"{self.address.effective_prefix}-control"
 
+    @property
+    def admission_prefix(self) -> str:
+        """For the engine's own flow control, whose script ignores a connection's `keyPrefix`."""
+        return f"{self.address.key_prefix}{self.address.effective_prefix}"
+
     @abstractmethod
     def waiting_key(self, token: str) -> str:
         """The key in which a person would look for waiting jobs."""
@@ -67,6 +72,9 @@ class RedisLayout(Layout):
             f"&{self.control_channel}",
             f"~{self.heartbeat_key('*', '*')}",
             f"~{self.descriptor_key('*', '*')}",
+            f"~{self.admission_prefix}:adm:*",
+            f"&{self.admission_prefix}:adm:freed",
+            *commands("hkeys incr"),
             *self._engine_basics(),
         }
 

@@ -1,0 +1,147 @@
+"""The TypeScript that connects each engine to a broker, by the file that it belongs in."""
+
+from collections.abc import Collection
+from enum import StrEnum
+
+from durable_operator.plugin.errors import Refusal
+
+# The variable for each key that an engine's Secret may have.
+VARIABLES = {
+    "host": "DURABLE_REDIS_HOST",
+    "port": "DURABLE_REDIS_PORT",
+    "sentinels": "DURABLE_REDIS_SENTINELS",
+    "masterName": "DURABLE_REDIS_MASTER_NAME",
+    "username": "DURABLE_REDIS_USERNAME",
+    "password": "DURABLE_REDIS_PASSWORD",
+    "db": "DURABLE_REDIS_DB",
+    "ca.crt": "DURABLE_REDIS_CA",
+    "tls.crt": "DURABLE_REDIS_CERT",
+    "tls.key": "DURABLE_REDIS_KEY",
+    "prefix": "DURABLE_PREFIX",
+    "keyPrefix": "DURABLE_KEY_PREFIX",
+    "controlPrefix": "DURABLE_CONTROL_PREFIX",
+}
+_TLS_OPTIONS = {"ca.crt": "ca", "tls.crt": "cert", "tls.key": "key"}
+
+
+class Engine(StrEnum):
+    nestjs = "nestjs"
+    adonisjs = "adonisjs"
+
+
+_NESTJS = """\
+import {{ BullMQTransport }} from '@dudousxd/nestjs-durable-transport-bullmq';
+
+{connection}
+// For DurableModule.forRoot({{ store, transport }}).
+// The prefix has the namespace in it, so set no namespace here or on the module.
+export const transport = new BullMQTransport({{ connection, prefix: process.env.DURABLE_PREFIX! }});
+"""
+
+_ADONIS_REDIS = """\
+import {{ defineConfig }} from '@adonisjs/redis';
+import type {{ InferConnections }} from '@adonisjs/redis/types';
+import {{ connection }} from '#start/durable_connection';
+
+// If the app has this file, add only the connection.
+const redisConfig = defineConfig({{
+  connection: 'durable',
+  connections: {{ durable: {options} }},
+}});
+export default redisConfig;
+
+declare module '@adonisjs/redis/types' {{
+  export interface RedisConnections extends InferConnections<typeof redisConfig> {{}}
+}}
+"""
+
+_ADONIS_QUEUE = """\
+import { defineConfig, drivers } from '@adonisjs/queue';
+
+// If the app has this file, add only the adapter.
+export default defineConfig({
+  default: 'durable',
+  adapters: { durable: drivers.redis({ connectionName: 'durable' }) },
+});
+"""
+
+_ADONIS_DURABLE = """\
+import {{ defineConfig, RedisControlPlane, transports }} from '@adonis-agora/durable';
+import type {{ RedisService }} from '@adonisjs/redis/types';
+{imports}
+// Add your store. The prefix has the namespace in it, so set no namespace.
+export default defineConfig({{
+  transport: '{name}',
+  transports: {{
+    {name}: transports.{name}({{ {connection}, prefix: process.env.DURABLE_PREFIX! }}),
+  }},
+  controlPlane: async ({{ app }}) => {{
+    const redis = (await app.container.make('redis')) as RedisService;
+    const prefix = process.env.{control_prefix}!;
+    return new RedisControlPlane({{ connection: redis.connection('durable'), prefix }});
+  }},
+}});
+"""
+
+_SENTINELS = """\
+sentinels: process.env.DURABLE_REDIS_SENTINELS!.split(',').map((address) => {
+    const { hostname, port } = new URL(`redis://${address}`);
+    return { host: hostname.replace(/^\\[|\\]$/g, ''), port: Number(port) };
+  })"""
+
+
+def engine_files(
+    engine: Engine | None, transport: str, keys: Collection[str], tls: bool, guarded_sentinels: bool
+) -> dict[str, str]:
+    """`keys` are those of the engine's Secret. With no engine, it is the transport's usual one."""
+    connection, is_bullmq = _connection(keys, tls, guarded_sentinels), transport == "bullmq"
+    if engine is Engine.nestjs and not is_bullmq:
+        raise Refusal(f"NestJS cannot use the transport {transport}: give it a broker on bullmq.")
+    if engine is not Engine.adonisjs and is_bullmq:
+        return {"src/durable-transport.ts": _NESTJS.format(connection=connection)}
+
+    key_prefix = f"{{ ...connection, keyPrefix: {_read('keyPrefix')} }}"
+    files = {
+        "start/durable_connection.ts": connection,
+        "config/redis.ts": _ADONIS_REDIS.format(
+            options=key_prefix if "keyPrefix" in keys else "connection"
+        ),
+    }
+    if is_bullmq:
+        files["config/durable.ts"] = _ADONIS_DURABLE.format(
+            imports="import { connection } from '#start/durable_connection';\n",
+            name="bullmq",
+            connection="connection",
+            control_prefix=VARIABLES["prefix"],
+        )
+    else:
+        files["config/queue.ts"] = _ADONIS_QUEUE
+        files["config/durable.ts"] = _ADONIS_DURABLE.format(
+            imports="",
+            name="queue",
+            connection="connection: 'durable'",
+            control_prefix=VARIABLES["controlPrefix"],
+        )
+    return files
+
+
+def _read(key: str) -> str:
+    return f"process.env.{VARIABLES[key]}!"
+
+
+def _connection(keys: Collection[str], tls: bool, guarded_sentinels: bool) -> str:
+    """ioredis's options, as both engines take them."""
+    options = [f"host: {_read('host')}", f"port: Number({_read('port')})"]
+    pem = [f"{name}: {_read(key)}" for key, name in _TLS_OPTIONS.items() if key in keys]
+    trust = f"{{ {', '.join(pem)} }}" if pem else "{}" if tls else None
+    if "sentinels" in keys:
+        options = [_SENTINELS, f"name: {_read('masterName')}"]
+        options += ["enableTLSForSentinelMode: true", f"sentinelTLS: {trust}"] if trust else []
+    if guarded_sentinels:
+        options += [f"sentinel{key.title()}: {_read(key)}" for key in ("username", "password")]
+    options += [f"{key}: {_read(key)}" for key in ("username", "password")]
+    options += [f"db: Number({_read('db')})"]
+    options += [f"tls: {trust}"] if trust else []
+    options += ["maxRetriesPerRequest: null"]  # or an outage of ten seconds fails runs
+    lines = "".join(f"  {option},\n" for option in options)
+    return f"export const connection = {{\n{lines}}};\n"
