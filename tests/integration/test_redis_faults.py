@@ -6,11 +6,12 @@ import signal
 import psutil
 import pytest
 
-from durable_pools.queues.jobs import ClaimRequest
+from durable_pools.queues.jobs import Action, ClaimRequest, Message, Outcome, Settlement
 from durable_pools.queues.layouts import layout_of
 from durable_pools.queues.options import LeaseOptions
 from durable_pools.queues.redis.endpoint import Endpoint
 from durable_pools.queues.transports import TRANSPORTS
+from durable_pools.wire.messages import Kind
 from durable_pools.wire.names import Address
 from tests.support.proxy import Proxy
 from tests.support.waiting import throughout, until
@@ -188,6 +189,29 @@ def test_a_result_that_redis_refuses_is_kept_until_it_can_be_sent(launch, bus, j
 
     assert all(bus.result(run)["status"] == "completed" for run in runs)
     assert journal.starts() == 3
+
+
+@pytest.mark.parametrize("action", [Action.COMPLETE, Action.FAIL])
+async def test_an_error_after_the_result_is_sent_leads_to_no_second_result(server, bus, action):
+    layout, endpoint = layout_of(Address(bus.transport)), Endpoint.parse(server.url)
+    queue, result = layout.task_queue("step"), Message(Kind.RESULT, bus.shared("results"), b"{}")
+    worker = TRANSPORTS[bus.transport].queue(endpoint, [queue], LeaseOptions("py-1", 60, 1, 1000))
+    errors = []
+    for key in ("stalled", "events", "failed", "meta", "metadata", "dead:1"):
+        server.client.flushall()
+        bus.push_with_id("step", b"1", "{}")
+        (job,) = (await worker.exchange([], [ClaimRequest(queue, 1)], 1)).jobs
+        server.client.set(queue + key, "of the wrong type")
+        reply = await worker.exchange([Settlement(action, job, result)], [], 0)
+        errors += reply.errors
+        server.client.delete(queue + key)
+
+        again = await worker.exchange([Settlement(action, job, result)], [], 0)
+
+        assert (reply.outcomes, again.outcomes) == ([Outcome.DONE], [Outcome.GONE]), key
+        assert (bus.result_count(), bus.active("step"), bus.waiting("step")) == (1, 0, 0), key
+    await worker.close()
+    assert errors
 
 
 async def test_a_sweep_that_waited_out_a_frozen_redis_requeues_nothing(server, bus):

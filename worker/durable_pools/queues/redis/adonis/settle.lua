@@ -37,9 +37,10 @@ end
 
 -- The adapter keeps no failed jobs, so the key is our own.
 function ops.fail(q, id, reason)
-  local kept = q .. "dead:" .. id
-  call("HSET", kept, "data", call("HGET", q .. "data", id) or "", "reason", reason)
+  call("HDEL", q .. "active", id) -- first, or after an error the job would be run and answered again
+  local kept, data = q .. "dead:" .. id, call("HGET", q .. "data", id)
   ops.complete(q, {id})
+  call("HSET", kept, "data", data or "", "reason", reason)
   call("PEXPIRE", kept, DAY_MS)
 end
 
