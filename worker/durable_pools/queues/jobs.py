@@ -1,5 +1,6 @@
 """Jobs, and what a worker can ask to have done with them."""
 
+from collections.abc import Collection
 from enum import StrEnum
 
 from msgspec import Struct, field
@@ -74,6 +75,7 @@ class ExchangeResult(Struct):
     empty: dict[str, float] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)  # each starts with its queue and a space
     now_ms: int = 0  # by the store's clock
+    unsorted: Collection[str] = ()  # the queues that need Queue.reorder
 
 
 class RenewResult(Struct):

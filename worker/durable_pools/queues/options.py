@@ -1,6 +1,9 @@
 """How a worker holds jobs. Times are in seconds."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from durable_pools.wire.fairness import Path
 
 
 @dataclass(frozen=True, slots=True)
@@ -12,6 +15,7 @@ class LeaseOptions:
     poll_interval: float = 0.2
     idle_backoff_max: float = 4
     peer_stall_threshold: float = 0  # for workers that are not ours; 0 is their default
+    fair_by: Mapping[str, Path] = field(default_factory=dict)  # by queue: see Queue.reorder
 
     @property
     def renew_every(self) -> float:

@@ -65,6 +65,15 @@ class Queue(Protocol):
         and the first in `claims` get any remainder.
         """
 
+    async def reorder(self, queues: Collection[str]) -> Collection[str]:
+        """Go on sorting these queues' new jobs. Returns the queues that still have some to sort.
+
+        A queue in `options.fair_by` is claimed from in rounds, within each priority. A key has one
+        job in a round, and a new key joins the round after the one that is being claimed. A job
+        that has been claimed before goes first. One call sorts only so much, so `exchange` may
+        give fewer jobs than it could, and names the queues that need this call.
+        """
+
     async def renew(self, jobs: Sequence[Job]) -> RenewResult:
         """Extend the jobs' leases, and store their counts of stalls.
 

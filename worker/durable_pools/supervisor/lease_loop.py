@@ -56,6 +56,7 @@ class LeaseLoop:
         self._watched: Collection[str] = ()  # the empty queues on which a call is waiting
         self._woken: set[str] = set()  # queues whose wake-up we have taken and not yet used
         self._watching_too_few = False
+        self._unsorted: set[str] = set()  # queues whose new jobs have no place in the rounds yet
 
         self._work, self._watch, self._renewal = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self.wake = self._work.set  # there may be something to settle, or room to claim
@@ -178,6 +179,8 @@ class LeaseLoop:
             exchanged = await self._exchange(woken, now)
             if woken:
                 await self._queue.return_wakeups(woken)
+            if self._unsorted and self._claiming:  # even with no free slot, to be ready for one
+                self._unsorted, exchanged = {*await self._queue.reorder(self._unsorted)}, True
             if not self._watched:
                 if self._claiming and len(self._ready) < len(self._queue.queues):
                     self._watch.set()
@@ -217,6 +220,7 @@ class LeaseLoop:
         self._leases.answered(batch, reply.outcomes, now)
         self._consumer.claimed(reply.jobs, reply.now_ms)
         self._note_queues(reply, claims.requests, woken)
+        self._unsorted.update(reply.unsorted)
         release = Action.RELEASE
         for settlement in batch:
             if settlement.action is release:

@@ -7,9 +7,9 @@
 --     The note is a failure's reason, or else the job's count of stalls.
 --   the most jobs to claim in all, then for each queue: its name, and the most to claim from it
 --
--- Returns {time, unsettled, jobs, empty, errors}. `unsettled` has the number of each settlement
--- that was not carried out, and then why. `empty` has each queue with no more to give, and then
--- the time at which it next will have, or 0.
+-- Returns {time, unsettled, jobs, empty, errors, unsorted}. `unsettled` has the number of each
+-- settlement that was not carried out, and then why. `empty` has each queue with no more to give,
+-- and then the time at which it next will have, or 0.
 
 local SEND_REPLY_MS = "600000" -- for which the results of `durable-pools send` wait for it
 local MOST_AT_ONCE = 500 -- jobs in one claim, whose commands must fit Lua's stack
@@ -130,4 +130,4 @@ while #asking > 0 and claimed < limit do
   asking = again
 end
 
-return {NOW, unsettled, jobs, empty, errors}
+return {NOW, unsettled, jobs, empty, errors, unsorted}

@@ -33,6 +33,7 @@ local NOW_TEXT = format("%d", NOW)
 local ops = {}
 
 local errors = {}
+local unsorted = {} -- the queues in which fairness/rounds.lua has more to do
 
 local function report(queue, problem)
   errors[#errors + 1] = queue .. " " .. tostring(type(problem) == "table" and problem.err or problem)

@@ -29,6 +29,7 @@ from durable_pools.queues.readings import Holder
 from durable_pools.queues.redis.connection import Argument, Connection, Script
 from durable_pools.queues.redis.endpoint import Endpoint
 from durable_pools.wire.messages import HEAD_BYTES, now_ms
+from durable_pools.wire.payloads import dumps
 
 T = TypeVar("T")
 
@@ -51,6 +52,7 @@ class RedisQueue(ABC):
     """A transport supplies the Lua that header.lua asks for, and a way to wait."""
 
     operations: ClassVar[tuple[str, ...]]  # its Lua files, in order
+    fairness: ClassVar[str]  # the one that fills in what fairness/rounds.lua asks for
     default_max_stalls: ClassVar[int]
     recheck_every: ClassVar[float]
 
@@ -73,6 +75,7 @@ class RedisQueue(ABC):
         lease_ms, peer_ms = round(options.lease * 1000), round(options.peer_stall_threshold * 1000)
         numbers = (lease_ms, self.max_stalls, peer_ms, options.max_bytes, HEAD_BYTES)
         self._header = [b"%d" % number for number in numbers]
+        self._fair_by = dumps(dict(options.fair_by)) if options.fair_by else None
 
     @property
     @abstractmethod
@@ -116,7 +119,7 @@ class RedisQueue(ABC):
         finally:
             self._pending_claim = None
 
-        now, unsettled, fields, empty, errors = reply
+        now, unsettled, fields, empty, errors, unsorted = reply
         outcomes = [Outcome.DONE] * len(settlements)
         for at in range(0, len(unsettled), 2):
             outcomes[order[unsettled[at] - 1]] = _OUTCOMES[unsettled[at + 1]]
@@ -124,7 +127,13 @@ class RedisQueue(ABC):
             empty[at].decode(): (due - now) / 1000 if (due := empty[at + 1]) else math.inf
             for at in range(0, len(empty), 2)
         }
-        return ExchangeResult(outcomes, _jobs(fields), seconds_until_due, _texts(errors), now)
+        return ExchangeResult(
+            outcomes, _jobs(fields), seconds_until_due, _texts(errors), now, _texts(unsorted)
+        )
+
+    async def reorder(self, queues: Collection[str]) -> Collection[str]:
+        _, unsorted = await self._run(self._connection, "fairness/reorder", [*queues])
+        return _texts(unsorted)
 
     async def renew(self, jobs: Sequence[Job]) -> RenewResult:
         arguments: list[Argument] = [len(jobs)]
@@ -169,8 +178,12 @@ class RedisQueue(ABC):
     ) -> Any:
         # A sender judges no lease, and may have no right to write any key but those of jobs.
         clock_key = "" if name == "send" else self._clock_key
+        operations = self.operations
+        if self._fair_by and name in ("exchange", "fairness/reorder"):  # no other pays for it
+            operations += ("fairness/key", "fairness/rounds", self.fairness)
+            arguments.append(self._fair_by)
         reply = await connection.run(
-            _script(name, self.operations),
+            _script(name, operations),
             now_ms() + self._clock_offset_ms,
             clock_key,
             *self._header,
@@ -242,6 +255,6 @@ def _jobs(fields: list[Any]) -> list[Job]:
     return jobs
 
 
-def _texts(errors: list[bytes]) -> list[str]:
+def _texts(texts: list[bytes]) -> list[str]:
     """Each once, since a fault in a queue is met by every job of a batch."""
-    return [error.decode(errors="replace") for error in dict.fromkeys(errors)] if errors else []
+    return [text.decode(errors="replace") for text in dict.fromkeys(texts)] if texts else []

@@ -2,6 +2,14 @@
 
 local BAND, USUAL_PRIORITY = 1e13, 5 -- a score is priority * BAND + time, and the lowest goes first
 
+-- A score whose time is earlier than this is not a time. It is a place in the rounds of `fair_by`.
+local EARLIEST_TIME, ROUND = 1e12, 4096
+
+-- The adapter writes it after the payload, so it can be found without parsing that.
+local function created_at(envelope)
+  return tonumber(string.match(string.sub(envelope, -256), '"createdAt":%s*(%d+)[^{}]*}%s*$') or "")
+end
+
 -- Redis's parser refuses some valid JSON, such as half a surrogate pair.
 local function parsed(text)
   local ok, value = pcall(cjson.decode, text)

@@ -56,17 +56,11 @@ function ops.has_jobs(q)
   return call("ZCARD", q .. "pending") > 0
 end
 
-local next_due = {}
-
-function ops.claim(q, most)
-  if next_due[q] == nil then
-    -- Jobs are handed over before they are moved, so a hash that cannot take them is found out first.
-    call("HLEN", q .. "active")
-    next_due[q] = promote(q)
-  end
+-- Takes up to `most` of the jobs in a range of scores. Returns whether any are left there.
+local function take_between(q, from, to, most)
   -- One more than is needed, which saves the worker a call that would find nothing.
-  local found = call("ZRANGEBYSCORE", q .. "pending", "-inf", "+inf", "WITHSCORES", "LIMIT", 0, most + 1)
-  if #found == 0 then return true, next_due[q] end
+  local found = call("ZRANGEBYSCORE", q .. "pending", from, to, "WITHSCORES", "LIMIT", 0, most + 1)
+  if #found == 0 then return false end
 
   local any_counts, all_data = call("HLEN", q .. "metadata") > 0, q .. "data"
   local ids, claims, n = {}, {}, 0
@@ -76,7 +70,9 @@ function ops.claim(q, most)
     if data then -- as the adapter does, drop an id that has none
       local lease, attempts, stalls = next_lease(), 0, 0
       if any_counts then attempts, stalls = counts(q, id) end
-      hand_over_counted(q, id, lease, data, found[2 * i] % BAND, attempts, stalls)
+      local enqueued = found[2 * i] % BAND
+      if enqueued < EARLIEST_TIME then enqueued = created_at(data) or NOW end
+      hand_over_counted(q, id, lease, data, enqueued, attempts, stalls)
       claims[n + 1], claims[n + 2], n = id, claim_record(lease), n + 2
     end
     ids[i] = id
@@ -84,5 +80,19 @@ function ops.claim(q, most)
   end
   if n > 0 then call("HSET", q .. "active", unpack(claims)) end
   call("ZREM", q .. "pending", unpack(ids))
-  return #ids == #found / 2, next_due[q]
+  return #ids < #found / 2
+end
+
+-- fairness.lua replaces this.
+local function take(q, most) return take_between(q, "-inf", "+inf", most) end
+
+local next_due = {}
+
+function ops.claim(q, most)
+  if next_due[q] == nil then
+    -- Jobs are handed over before they are moved, so a hash that cannot take them is found out first.
+    call("HLEN", q .. "active")
+    next_due[q] = promote(q)
+  end
+  return not take(q, most), next_due[q]
 end

@@ -1,15 +1,29 @@
+local MOST_ENVELOPE_BYTES = 1024 * 1024 -- read for one queue
+
+-- When the oldest waiting job was queued, or 0. It is the first of some priority. Under `fair_by`
+-- it is most likely the first of one of the next two rounds, and only its envelope has the time.
+local function oldest_in(q)
+  local oldest, from, rounds, bytes = 0, "-inf", 0, 0
+  for _ = 1, 12 do
+    local id, score = unpack(call("ZRANGEBYSCORE", q .. "pending", from, "+inf", "WITHSCORES", "LIMIT", 0, 1))
+    if not short_id(id) then break end
+    local queued = score % BAND
+    local band = score - queued
+    if queued >= EARLIEST_TIME then
+      from = band + BAND
+    else
+      rounds, bytes = rounds + 1, bytes + call("HSTRLEN", q .. "data", id)
+      from = band + (rounds % 2 == 1 and queued - queued % ROUND + ROUND or EARLIEST_TIME)
+      queued = bytes <= MOST_ENVELOPE_BYTES and created_at(call("HGET", q .. "data", id) or "")
+    end
+    if queued and (oldest == 0 or queued < oldest) then oldest = queued end
+  end
+  return oldest
+end
+
 local function look(q, ahead_ms, peer_ms)
   local pending, delayed, active = q .. "pending", q .. "delayed", q .. "active"
   if call("EXISTS", pending, delayed, active) == 0 then return -1 end
-
-  local oldest, from = 0, "-inf"
-  for _ = 1, 10 do -- the first of each priority
-    local id, score = unpack(call("ZRANGEBYSCORE", pending, from, "+inf", "WITHSCORES", "LIMIT", 0, 1))
-    if not short_id(id) then break end
-    local queued = score % BAND
-    if oldest == 0 or queued < oldest then oldest = queued end
-    from = score - queued + BAND
-  end
 
   local leases = {}
   for i, id in ipairs(call("HRANDFIELD", active, MOST_ACTIVE)) do
@@ -24,7 +38,7 @@ local function look(q, ahead_ms, peer_ms)
     call("ZCARD", delayed),
     due,
     call("ZCOUNT", delayed, "-inf", NOW + ahead_ms) - due,
-    oldest,
+    oldest_in(q),
     0,
   }, leases)
 end

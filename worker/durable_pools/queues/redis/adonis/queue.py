@@ -22,6 +22,7 @@ from durable_pools.queues.redis.queue import RedisQueue
 
 class AdonisQueue(RedisQueue):
     operations = tuple(f"adonis/{name}" for name in ("adapter", "add", "claim", "settle", "stalls"))
+    fairness = "adonis/fairness"
     default_max_stalls = 3
     recheck_every = math.inf  # there is no wake-up to lose
 

@@ -69,13 +69,28 @@ local function start(q, ids, count)
   return started
 end
 
--- Each of these two takes up to `most` jobs, and returns how many, and whether any are left. They
+local function oldest_waiting(q, most)
+  local newest_first = call("LRANGE", q .. "wait", format("%d", -most), "-1")
+  local found, ids = #newest_first, {}
+  for i = 1, found do ids[i] = newest_first[found + 1 - i] end
+  return ids
+end
+
+local function start_prioritized(q, ids, count)
+  local started = start(q, ids, count)
+  if #started > 0 then
+    call("LPUSH", q .. "active", unpack(started))
+    call("ZREM", q .. "prioritized", unpack(started))
+  end
+  return #started
+end
+
+-- Each of these three takes up to `most` jobs, and returns how many, and whether any are left. They
 -- read one id more than they need, which saves the worker a call that would find nothing.
 local function take_waiting(q, most)
-  local newest_first = call("LRANGE", q .. "wait", format("%d", -most - 1), "-1")
-  local found, ids = #newest_first, {}
+  local ids = oldest_waiting(q, most + 1)
+  local found = #ids
   if found == 0 then return 0, false end
-  for i = 1, found do ids[i] = newest_first[found + 1 - i] end
   local started = start(q, ids, math.min(found, most))
   call("LPUSH", q .. "active", unpack(started))
   call("LTRIM", q .. "wait", "0", format("%d", -#started - 1))
@@ -84,13 +99,17 @@ end
 
 local function take_prioritized(q, most)
   local ids = call("ZRANGE", q .. "prioritized", "0", format("%d", most))
-  local started = start(q, ids, math.min(#ids, most))
-  if #started > 0 then
-    call("LPUSH", q .. "active", unpack(started))
-    call("ZREM", q .. "prioritized", unpack(started))
-  end
-  if #ids == #started then call("DEL", q .. "pc") end
-  return #started, #ids > #started
+  local taken = start_prioritized(q, ids, math.min(#ids, most))
+  if #ids == taken then call("DEL", q .. "pc") end
+  return taken, #ids > taken
+end
+
+-- fairness.lua replaces this one.
+local function take(q, most)
+  local taken, has_more = take_waiting(q, most)
+  if has_more then return taken, true end
+  local more_taken, any_left = take_prioritized(q, claimed_bytes < CLAIM_BYTES and most - taken or 0)
+  return taken + more_taken, any_left
 end
 
 function ops.claim(q, most)
@@ -108,12 +127,7 @@ function ops.claim(q, most)
   most = math.min(most, math.ceil(room(q)))
   if most <= 0 then return true end
 
-  local taken, has_more = take_waiting(q, most)
-  if not has_more then
-    local more_taken
-    more_taken, has_more = take_prioritized(q, claimed_bytes < CLAIM_BYTES and most - taken or 0)
-    taken = taken + more_taken
-  end
+  local taken, has_more = take(q, most)
   if has_more then
     wake_a_worker(q)
   elseif taken > 0 then

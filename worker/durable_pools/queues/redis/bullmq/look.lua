@@ -7,10 +7,12 @@ local function look(q, ahead_ms)
   local wait, paused, active, prioritized = q .. "wait", q .. "paused", q .. "active", q .. "prioritized"
   if call("EXISTS", wait, paused, active, prioritized, q .. "delayed") == 0 then return added end
 
-  -- The oldest prioritised job could be anywhere in its set. Both ends are a fair guess.
+  -- The oldest prioritised job could be anywhere in its set. Both ends are a fair guess, and under
+  -- `fair_by` so is the start of the next round, where the keys with a backlog come first.
+  local first, score = unpack(call("ZRANGE", prioritized, 0, 0, "WITHSCORES"))
+  local second = first and call("ZRANGEBYSCORE", prioritized, math.floor(score) + 1, "+inf", "LIMIT", 0, 1)[1]
   local oldest = 0
-  for _, id in ipairs({call("LINDEX", wait, -1), call("LINDEX", paused, -1),
-                       call("ZRANGE", prioritized, 0, 0)[1] or false,
+  for _, id in ipairs({call("LINDEX", wait, -1), call("LINDEX", paused, -1), first or false, second or false,
                        call("ZRANGE", prioritized, -1, -1)[1] or false}) do
     local queued = short_id(id) and tonumber(short_field(q .. id, "timestamp"))
     if queued and (oldest == 0 or queued < oldest) then oldest = queued end

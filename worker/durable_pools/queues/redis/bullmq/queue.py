@@ -13,6 +13,7 @@ _BLOCK_SECONDS = 4
 
 class BullQueue(RedisQueue):
     operations = tuple(f"bullmq/{name}" for name in ("common", "add", "claim", "settle", "stalls"))
+    fairness = "bullmq/fairness"
     default_max_stalls = 1
     recheck_every = 4  # finds a job whose wake-up died with another worker
 
