@@ -30,17 +30,18 @@ def matches(pattern: str, message: str) -> dict[str, str]:
     return rule(f"self.matches(r'{pattern}')", message)
 
 
-def duration(shortest: str, longest: str) -> Any:
+def duration(shortest: str, longest: str, word: str | None = None) -> Any:
+    """`word` is allowed in place of a duration."""
     is_duration = f"self.matches(r'{durations.PATTERN}')"
     in_range = (
         f"duration(self) >= duration('{shortest}') && duration(self) <= duration('{longest}')"
     )
+    is_word, or_word = (f" || self == '{word}'", f", or {word}") if word else ("", "")
+    form = "must be a duration in ms, s, m or h, such as 30s or 1h30m (a day is 24h)"
     return text(
         32,
-        rule(
-            is_duration, "must be a duration in ms, s, m or h, such as 30s or 1h30m (a day is 24h)"
-        ),
-        rule(f"!{is_duration} || ({in_range})", f"must be from {shortest} to {longest}"),
+        rule(is_duration + is_word, form + or_word),
+        rule(f"!{is_duration} || ({in_range})", f"must be from {shortest} to {longest}{or_word}"),
     )
 
 

@@ -19,6 +19,7 @@ from durable_operator.api.base import (
     text,
 )
 from durable_operator.api.rollout import Rollout, RolloutStatus
+from durable_operator.api.scaling import AutoscalerStatus, Scaling
 from durable_pools.declarations import Choice, Duration, Number, PoolField, Setting
 from durable_pools.settings import SETTINGS
 
@@ -140,22 +141,6 @@ class WorkerSpec(_ImageAndSettings):  # type: ignore[misc]
     """Secrets and ConfigMaps to take variables from, as in a container."""
 
 
-class Scaling(Model):
-    rules = (
-        rule("self.minReplicas <= self.maxReplicas", "may not be above maxReplicas", "minReplicas"),
-    )
-    min_replicas: Annotated[int, Field(ge=0, le=10_000)] = 0
-    """The fewest pods. Equal to maxReplicas, it pins the pool."""
-    max_replicas: Annotated[int, Field(ge=1, le=10_000)] = 10
-    """The most pods, not counting those that are draining or lost."""
-    target_wait: Annotated[str, duration("100ms", "24h")] = "10s"
-    """The aim: 95% of steps start within this."""
-    idle_timeout: Annotated[str, duration("0s", "720h")] = "60s"
-    """How long the pool must be quiet before its last pod goes."""
-    detect_saturation: bool = True
-    """Stop adding pods when that only makes the steps slower."""
-
-
 class PoolSpec(Model):
     rules = (
         rule(
@@ -268,6 +253,8 @@ class PoolStatus(Model):
     """95% of recent steps started within this."""
     scaling_reason: str | None = None
     """Why the pool has this many pods."""
+    autoscaler: AutoscalerStatus | None = None
+    """The rule that sizes the pool, and how well it has done."""
     startup_seconds: float | None = None
     """How long a new pod has lately taken to start work."""
     queues: list[QueueStatus] | None = None

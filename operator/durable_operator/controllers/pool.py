@@ -93,7 +93,7 @@ class PoolController:
                 store.requeue(key, planned.dead)
         self.writes.submit(planned, outcome.wanted)
         self.reporter.report(pool.meta, planned.status, planned.events)
-        self.scheduler.reconcile_after(key, _RESYNC)
+        self.scheduler.reconcile_after(key, min(planned.again_at - snapshot.now, _RESYNC))
 
     def _snapshot(
         self, pool: Pool | Unreadable, admission: Admission, store: Store | None

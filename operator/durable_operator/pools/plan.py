@@ -1,9 +1,11 @@
 """A snapshot of one pool in; what should be done about it out."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from durable_operator.api.pool import Adaptive, PoolSpec
+from durable_operator.api.scaling import AUTO
 from durable_operator.model.identity import Access
 from durable_operator.model.objects import Deployment, Json, Meta, Pod, Pool, Unreadable
 from durable_operator.model.problems import Event, Problem
@@ -13,6 +15,7 @@ from durable_operator.pools.annotations import PodAnnotations
 from durable_operator.pools.counters import Totals
 from durable_operator.pools.fleet import Evidence, LastBeat, Member, members
 from durable_operator.pools.observation import DeadWorkers, Observation, Watch, describing, watch
+from durable_operator.pools.schedules import Scheduled, scheduled
 from durable_operator.pools.status import Findings, describe
 from durable_operator.scaling.decide import Memory, decide
 from durable_operator.scaling.signals import PodState, Policy, Signals
@@ -73,6 +76,7 @@ class Plan:
     dead: DeadWorkers | None = None
     signals: Signals | None = None
     target_wait: float | None = None
+    again_at: float = math.inf  # when to plan again, though nothing else may have changed
 
 
 def first_watch(snapshot: Snapshot, access: Access) -> Watch:
@@ -110,7 +114,8 @@ def _scale(snapshot: Snapshot, pool: Pool, admitted: Admitted) -> Plan:
     )
     lost = frozenset(member.pod.name for member in fleet if member.state is PodState.LOST)
 
-    policy, totals, queues = _policy(pool.spec, access), past.totals, None
+    window = scheduled(pool.spec.scaling.schedules or (), past.scaling.supply.startup, now)
+    policy, totals, queues = _policy(pool.spec, access, window), past.totals, None
     if seen:
         totals, queues = counters.count(totals, access, fleet, seen, policy.target_wait)
     deployment = snapshot.deployment
@@ -136,6 +141,7 @@ def _scale(snapshot: Snapshot, pool: Pool, admitted: Admitted) -> Plan:
 
     problem = snapshot.store_problem or unreadable
     problem = problem or troubles.first(pool, admitted, deployment, fleet, decision, now)
+    problem = problem or window.problem
     findings = Findings(
         pool,
         fleet,
@@ -185,6 +191,7 @@ def _scale(snapshot: Snapshot, pool: Pool, admitted: Admitted) -> Plan:
         else None,
         signals,
         policy.target_wait,
+        again_at=window.next_at,
     )
 
 
@@ -194,19 +201,20 @@ def _watch(snapshot: Snapshot, access: Access, memory: Memory, resting: bool) ->
     return watch(access, snapshot.pods, memory.lead_time, peer, resting)
 
 
-def _policy(spec: PoolSpec, access: Access) -> Policy:
+def _policy(spec: PoolSpec, access: Access, window: Scheduled) -> Policy:
     scaling = spec.scaling
     concurrency = spec.concurrency or 1
     return Policy(
-        scaling.min_replicas,
+        max(scaling.min_replicas, window.min_replicas),
         scaling.max_replicas,
         parse_duration(scaling.target_wait),
-        parse_duration(scaling.idle_timeout),
+        None if scaling.idle_timeout == AUTO else parse_duration(scaling.idle_timeout),
         (spec.adaptive or Adaptive()).max if concurrency == "adaptive" else int(concurrency),
         spec.max_in_flight_per_pod,
         spec.suspend,
         scaling.detect_saturation,
         must_stay_awake=bool(access.workflows) and not access.layout.reads_heartbeat_keys,
+        min_reason=window.reason if window.min_replicas > scaling.min_replicas else "",
     )
 
 

@@ -86,7 +86,8 @@ def decide(policy: Policy, memory: Memory, signals: Signals, now: float) -> Deci
     )
 
     has_work = any(q.waiting or q.upcoming for q in queues) or any(q.active for q in signals.queues)
-    if not has_work and (not signals.replicas or now - memory.active_at >= policy.idle_timeout):
+    idle_timeout = 60 if policy.idle_timeout is None else policy.idle_timeout
+    if not has_work and (not signals.replicas or now - memory.active_at >= idle_timeout):
         replicas, reason = 0, "There is no work."
         memory = replace(memory, peaks=())
     elif need.pods > signals.replicas:
@@ -236,7 +237,8 @@ def _within_bounds(policy: Policy, replicas: int, reason: str) -> tuple[int, str
     if replicas > policy.max_replicas:
         return policy.max_replicas, f"{reason} maxReplicas is {policy.max_replicas}."
     if replicas < policy.min_replicas:
-        return policy.min_replicas, f"{reason} minReplicas is {policy.min_replicas}."
+        why = policy.min_reason or f"minReplicas is {policy.min_replicas}."
+        return policy.min_replicas, f"{reason} {why}"
     if policy.must_stay_awake and not replicas:
         return 1, f"{reason} One pod stays, or the engine would refuse to start its workflows."
     return replicas, reason

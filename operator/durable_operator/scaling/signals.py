@@ -9,12 +9,21 @@ class Policy:
     min_replicas: int = 0
     max_replicas: int = 10
     target_wait: float = 10
-    idle_timeout: float = 60
+    idle_timeout: float | None = 60  # None: the rule that the pool follows decides
     concurrency: int = 1  # what a pod is taken to run for each name, until one has said
     max_in_flight: int | None = None
     suspend: bool = False
     detect_saturation: bool = True
     must_stay_awake: bool = False  # the engine refuses its work while it has no pod
+    min_reason: str = ""  # why min_replicas is what it is, when a schedule has raised it
+
+
+@dataclass(frozen=True, slots=True)
+class Ceiling:
+    """A fleet-wide limit that is holding a name's steps back, so that more pods would not help."""
+
+    steps: float  # the most that it lets this pool run at once
+    message: str  # for the ScalingLimited condition
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +46,8 @@ class QueueSignals:
     run_time: float = 0  # the whole durations of those that finished
     busy_time: float = 0  # slot-seconds spent, on finished and unfinished steps
     span: float | None = None  # what the pods' counts cover, if not the time between signals
+    batch_size: int = 1  # the steps that one slot holds, as the working pods report it
+    ceiling: Ceiling | None = None
 
 
 class PodState(StrEnum):

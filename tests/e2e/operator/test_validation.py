@@ -6,6 +6,7 @@ from tests.e2e.tenant import merged
 from tests.support.kube import apply, manifest
 
 POOL = {"steps": ["a"], "worker": {"image": "i"}}
+WINDOW = {"cron": "0 9 * * *", "duration": "1h", "minReplicas": 2}
 BROKER = {"redis": {"url": "redis://r"}}
 
 
@@ -34,6 +35,15 @@ def refusal(kind, spec, name="it"):
         ({"concurrency": "adaptive", "adaptive": {"min": 64}}, "spec.adaptive.min", "above max"),
         ({"scaling": {"minReplicas": 11}}, "spec.scaling.minReplicas", "above maxReplicas"),
         ({"scaling": {"idleTimeout": "1d"}}, "spec.scaling.idleTimeout", "a day is 24h"),
+        ({"scaling": {"idleTimeout": "Auto"}}, "spec.scaling.idleTimeout", "or auto"),
+        *(
+            ({"scaling": {"schedules": [WINDOW | change]}}, "spec.scaling.schedules", message)
+            for change, message in (
+                ({"cron": "@daily"}, "five fields"),
+                ({"minReplicas": 11}, "above maxReplicas"),
+                ({"duration": "1d"}, "a day is 24h"),
+            )
+        ),
         ({"scaling": {"targetWait": 10}}, "spec.scaling.targetWait", "must be of type string"),
         ({"worker": {"leaseDuration": "10ms"}}, "spec.worker.leaseDuration", "from 1s to 24h"),
         ({"worker": {"app": "steps.py"}}, "spec.worker.app", "module:attribute"),

@@ -364,24 +364,71 @@ spec:
                         (duration(self) >= duration(''100ms'') && duration(self) <= duration(''24h''))'
                   idleTimeout:
                     default: 60s
-                    description: How long the pool must be quiet before its last pod goes.
+                    description: How long the pool must be quiet before its last pod goes. With auto,
+                      the pool decides, from the gaps in its traffic and its start-up time.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
-                    - message: must be a duration in ms, s, m or h, such as 30s or 1h30m (a day is 24h)
-                      rule: self.matches(r'^(?:([0-9]{1,6}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$')
-                    - message: must be from 0s to 720h
+                    - message: must be a duration in ms, s, m or h, such as 30s or 1h30m (a day is 24h),
+                        or auto
+                      rule: self.matches(r'^(?:([0-9]{1,6}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$') || self
+                        == 'auto'
+                    - message: must be from 0s to 720h, or auto
                       rule: '!self.matches(r''^(?:([0-9]{1,6}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$'') ||
                         (duration(self) >= duration(''0s'') && duration(self) <= duration(''720h''))'
                   detectSaturation:
                     default: true
                     description: Stop adding pods when that only makes the steps slower.
                     type: boolean
+                  schedules:
+                    items:
+                      properties:
+                        cron:
+                          description: When the window opens, as five cron fields.
+                          maxLength: 200
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must have five fields (minute, hour, day of month, month and day
+                              of week), such as 0 9 * * MON-FRI
+                            rule: self.matches(r'^\s*\S+(\s+\S+){4}\s*$')
+                        timeZone:
+                          default: UTC
+                          description: The IANA time zone in which cron is read, such as Europe/Lisbon.
+                          maxLength: 64
+                          type: string
+                        duration:
+                          description: How long the window stays open, in elapsed time.
+                          maxLength: 32
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a duration in ms, s, m or h, such as 30s or 1h30m (a day
+                              is 24h)
+                            rule: self.matches(r'^(?:([0-9]{1,6}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$')
+                          - message: must be from 1s to 744h
+                            rule: '!self.matches(r''^(?:([0-9]{1,6}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$'')
+                              || (duration(self) >= duration(''1s'') && duration(self) <= duration(''744h''))'
+                        minReplicas:
+                          description: The fewest pods while it is open. They are asked for early, so
+                            as to be ready.
+                          maximum: 10000
+                          minimum: 0
+                          type: integer
+                      required:
+                      - cron
+                      - duration
+                      - minReplicas
+                      type: object
+                    maxItems: 20
+                    type: array
+                    description: Windows with a higher minReplicas, for peaks that are known beforehand.
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .minReplicas
                   message: may not be above maxReplicas
                   rule: self.minReplicas <= self.maxReplicas
+                - fieldPath: .schedules
+                  message: no schedule's minReplicas may be above maxReplicas
+                  rule: '!has(self.schedules) || self.schedules.all(s, s.minReplicas <= self.maxReplicas)'
                 default:
                   minReplicas: 0
                   maxReplicas: 10
@@ -560,6 +607,67 @@ spec:
               scalingReason:
                 type: string
                 description: Why the pool has this many pods.
+              autoscaler:
+                properties:
+                  rule:
+                    description: The rule that the pool follows.
+                    type: string
+                  why:
+                    description: Why it follows that rule.
+                    type: string
+                  asOf:
+                    type: string
+                    description: When the two periods end. It stands still while the pool is idle.
+                  lastHour:
+                    properties:
+                      steps:
+                        description: The steps that started.
+                        type: integer
+                      onTimePercent:
+                        type: number
+                        description: The share of them that started within targetWait.
+                      podHours:
+                        description: The pods' time, with starting and draining.
+                        type: number
+                      workHours:
+                        description: The time that the steps would have taken on pods that were always
+                          full.
+                        type: number
+                    required:
+                    - steps
+                    - podHours
+                    - workHours
+                    type: object
+                    description: The hour up to asOf.
+                  lastDay:
+                    properties:
+                      steps:
+                        description: The steps that started.
+                        type: integer
+                      onTimePercent:
+                        type: number
+                        description: The share of them that started within targetWait.
+                      podHours:
+                        description: The pods' time, with starting and draining.
+                        type: number
+                      workHours:
+                        description: The time that the steps would have taken on pods that were always
+                          full.
+                        type: number
+                    required:
+                    - steps
+                    - podHours
+                    - workHours
+                    type: object
+                    description: The day up to asOf.
+                  learned:
+                    type: string
+                    description: What the pool has learned, encoded for the next leader.
+                required:
+                - rule
+                - why
+                type: object
+                description: The rule that sizes the pool, and how well it has done.
               startupSeconds:
                 type: number
                 description: How long a new pod has lately taken to start work.
