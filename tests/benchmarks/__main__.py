@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tests.support.redis_server import RedisServer
 
-BENCHMARKS = ["worker", "adonis", "scaling", "operator", "replay"]
+BENCHMARKS = ["worker", "adonis", "fairness", "scaling", "operator", "replay"]
 
 for name in sys.argv[1:] or BENCHMARKS:
     if name not in BENCHMARKS:

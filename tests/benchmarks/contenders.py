@@ -22,13 +22,9 @@ def environment(name, *requirements):
     return folder / "bin"
 
 
-def ours(port, prefix, concurrency, names, transport="bullmq"):
+def ours(port, prefix, concurrency, names, transport="bullmq", app="tests.benchmarks.ours:worker"):
     return [
-        *(
-            environment("ours", ".[tracing]") / "durable-pools",
-            "run",
-            "tests.benchmarks.ours:worker",
-        ),
+        *(environment("ours", ".[tracing]") / "durable-pools", "run", app),
         *(
             f"--redis-url=redis://127.0.0.1:{port}",
             f"--prefix={prefix}",

@@ -9,6 +9,7 @@ from typing import Any, get_type_hints
 
 from durable_pools.concurrency import Adaptive
 from durable_pools.errors import FatalError, StartupError
+from durable_pools.wire.fairness import Path
 from durable_pools.wire.limits import Limit
 from durable_pools.wire.payloads import dumps, refuse_non_finite
 
@@ -23,6 +24,7 @@ class Step:
     function: Callable[..., Any]
     timeout: float | None
     limits: tuple[Limit, ...] = ()
+    fair_by: Path = ()
 
 
 class StepRegistry:

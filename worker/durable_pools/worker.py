@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from durable_pools.concurrency import ConcurrencyOption, resolve
 from durable_pools.steps import Lifespan, Step, StepRegistry
+from durable_pools.wire.fairness import parse_path
 from durable_pools.wire.limits import Limit, by_name, checked_limits
 from durable_pools.wire.names import check_name
 
@@ -34,28 +35,42 @@ class Worker(StepRegistry):
 
     @overload
     def step(
-        self, name: str | None = None, *, timeout: float | None = None, limits: Sequence[Limit] = ()
+        self,
+        name: str | None = None,
+        *,
+        timeout: float | None = None,
+        limits: Sequence[Limit] = (),
+        fair_by: str | None = None,
     ) -> Callable[[Function], Function]: ...
 
     def step(
-        self, name: Any = None, *, timeout: float | None = None, limits: Sequence[Limit] = ()
+        self,
+        name: Any = None,
+        *,
+        timeout: float | None = None,
+        limits: Sequence[Limit] = (),
+        fair_by: str | None = None,
     ) -> Any:
         """Register a function as the step `name`, by default its own name, and return it unchanged.
 
         An `async def` runs on the runner's event loop and a `def` on a thread. After `timeout`
         seconds the step fails, and the engine may retry it. It starts only once each of its
-        `limits` has room.
+        `limits` has room. `fair_by` is a path into the input, such as "customer.id": in a backlog,
+        each value that is found there gets an equal share of the starts.
         """
         if callable(name):
-            return self.step(timeout=timeout, limits=limits)(name)
+            return self.step(timeout=timeout, limits=limits, fair_by=fair_by)(name)
         if timeout is not None and not (
             isinstance(timeout, int | float) and 0 < timeout < math.inf
         ):
             raise ValueError(f"a step's timeout is a positive number of seconds, not {timeout!r}")
         limits = checked_limits(limits)
+        path = () if fair_by is None else parse_path(fair_by)
 
         def register(function: Function) -> Function:
-            step = Step(function.__name__ if name is None else name, function, timeout, limits)
+            step = Step(
+                function.__name__ if name is None else name, function, timeout, limits, path
+            )
             check_name("the step name", step.name)
             if step.name in self.steps:
                 raise ValueError(f"the step {step.name!r} is defined twice")

@@ -33,6 +33,7 @@ class OwnWorker:
         self.registrations: list[Json] = []
         self.timeouts = {name: step.timeout for name, step in worker.steps.items() if step.timeout}
         self.step_limits = {name: step.limits for name, step in worker.steps.items() if step.limits}
+        self.fair_by = {name: step.fair_by for name, step in worker.steps.items() if step.fair_by}
         own = worker.concurrency
         self.concurrency: Any = asdict(own) if isinstance(own, Adaptive) else own
         self.address: dict[str, str] = {}
@@ -108,6 +109,7 @@ class App:
                 for part in ("prefix", "namespace", "partition")
             },
             limits=limits,
+            fair_by={name: path for worker in own for name, path in worker.fair_by.items()},
         )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import Struct, msgpack
 
+from durable_pools.wire.fairness import Path
 from durable_pools.wire.limits import Limit
 from durable_pools.wire.messages import Kind
 
@@ -50,6 +51,7 @@ class Manifest(Struct):
     concurrency: Any
     address: dict[str, list[str]]  # each value that the app's workers give for a part of it
     limits: dict[str, tuple[Limit, ...]] = {}  # by step, whether or not it is served
+    fair_by: dict[str, Path] = {}  # by step
 
 
 class Ready(_Message):

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from dataclasses import replace
 
 from durable_pools.errors import StartupError
 from durable_pools.logs import ThrottledLog
@@ -15,6 +16,7 @@ from durable_pools.settings import Settings
 from durable_pools.supervisor.records import ServedName
 from durable_pools.version import __version__
 from durable_pools.wire.descriptor import describe
+from durable_pools.wire.fairness import Path
 from durable_pools.wire.messages import Json, Kind, now_ms
 from durable_pools.wire.names import Address
 from durable_pools.wire.send import batch_of
@@ -29,12 +31,16 @@ class Routes:
         self._registrations = [] if settings.candidate else manifest.registrations
         self._queues = {kind: layout.queue(kind) for kind in QUEUE_NAMES}
         self.names: dict[str, ServedName] = {}  # by queue
+        fair_by: dict[str, Path] = {}
         for name in _names(manifest):
             served = ServedName(name, layout.tokens(name), is_workflow=name not in manifest.steps)
             for token in served.tokens:
                 served = self.names.setdefault(layout.task_queue(token), served)
+                if name in manifest.fair_by:
+                    fair_by[layout.task_queue(token)] = manifest.fair_by[name]
             if name in manifest.timeouts:
                 served.timeouts[name] = manifest.timeouts[name]
+        self.lease_options = replace(settings.lease_options, fair_by=fair_by)
 
     def message(self, kind: Kind, payload: bytes) -> Message:
         return Message(kind, self._queues[kind], payload)

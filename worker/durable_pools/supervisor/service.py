@@ -57,7 +57,7 @@ class Service:
         self.crashes = self._crashes_in_a_row = 0
         self._last_crash = ""
 
-        names, options = self._routes.names, settings.lease_options
+        names, options = self._routes.names, self._routes.lease_options
         transport = TRANSPORTS[settings.transport]
         self._queue = transport.queue(settings.endpoint, list(names), options)
         self._presence = transport.presence(settings.endpoint, layout, options)

@@ -11,7 +11,7 @@ from durable_pools.wire.names import DEFAULT, DEFAULT_PREFIX, Address, token
 _COMMANDS = commands("""
     exists set del pexpire rpush blpop lpop hget hset hdel hgetall hlen hrandfield
     zadd zrem zcard zcount zpopmin zrangebyscore ping evalsha script|load publish subscribe
-    time
+    time hstrlen
 """)
 
 

@@ -14,7 +14,7 @@ from durable_pools.wire.names import DEFAULT, token
 # CLIENT SETINFO is absent because Redis 7.0 refuses the whole user.
 _COMMANDS = commands("""
     del exists get set incr pttl pexpire persist
-    hget hgetall hmget hmset hset hdel hincrby hexists
+    hget hgetall hmget hmset hset hdel hincrby hexists hstrlen
     lpush rpush rpop llen lindex lpos lrange lrem ltrim rpoplpush
     sadd scard smembers srem xadd xtrim
     zadd zcard zscore zpopmin zrange zrevrange zrangebyscore zrevrangebyscore
