@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from msgspec import Struct, field
 
+from durable_pools.wire.limits import Limit
 from durable_pools.wire.messages import Kind
 
 
@@ -20,6 +21,7 @@ class Job(Struct, eq=False):
     enqueued_ms: int
     stalls: int  # a worker may raise it, and the next renewal or release stores it
     doomed: str | None  # why the job must be failed without being run
+    permits: tuple[str, ...] = ()  # the limits under which it counts as running
 
     @property
     def label(self) -> str:
@@ -40,6 +42,7 @@ class Action(StrEnum):
     COMPLETE = "complete"
     FAIL = "fail"  # the job is kept for a day, with the reason
     RELEASE = "release"  # back to the front of the queue, with no stall counted
+    DELAY = "delay"  # the same, but it cannot be claimed until the settlement's `delay` has passed
 
 
 class Settlement(Struct):
@@ -49,6 +52,7 @@ class Settlement(Struct):
     job: Job
     message: Message | None = None
     reason: str = ""  # for Action.FAIL
+    delay: float = 0  # seconds, for Action.DELAY
 
 
 class Outcome(StrEnum):
@@ -61,10 +65,34 @@ class Outcome(StrEnum):
 
 
 class ClaimRequest(Struct):
-    """Up to `count` jobs from a queue. A count of 0 only asks whether it has any."""
+    """Up to `count` jobs from a queue. A count of 0 only asks whether it has any.
+
+    Each job that is claimed gets a permit from every one of `limits`, or is left in the queue.
+    With `resume`, nothing is claimed: these jobs, which we hold, ask for permits in this order.
+    """
 
     queue: str
     count: int
+    limits: tuple[Limit, ...] = ()
+    resume: tuple[Job, ...] = ()
+
+
+class Permits(Struct):
+    """What the job with this lease was given, by each of these limits."""
+
+    lease: bytes
+    limits: tuple[str, ...]
+
+
+class LimitUpdates(Struct):
+    """What a worker has to tell its limits. Giving it twice can only hold more steps back."""
+
+    # A permit sets 1 aside from a limit's rate. It enters the window once the step has started.
+    started: list[Permits] = field(default_factory=list)
+    # From jobs that are still ours. A settlement returns its job's permits by itself.
+    returned: list[Permits] = field(default_factory=list)
+    charges: dict[str, int] = field(default_factory=dict)  # by limit
+    pauses: dict[str, float] = field(default_factory=dict)  # by limit, in seconds from now
 
 
 class ExchangeResult(Struct):
@@ -75,6 +103,10 @@ class ExchangeResult(Struct):
     empty: dict[str, float] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)  # each starts with its queue and a space
     now_ms: int = 0  # by the store's clock
+    # The queues that have a job which a limit holds back, each with the seconds after which to ask
+    # again if `wait_for_permits` has not named it. None of them is in `empty`.
+    limited: dict[str, float] = field(default_factory=dict)
+    resumed: list[Job] = field(default_factory=list)  # those that have been given their permits
     unsorted: Collection[str] = ()  # the queues that need Queue.reorder
 
 

@@ -1,6 +1,7 @@
 """What the queues and the workers' keys of one address are called."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -67,6 +68,19 @@ class Layout(ABC):
     def starting_key(self, token: str, instance: str) -> str:
         """Set by a worker that is connected but whose app is still loading."""
         return f"{self.task_queue(token)}starting:{instance}"
+
+    def directives_key(self, names: Iterable[str]) -> str:
+        """Where the workers that serve just these steps and workflows find their Directives.
+
+        A worker is not told its pool's name, but a queue has only one pool. So the key belongs to
+        the queue of the first name, and a pool whose pods differ in that name has one for each.
+        """
+        return f"{self.task_queue(self.tokens(min(names))[0])}pool:directives"
+
+    @property
+    def limit_scope(self) -> str:
+        """Limits of one name are one limit wherever this is the same: in one engine namespace."""
+        return f"{self._worker_keys}limit:"
 
     @property
     def _worker_keys(self) -> str:

@@ -15,6 +15,7 @@ class LeaseOptions:
     poll_interval: float = 0.2
     idle_backoff_max: float = 4
     peer_stall_threshold: float = 0  # for workers that are not ours; 0 is their default
+    limit_scope: str = ""  # the Layout's, for a Queue whose jobs may have limits
     fair_by: Mapping[str, Path] = field(default_factory=dict)  # by queue: see Queue.reorder
 
     @property

@@ -18,7 +18,7 @@ from durable_pools.queues.jobs import (
     SweepResult,
 )
 from durable_pools.queues.options import LeaseOptions
-from durable_pools.queues.readings import Holder, Query, QueueReading
+from durable_pools.queues.readings import Holder, LimitQuery, LimitReading, Query, QueueReading
 
 
 class Queue(Protocol):
@@ -133,6 +133,9 @@ class Presence(Protocol):
     async def withdraw(self, tokens: Sequence[str]) -> None:
         """Remove what `advertise` wrote."""
 
+    async def directives(self, key: str) -> bytes | None:
+        """What the operator has written under a Layout's `directives_key`."""
+
     async def beat(self, beats: Sequence[bytes]) -> None:
         """Tell the engine that these steps are still running."""
 
@@ -153,6 +156,9 @@ class Observer(Protocol):
 
         It is far cheaper than `read`. A group that cannot be read has none.
         """
+
+    async def read_limits(self, queries: Sequence[LimitQuery]) -> list[LimitReading]:
+        """A limit that cannot be read has an `error` of its own, and fails no other."""
 
     async def values(self, keys: Sequence[str], max_bytes: int) -> list[bytes | int | None]:
         """What workers have written under these keys of a Layout.

@@ -4,11 +4,32 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from durable_pools.wire.limits import Limit
+
 
 class Query(NamedTuple):
     queue: str
     ahead_ms: int = 0  # how far ahead to count delayed jobs as upcoming
     peer_ms: int = 0  # the stall threshold of workers that are not ours; 0 is their default
+
+
+class LimitQuery(NamedTuple):
+    scope: str  # a Layout's `limit_scope`
+    limit: Limit  # its rate says which window to read
+
+
+@dataclass(frozen=True, slots=True)
+class LimitReading:
+    """The use of one limit by all who share it."""
+
+    running: int = 0  # permits that are held
+    used: int = (
+        0  # of the rate: starts and charges in the window. Debt takes it over the allowance.
+    )
+    paused_ms: int = 0  # how much longer a RetryAfter has paused it for
+    # The queues whose jobs it has held back in about the last two seconds, from a free slot.
+    holding_back: frozenset[str] = frozenset()
+    error: str | None = None
 
 
 class Holder(NamedTuple):

@@ -9,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import asdict
 from typing import NoReturn
 
 from durable_pools.logs import ThrottledLog
@@ -138,9 +139,11 @@ class Heartbeats:
         urgent = [status.get(key) for key in ("concurrency", "draining", "heldBy", "crashesInARow")]
         for name in self._names:
             counters = name.counters(now, with_ages=self._table.rollout.is_active)
-            if self._written.get(name) != (counters, urgent):
-                self._written[name] = (counters, urgent)
+            if self._written.get(name) != (state := (counters, name.limits, urgent)):
+                self._written[name] = state
                 own = {**status, "queue": counters.to_wire()}
+                if name.limits:
+                    own["limits"] = [asdict(limit) for limit in name.limits]
                 heartbeat = dumps({"ts": now_ms(), "status": own, "descriptorHash": self._hash})
                 heartbeats |= dict.fromkeys(name.tokens, heartbeat)
         return heartbeats

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from durable_pools.queues.jobs import Job
 from durable_pools.runner.messages import Command
+from durable_pools.wire.limits import Limit
 from durable_pools.wire.messages import Head, read_head
 from durable_pools.wire.payloads import Limits
 from durable_pools.wire.status import (
@@ -40,6 +41,7 @@ class ServedName:
     tokens: tuple[str, ...]
     is_workflow: bool = False
     timeouts: dict[str, float] = field(default_factory=dict)
+    limits: tuple[Limit, ...] = ()  # those in force, which Directives may change
     in_flight: dict["Entry", None] = field(default_factory=dict)  # one for each slot, oldest first
     waits: Histogram = field(default_factory=Histogram)
     durations: Histogram = field(default_factory=Histogram)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from dataclasses import replace
+from collections.abc import Sequence
 
 from durable_pools.errors import StartupError
 from durable_pools.logs import ThrottledLog
@@ -17,6 +18,7 @@ from durable_pools.supervisor.records import ServedName
 from durable_pools.version import __version__
 from durable_pools.wire.descriptor import describe
 from durable_pools.wire.fairness import Path
+from durable_pools.wire.limits import LimitOverride, limits_in_force
 from durable_pools.wire.messages import Json, Kind, now_ms
 from durable_pools.wire.names import Address
 from durable_pools.wire.send import batch_of
@@ -41,6 +43,17 @@ class Routes:
             if name in manifest.timeouts:
                 served.timeouts[name] = manifest.timeouts[name]
         self.lease_options = replace(settings.lease_options, fair_by=fair_by)
+        served_names = [*manifest.steps, *(each["name"] for each in manifest.registrations)]
+        self.directives_key = layout.directives_key(served_names)
+
+    def apply_limits(self, overrides: Sequence[LimitOverride]) -> None:
+        """Put in force the code's limits, with the pool's overrides."""
+        steps: dict[ServedName, list[str]] = {}
+        for step in self._manifest.steps:
+            queue = self.layout.task_queue(self.layout.tokens(step)[0])
+            steps.setdefault(self.names[queue], []).append(step)
+        for served, own in steps.items():
+            served.limits = limits_in_force(own, self._manifest.limits, overrides)
 
     def message(self, kind: Kind, payload: bytes) -> Message:
         return Message(kind, self._queues[kind], payload)

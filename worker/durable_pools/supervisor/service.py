@@ -23,6 +23,7 @@ from durable_pools.runner.messages import (
 from durable_pools.settings import Settings
 from durable_pools.supervisor import scheduler
 from durable_pools.supervisor.cancellations import Cancellations
+from durable_pools.supervisor.directives import follow_directives
 from durable_pools.supervisor.heartbeats import Heartbeats
 from durable_pools.supervisor.jobs import JobTable, Rules
 from durable_pools.supervisor.lease_loop import LeaseLoop
@@ -32,8 +33,10 @@ from durable_pools.supervisor.records import Entry, RunnerState
 from durable_pools.supervisor.rollout import Rollout
 from durable_pools.supervisor.routes import Routes
 from durable_pools.supervisor.runner_pool import RunnerPool
+from durable_pools.wire.directives import Directives
 from durable_pools.wire.messages import Json, Kind, now_ms
 from durable_pools.wire.share import worker_id
+from durable_pools.wire.status import Feature
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +59,8 @@ class Service:
         self._started_ms = now_ms()
         self.crashes = self._crashes_in_a_row = 0
         self._last_crash = ""
+        self.directives: Directives | None = None  # nothing is claimed until they have been read
+        self._routes.apply_limits(())
 
         names, options = self._routes.names, self._routes.lease_options
         transport = TRANSPORTS[settings.transport]
@@ -90,6 +95,8 @@ class Service:
                 tasks.create_task(self._cancellations.listen(self._presence.control, self._cancel))
                 tasks.create_task(self._heartbeats.run())
                 tasks.create_task(self._keep_time())
+                key = self._routes.directives_key
+                tasks.create_task(follow_directives(self._presence, key, self._obey))
         finally:
             if self.lease_loop.connected:
                 await self._heartbeats.withdraw()
@@ -114,6 +121,8 @@ class Service:
     def what_to_claim(
         self, ready: Iterable[str], backlogged: Collection[str], now: float
     ) -> scheduler.Claims:
+        if self.directives is None:
+            return scheduler.NO_CLAIMS
         claims = scheduler.what_to_claim(
             ready, backlogged, self.table, self._pool.runners, self.load.capacity(now), now
         )
@@ -166,6 +175,11 @@ class Service:
     def needs_runners(self) -> bool:
         return not self.table.draining or bool(self.table.waiting)
 
+    def _obey(self, directives: Directives) -> None:
+        self.directives = directives
+        self._routes.apply_limits(directives.limits)
+        self.lease_loop.wake()
+
     def _cancel(self) -> None:
         now = time.monotonic()
         self.table.cancel(self._cancellations.among(self.table.entries.values()), now)
@@ -179,6 +193,7 @@ class Service:
     def _status(self) -> Json:
         status = self.load.status()
         status["startedAt"] = self._started_ms
+        status["features"] = list(Feature)
         if self.table.draining:
             status["draining"] = True
         if self.table.poisons:

@@ -26,6 +26,8 @@ class Directives(Struct, frozen=True, kw_only=True, omit_defaults=True, rename="
     @classmethod
     def from_wire(cls, data: bytes) -> "Directives":
         """Raises ValueError."""
+        if len(data) > MAX_DIRECTIVES_BYTES:
+            raise ValueError(f"it is over {MAX_DIRECTIVES_BYTES} bytes")
         try:
             return json.decode(data, type=cls)
         except RecursionError:

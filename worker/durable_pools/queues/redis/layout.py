@@ -9,6 +9,10 @@ from durable_pools.queues.layout import Layout
 from durable_pools.wire.messages import Kind
 from durable_pools.wire.names import Address
 
+# Directives are this field of a hash, since every release's workers have had the right to HGET.
+DIRECTIVES_FIELD = "json"
+_LIMIT_COMMANDS = "get set zadd zrem zcard zcount zremrangebyscore rpush blpop pexpire hset hgetall"
+
 
 class Sighting(NamedTuple):
     """A task queue, as one of its keys gives it away."""
@@ -49,7 +53,7 @@ class RedisLayout(Layout):
 
     def worker_rights(self, steps: Collection[str], workflows: Collection[str]) -> set[str]:
         """ACL rules for a worker that serves just these names."""
-        rights = {f"&{self.control_channel}", *self._worker_basics()}
+        rights = {f"&{self.control_channel}", *self._worker_basics(), *self.limit_rights()}
         for name in (*steps, *workflows):
             for each in self.tokens(name):
                 rights |= {
@@ -60,6 +64,10 @@ class RedisLayout(Layout):
         for kind in (Kind.RESULT, Kind.DECISION, Kind.STEP_EVENT) if workflows else (Kind.RESULT,):
             rights.update(self._producer_rights(self.queue(kind)))
         return rights
+
+    def limit_rights(self) -> set[str]:
+        """Every worker has these, because only its code may know which limits it uses."""
+        return {f"~{self.limit_scope}*", *commands(_LIMIT_COMMANDS)}
 
     def tenant_rights(self) -> set[str]:
         """What a worker needs besides, to start runs and ask about them."""
@@ -75,6 +83,7 @@ class RedisLayout(Layout):
             f"~{self.admission_prefix}:adm:*",
             f"&{self.admission_prefix}:adm:freed",
             *commands("hkeys incr"),
+            *self.limit_rights(),
             *self._engine_basics(),
         }
 

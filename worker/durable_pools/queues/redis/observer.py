@@ -7,8 +7,9 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar
 
-from durable_pools.queues.readings import Holder, Query, QueueReading
+from durable_pools.queues.readings import Holder, LimitQuery, LimitReading, Query, QueueReading
 from durable_pools.queues.redis.connection import Command, Connection, Script
+from durable_pools.queues.redis.limits.readings import read_limits
 from durable_pools.wire.messages import now_ms
 
 # About a millisecond of Redis's time, counting an empty queue as 1.
@@ -52,6 +53,9 @@ class RedisObserver(ABC):
                     readings.append(reading := _parse(reply))
                     self._work[query.queue] = 5 + reading.active // 2
         return readings
+
+    async def read_limits(self, queries: Sequence[LimitQuery]) -> list[LimitReading]:
+        return await read_limits(self.connection, queries)
 
     async def values(self, keys: Sequence[str], max_bytes: int) -> list[bytes | int | None]:
         values = []

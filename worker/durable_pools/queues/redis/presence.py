@@ -8,7 +8,7 @@ from durable_pools.queues.options import LeaseOptions
 from durable_pools.queues.redis.connection import Connection
 from durable_pools.queues.redis.endpoint import Endpoint
 from durable_pools.queues.redis.feed import Subscription
-from durable_pools.queues.redis.layout import RedisLayout
+from durable_pools.queues.redis.layout import DIRECTIVES_FIELD, RedisLayout
 
 KEY_LIFE_SECONDS = 35
 _STARTING_LIFE_SECONDS = 6
@@ -46,6 +46,10 @@ class RedisPresence(ABC):
 
     async def withdraw(self, tokens: Sequence[str]) -> None:
         await self._connection.call("DEL", *self._keys(tokens))
+
+    async def directives(self, key: str) -> bytes | None:
+        document: bytes | None = await self._connection.call("HGET", key, DIRECTIVES_FIELD)
+        return document
 
     async def broadcast(self, messages: Sequence[bytes]) -> None:
         channel = self.layout.control_channel

@@ -1,0 +1,1 @@
+"""Limits on Redis, for both transports. state.lua says what is stored."""
