@@ -46,12 +46,14 @@ redis:
     pullPolicy: IfNotPresent
   maxmemory: 1gb  # well below the memory limit, since rewriting the file forks the server
   resources:
-    requests: {cpu: 100m, memory: 256Mi}
+    # auto is maxmemory. Without persistence it is 256Mi, since a change to the request restarts
+    # Redis, which would then lose its jobs.
+    requests: {cpu: 100m, memory: auto}
     limits: {memory: 2Gi}
   persistence:
     enabled: true  # the volume is kept when the chart is uninstalled
     size: 8Gi
-    storageClass: ""  # the cluster's default
+    storageClass: ""  # the cluster's default; EKS has none, so name one there
   podSecurityContext:  # on OpenShift, set these three to null
     runAsUser: 999
     runAsGroup: 999

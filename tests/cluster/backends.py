@@ -37,6 +37,13 @@ class Kind:
     def is_up(self):
         return _succeeds(*self._kind("get", "kubeconfig"))
 
+    def may_exist(self):
+        """A cluster whose creation was cut short has no kubeconfig, and yet blocks the next.
+
+        Deleting one that does not exist is no error to kind.
+        """
+        return True
+
     def up(self, nodes=True):
         options = ["--config", tools.ROOT / "kind-config.yaml", "--wait", "3m"]
         return self._kind("create", "cluster", "--kubeconfig", self._kubeconfig, *options)
@@ -78,6 +85,8 @@ class Local:
 
     def is_up(self):
         return _succeeds(*self._script("running"))
+
+    may_exist = is_up
 
     def up(self, nodes=True):
         return self._script("up", *([] if nodes else ["--control-plane-only"]))

@@ -67,7 +67,7 @@ def build_images(backend, images):
 
 
 def stop(backend):
-    if backend.is_up():
+    if backend.may_exist():
         stage(f"Stopping the {backend.name} cluster", backend.down())
 
 

@@ -27,7 +27,7 @@ GROUPS = {
     "node": ["nodejs=24"],
     "clients": [f"kubernetes-client={KUBERNETES}", "kubernetes-helm=4.2"],
     "linters": ["actionlint=1.7", "shellcheck=0.11"],
-    "kind": ["kubernetes-kind=0.31"],
+    "kind": ["kubernetes-kind=0.31.0"],
     "local-cluster": [
         *(f"kubernetes-{part}={KUBERNETES}" for part in ("server", "node", "client")),
         "runc=1.4",
@@ -53,10 +53,23 @@ def install(group):
             shutil.rmtree(prefix, ignore_errors=True)
             if group in GROUPS:
                 asyncio.run(_solve_and_link(GROUPS[group], prefix))
+            elif not shutil.which("apt-get"):
+                _link_own(group, prefix)
             else:
                 _unpack(DEBIAN_GROUPS[group], prefix)
             stamp.write_text(wanted)
     return prefix
+
+
+def _link_own(group, prefix):
+    """Where there is no apt, as on a Mac, the machine's own program of that name is used."""
+    if (found := shutil.which(group)) is None:
+        raise FileNotFoundError(
+            f"The tests need {group} on the PATH, since there is no apt to fetch it with. "
+            f"On a Mac: brew install {group}"
+        )
+    prefix.mkdir()
+    (prefix / "bin").symlink_to(Path(found).parent)
 
 
 def _unpack(packages, prefix):

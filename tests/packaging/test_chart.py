@@ -4,11 +4,12 @@ import pytest
 import yaml
 
 from tests.cluster import tools
+from tests.support import release
 from tests.support.chart import render
 
 
-def objects(*values):
-    documents = filter(None, yaml.safe_load_all(render(*values).stdout))
+def objects(*values, **options):
+    documents = filter(None, yaml.safe_load_all(render(*values, **options).stdout))
     return {(each["kind"], each["metadata"]["name"]): each for each in documents}
 
 
@@ -33,6 +34,37 @@ def test_an_outside_redis_replaces_the_bundled_one():
 )
 def test_wrong_values_are_refused_by_name(value, message):
     assert message in render(value, check=False).stderr
+
+
+def redis_pod(*values, **options):
+    return objects(*values, **options)["StatefulSet", "durable-redis"]["spec"]["template"]
+
+
+@pytest.mark.parametrize(
+    ("values", "request_"),
+    [
+        ((), "1024Mi"),
+        (("redis.maxmemory=3GB", "redis.resources.limits.memory=6Gi"), "3072Mi"),
+        (("redis.maxmemory=1500m",), "1430Mi"),
+        (("redis.maxmemory=100mb",), "256Mi"),
+        (("redis.resources.limits.memory=0.5Gi",), "0.5Gi"),
+        (("redis.resources.limits=null",), "1024Mi"),
+        (("redis.resources.requests.memory=300Mi",), "300Mi"),
+    ],
+)
+def test_redis_requests_the_memory_that_it_may_fill(values, request_):
+    assert (
+        redis_pod(*values)["spec"]["containers"][0]["resources"]["requests"]["memory"] == request_
+    )
+
+
+@pytest.mark.parametrize(
+    "more", ["redis.maxmemory=2gb", "redis.resources=null", "redis.resources.requests.memory=null"]
+)
+def test_an_upgrade_does_not_restart_a_redis_that_would_lose_its_jobs(more):
+    values = ("redis.persistence.enabled=false", more)
+    first_release = release.source() / "charts" / "durable-pools"
+    assert redis_pod(*values) == redis_pod(*values, folder=first_release)
 
 
 def test_editing_pools_is_not_given_to_everyone_who_can_edit():

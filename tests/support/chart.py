@@ -12,8 +12,8 @@ NAMESPACE = "durable-system"
 REDIS_PORT, WITNESS_PORT = 30379, 30380  # as in kind-config.yaml
 
 
-def render(*values, check=True):
-    helm = [tools.program("clients", "helm"), "template", "durable-pools", CHART]
+def render(*values, check=True, folder=CHART):
+    helm = [tools.program("clients", "helm"), "template", "durable-pools", folder]
     flags = [f"--namespace={NAMESPACE}", *(f"--set={value}" for value in values)]
     return subprocess.run([*helm, *flags], capture_output=True, text=True, check=check)
 

@@ -1,4 +1,5 @@
 {{- if .Values.redis.enabled }}
+{{- include "durable-pools.checkStorage" . }}
 apiVersion: v1
 kind: Service
 metadata:
@@ -68,7 +69,7 @@ spec:
               command: [redis-cli, --user, admin, -e, ping]
             periodSeconds: 2
             timeoutSeconds: 5
-          resources: {{ toJson .Values.redis.resources }}
+          resources: {{ include "durable-pools.redisResources" .Values.redis }}
           volumeMounts:
             - {name: data, mountPath: /data}
           {{- include "durable-pools.containerSecurity" . | nindent 10 }}

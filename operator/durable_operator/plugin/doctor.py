@@ -1,7 +1,9 @@
 """`kubectl durable doctor`."""
 
 import json
+import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 from difflib import SequenceMatcher
 from typing import Literal, NamedTuple
@@ -13,6 +15,7 @@ from rich.text import Text
 from durable_operator.api.broker import Grant
 from durable_operator.brokers.grants import address_of
 from durable_operator.model.objects import Broker
+from durable_operator.model.problems import find
 from durable_operator.plugin import kubectl
 from durable_operator.plugin.errors import Refusal
 from durable_operator.plugin.kubectl import BROKERS, POOLS, Form, Json, Kubectl, grant_in
@@ -22,6 +25,9 @@ from durable_pools.wire.names import Address
 
 _LEASE_LIFE = 60  # seconds, with room for this machine's clock to be out
 _ALIKE = 0.8
+_NO_DEFAULT_CLASS = (
+    "the cluster has no default StorageClass. Mark one as the default, and the claim will take it"
+)
 _MARKS = {"ok": "green", "warning": "yellow", "problem": "red", "unchecked": "dim"}
 
 
@@ -89,7 +95,23 @@ def _conditions(body: Json) -> Iterator[Finding]:
 
 
 def _broker(cluster: Kubectl, pool: Json) -> Iterator[Finding]:
-    yield from _conditions(cluster.get(BROKERS, pool["spec"]["broker"]))
+    broker = cluster.get(BROKERS, pool["spec"]["broker"])
+    yield from _conditions(broker)
+    status, url = broker.get("status", {}), broker["spec"].get("redis", {}).get("url", "")
+    bundled = re.match(r"redis://durable-redis\.([a-z0-9-]+)\.svc", url)
+    if bundled and find(status, "Ready").get("reason") == "BrokerUnreachable":
+        yield from _unbound_volume(replace(cluster, namespace=bundled[1]))
+
+
+def _unbound_volume(cluster: Kubectl) -> Iterator[Finding]:
+    """Of the chart's own Redis."""
+    for claim in cluster.items("persistentvolumeclaims"):
+        name = claim["metadata"]["name"]
+        if name == "data-durable-redis-0" and claim["status"]["phase"] == "Pending":
+            wanted = claim["spec"].get("storageClassName")
+            cause = f"the StorageClass {wanted} has made none" if wanted else _NO_DEFAULT_CLASS
+            see = f"kubectl describe pvc {name} -n {cluster.namespace}"
+            yield Finding("problem", f"Redis is waiting for a volume, since {cause}. See: {see}")
 
 
 def _pool(_: Kubectl, pool: Json) -> Iterator[Finding]:
