@@ -808,6 +808,9 @@ spec:
                           default: 0
                           description: Steps that failed on the new release, and again on the stable one.
                           type: integer
+                        commonestError:
+                          type: string
+                          description: The type of the new release's commonest error.
                         expectedFailures:
                           default: 0
                           description: The new release's part of all the failures, if it is just as good

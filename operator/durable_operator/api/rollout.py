@@ -88,6 +88,8 @@ class StepEvidence(Model):
     """What the stable release has done in the same time, not counting second attempts."""
     failed_on_both: int = 0
     """Steps that failed on the new release, and again on the stable one."""
+    commonest_error: str | None = None
+    """The type of the new release's commonest error."""
     expected_failures: float = 0
     """The new release's part of all the failures, if it is just as good as the stable one."""
     slowness: float = 0

@@ -119,6 +119,7 @@ class Cache:
         self.secrets = Objects(client.SECRETS, Secret.of, _OURS)
         self.pods = Objects(client.PODS, Pod.of, _OURS)
         self.pods_by_pool = Index(self.pods, lambda pod: pod.meta.pool)
+        self.deployments_by_pool = Index(self.deployments, lambda deployment: deployment.meta.pool)
         self.secrets_by_owner = Index(self.secrets, lambda secret: secret.meta.owner)
 
     @property

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from durable_operator.api.rollout import CANDIDATE_LABEL
 from durable_operator.cluster.cache import Cache, Objects
 from durable_operator.cluster.client import DEPLOYMENTS, PODS, SECRETS, Api
 from durable_operator.model.objects import (
@@ -38,7 +39,8 @@ class Children:
         self._api = api
         self._cache = cache
         self._applied: dict[Key, _Applied] = {}
-        self._inherited = {key: each.signed_access for key, each in cache.deployments.items.items()}
+        self._releases: dict[Key, str] = {}
+        self._inherited = dict(cache.deployments.items)  # as an earlier leader left them
 
     def deployment_of(self, pool: Meta) -> Deployment | None:
         found = self._cache.deployments.items.get(pool.key)
@@ -51,7 +53,28 @@ class Children:
         if applied := self._applied.get(pool.key):
             annotations = applied.manifest["spec"]["template"]["metadata"]["annotations"]
             return str(annotations[ACCESS_ANNOTATION])
-        return self._inherited.get(pool.key, "")
+        return self._inherited[pool.key].signed_access if pool.key in self._inherited else ""
+
+    def signed_release(self, pool: Meta) -> str | None:
+        """As an operator last wrote it, even if the Deployment has since been deleted.
+
+        None if the pool has not had a Deployment.
+        """
+        if pool.key in self._releases:
+            return self._releases[pool.key]
+        inherited = self._inherited.get(pool.key)
+        return inherited.signed_release if inherited and inherited.meta.owner == pool.uid else None
+
+    def candidates_of(self, pool: Meta) -> list[Deployment]:
+        """The pool's candidate Deployments that are not already being deleted."""
+        return [
+            each
+            for each in self._cache.deployments_by_pool.of(pool.key)
+            if CANDIDATE_LABEL in each.meta.labels
+            and each.meta.key != pool.key
+            and each.meta.owner == pool.uid
+            and not each.meta.deleted
+        ]
 
     def has_deployment(self, manifest: Json) -> bool:
         key = Key.of(manifest)
@@ -82,9 +105,10 @@ class Children:
 
     def forget(self, pool: Key) -> None:
         self._applied.pop(pool, None)
+        self._releases.pop(pool, None)
         self._inherited.pop(pool, None)
 
-    async def write(self, secret: Json, deployment: Json, replicas: int) -> None:
+    async def write(self, secret: Json, deployment: Json, replicas: int, release: str) -> None:
         """Both of a pool's children. Raises NameTaken."""
         spec = deployment["spec"] | {"replicas": replicas}  # or the count would go back to 1
         if not self.has_secret(secret) and Key.of(deployment) in self._cache.deployments.items:
@@ -94,6 +118,18 @@ class Children:
         await self.write_secret(secret)
         if not self.has_deployment(deployment):
             await self._write_deployment(deployment, spec)
+        self._releases[Key.of(deployment)] = release
+
+    async def write_deployment(self, manifest: Json, replicas: int) -> None:
+        """Raises NameTaken."""
+        if self.has_deployment(manifest):
+            await self.scale(Key.of(manifest), replicas)
+        else:
+            await self._write_deployment(manifest, manifest["spec"] | {"replicas": replicas})
+
+    async def delete_candidate(self, candidate: Meta) -> None:
+        await self.delete(self._cache.deployments, candidate)
+        self.forget(candidate.key)
 
     async def write_secret(self, manifest: Json) -> None:
         """Raises NameTaken."""

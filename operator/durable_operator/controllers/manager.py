@@ -13,6 +13,7 @@ from durable_operator.cluster.children import Children
 from durable_operator.cluster.client import Api
 from durable_operator.cluster.secrets import BrokerSecrets
 from durable_operator.controllers.broker import BrokerController
+from durable_operator.controllers.candidate_writes import CandidateWrites
 from durable_operator.controllers.directory import BrokerDirectory
 from durable_operator.controllers.pool import PoolController
 from durable_operator.controllers.pool_admission import Admissions
@@ -75,6 +76,7 @@ class Manager:
             scheduler,
             children,
             PoolWrites(children, writer, scheduler, clock),
+            CandidateWrites(children, writer, scheduler, clock),
             Reporter(POOL.kind, cache.pools, api, writer, clock),
             clock,
         )

@@ -1,13 +1,15 @@
 """Reconciles one pool: its admission, its logins, its size, its children and its status."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from durable_operator.cluster.cache import Cache
 from durable_operator.cluster.children import Children
+from durable_operator.controllers.candidate_writes import CandidateWrites
 from durable_operator.controllers.directory import BrokerDirectory
-from durable_operator.controllers.pool_admission import Admissions, use_of
+from durable_operator.controllers.pool_admission import Admissions, Outcome, use_of
 from durable_operator.controllers.pool_logins import Logins
 from durable_operator.controllers.pool_writes import PoolWrites
 from durable_operator.controllers.reporter import Reporter
@@ -15,8 +17,11 @@ from durable_operator.controllers.scheduling import Scheduler
 from durable_operator.model.identity import Access, Installation
 from durable_operator.model.objects import Key, Pool, Unreadable
 from durable_operator.model.problems import Problem, internal_error, not_ready
-from durable_operator.pools.admission import Admission, Admitted, Held, Refused
+from durable_operator.pools import release
+from durable_operator.pools.admission import Admitted, Held, Refused
 from durable_operator.pools.plan import Plan, PoolState, Snapshot, first_watch, plan
+from durable_operator.pools.rollout.candidate import Candidate
+from durable_operator.pools.rollout.phases import RolloutState
 from durable_operator.stores.store import Store
 
 _RESYNC = 600  # seconds after which a pool is reconciled though nothing is known to have changed
@@ -35,6 +40,7 @@ class PoolController:
     scheduler: Scheduler
     children: Children
     writes: PoolWrites
+    candidates: CandidateWrites
     reporter: Reporter
     clock: Callable[[], float]
     plans: dict[Key, Plan] = field(default_factory=dict)  # the newest of each pool
@@ -69,17 +75,19 @@ class PoolController:
         key, serving = pool.meta.key, self._serving(pool)
         self._depend(key, pool, serving)
         self.writes.withhold(key)
-        outcome = self.admissions.decide(pool, serving, partial(self.writes.problem, key))
+        self.candidates.withhold(key)
+        refusal_of, stable = partial(self.writes.problem, key), self._stable_release(pool)
+        outcome = self.admissions.decide(pool, serving, refusal_of, stable)
         if outcome is None:
             return  # It is reconciled again when its broker has been looked at.
         admission = outcome.admission
-        self._update_logins(key, pool, admission)
+        self._update_logins(key, pool, outcome)
         self._depend(key, pool, serving)
 
         access = admission.access if isinstance(admission, Admitted) else None
         store = self.directory.stores[access.broker] if access else None
         self._watch_with(key, store)
-        snapshot = self._snapshot(pool, admission, store)
+        snapshot = self._snapshot(pool, outcome, store)
         if access and store and not (store.health and store.health.problem):
             needed = first_watch(snapshot, access)
             if not needed.is_answered_by(snapshot.observation):
@@ -92,13 +100,24 @@ class PoolController:
             if planned.dead:
                 store.requeue(key, planned.dead)
         self.writes.submit(planned, outcome.wanted)
+        self.candidates.submit(planned)
         self.reporter.report(pool.meta, planned.status, planned.events)
         self.scheduler.reconcile_after(key, min(planned.again_at - snapshot.now, _RESYNC))
+        if stable is not None and self._stable_release(pool) is None:
+            self.scheduler.reconcile([key])  # to admit the release that has just been promoted
 
-    def _snapshot(
-        self, pool: Pool | Unreadable, admission: Admission, store: Store | None
-    ) -> Snapshot:
-        key, now = pool.meta.key, self.clock()
+    def _stable_release(self, pool: Pool | Unreadable) -> str | None:
+        """The release that the pool must keep to, until the one in its spec has been promoted."""
+        if isinstance(pool, Unreadable) or pool.spec.rollout.strategy == "Rolling":
+            return None
+        past = self.plans.get(pool.meta.key)
+        rollout = past.state.rollout if past else RolloutState.from_status(pool.status)
+        if rollout.phase_of(release.revision(pool.spec)) in ("Promoting", "Complete"):
+            return None
+        return self.children.signed_release(pool.meta)
+
+    def _snapshot(self, pool: Pool | Unreadable, outcome: Outcome, store: Store | None) -> Snapshot:
+        key, now, admission, guard = pool.meta.key, self.clock(), outcome.admission, outcome.guard
         problem, is_provisioned = None, False
         if store and isinstance(admission, Admitted):
             user = admission.access.user
@@ -114,6 +133,7 @@ class PoolController:
             store.observation(key) if store else None,
             problem and Problem(_POOL_REASONS.get(problem.reason, problem.reason), problem.message),
             is_provisioned,
+            self.candidates.as_found(pool.meta, guard) if isinstance(guard, Candidate) else guard,
         )
 
     def _live(self, key: Key) -> Pool | Unreadable | None:
@@ -126,14 +146,18 @@ class PoolController:
         return access if access and access.pool_uid == pool.meta.uid else None
 
     def _update_logins(
-        self, key: Key, pool: Pool | Unreadable | None, admission: Admission | None
+        self, key: Key, pool: Pool | Unreadable | None, outcome: Outcome | None
     ) -> None:
+        admission, guard = (outcome.admission, outcome.guard) if outcome else (None, None)
         pods = (pod for pod in self.cache.pods_by_pool.of(key) if not pod.finished)
         carriers = [(pod.meta.uid, pod.signed_access) for pod in pods]
         if pool and isinstance(admission, Held):  # Its Deployment may yet have to replace a pod.
             carriers.append((pool.meta.uid, self.children.signed_access(pool.meta)))
         uid = pool.meta.uid if pool and not isinstance(admission, Refused) else None
-        admitted, now = admission.access if isinstance(admission, Admitted) else None, self.clock()
+        admitted = [
+            each.access for each in (admission, guard) if isinstance(each, Admitted | Candidate)
+        ]
+        now = self.clock()
         if (lapses_at := self.logins.update(key, uid, admitted, carriers, now)) is not None:
             self.scheduler.reconcile_after(key, max(lapses_at - now, 0.5))
 
@@ -158,14 +182,18 @@ class PoolController:
         status["reason"] = problem.reason
         live = self.children.deployment_of(meta)
         state = PoolState.fresh({}, now)
+        with suppress(ValueError):  # or a release that was rolled back would be tried again
+            state = replace(state, rollout=RolloutState.from_status(pool.status))
         self.plans[meta.key] = Plan(
             meta, Held(problem), live.replicas if live else 0, status, state
         )
         self.writes.withhold(meta.key)
+        self.candidates.withhold(meta.key)
         self.reporter.report(meta, status, events)
 
     def _forget(self, key: Key) -> None:
         del self.plans[key]
         self._watch_with(key, None)
         self.writes.forget(key)
+        self.candidates.forget(key)
         self.reporter.forget(key)

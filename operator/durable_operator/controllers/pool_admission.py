@@ -19,6 +19,7 @@ from durable_operator.pools.admission import (
     is_withdrawn,
 )
 from durable_operator.pools.claims import QueueClaims, queues_of
+from durable_operator.pools.rollout.candidate import Candidate, candidate_for
 
 _WITHDRAWN = Problem(
     "NamespaceNotGranted",
@@ -30,6 +31,8 @@ _WITHDRAWN = Problem(
 class Outcome:
     admission: Admission  # what the pool runs with now
     wanted: Admitted | None  # the children to write. It differs while the API server refuses them.
+    # With a Candidate, the two above are the stable release's. A Problem says why there is none.
+    guard: Candidate | Problem | None = None
 
 
 def use_of(access: Access) -> Use:
@@ -44,6 +47,7 @@ class Admissions:
         self._directory = directory
         self._claims = claims
         self._asked: dict[Key, tuple[object, Admission]] = {}  # with what each was made from
+        self._guards: dict[Key, tuple[object, Candidate | Problem | None]] = {}
 
     def take_over(self, key: Key, serving: Access | None) -> None:
         """Called for every pool before any is reconciled, so that none takes another's queues."""
@@ -51,6 +55,7 @@ class Admissions:
 
     def forget(self, key: Key) -> None:
         self._asked.pop(key, None)
+        self._guards.pop(key, None)
         self._claims.claim(key, {})
 
     def decide(
@@ -58,8 +63,13 @@ class Admissions:
         pool: Pool | Unreadable,
         serving: Access | None,
         refusal_of: Callable[[Admitted], Problem | None],
+        stable_release: str | None = None,
     ) -> Outcome | None:
-        """`serving` is the access of its Deployment. None while a broker is being looked at."""
+        """None while a broker is being looked at.
+
+        `serving` is the access of the pool's Deployment. `stable_release` is its signed release,
+        and is given if any other must be tried before it takes that one's place.
+        """
         key, asked = pool.meta.key, self._what_spec_asks(pool)
         binding = self._directory.bind(use_of(serving), key.namespace) if serving else None
         if asked is None or (serving and binding is None):
@@ -74,10 +84,17 @@ class Admissions:
             self._claims.claim(key, held, held)
             return Outcome(asked, None)
         assert isinstance(pool, Pool)
-        conflict = self._claims.claim(key, queues_of(asked.access), held)
         invalid = asked.deployment if isinstance(asked.deployment, Problem) else None
+        guard = self._guard(pool, asked, None if invalid else stable_release)
+        if isinstance(guard, Candidate):
+            held = queues_of(guard.stable.access)
+        conflict = self._claims.claim(key, queues_of(asked.access), held)
+        if conflict or not self._claims.holds(key, held):
+            guard = None
+        if isinstance(guard, Candidate):
+            asked = guard.stable
         if (problem := conflict or invalid or refusal_of(asked)) is None:
-            return Outcome(asked, asked)
+            return Outcome(asked, asked, guard)
 
         # The spec cannot be applied, so the pool goes on with what it had, if it had anything.
         admission: Admission = Refused(problem) if conflict else replace(asked, deployment=problem)
@@ -88,7 +105,22 @@ class Admissions:
                 admission = Held(problem)
         if conflict or invalid:
             return Outcome(admission, admission if isinstance(admission, Admitted) else None)
-        return Outcome(admission, asked)
+        return Outcome(admission, asked, guard)
+
+    def _guard(
+        self, pool: Pool, asked: Admitted, stable_release: str | None
+    ) -> Candidate | Problem | None:
+        key = pool.meta.key
+        if stable_release is None:
+            self._guards.pop(key, None)
+            return None
+        inputs = (self._asked[key][0], stable_release)
+        if key not in self._guards or self._guards[key][0] != inputs:
+            binding = self._directory.bind(use_of(asked.access), key.namespace)
+            assert isinstance(binding, Binding)
+            guard = candidate_for(pool, asked, stable_release, binding, self._installation)
+            self._guards[key] = inputs, guard
+        return self._guards[key][1]
 
     def _what_spec_asks(self, pool: Pool | Unreadable) -> Admission | None:
         """A busy pool is reconciled each second, so its manifests are kept until they change."""

@@ -44,7 +44,7 @@ class Logins:
         self,
         key: Key,
         uid: str | None,
-        admitted: Access | None,
+        admitted: Collection[Access],
         carriers: Iterable[tuple[str, str]],
         now: float,
     ) -> float | None:

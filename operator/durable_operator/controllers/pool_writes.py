@@ -102,11 +102,11 @@ class PoolWrites:
             return
         problem, is_due = None, self._is_due(key, wanted)
         if is_due:
-            problem = await _attempt(self._write(wanted, plan.replicas))
+            problem = await attempt(self._write(wanted, plan.replicas))
         if problem and isinstance(plan.admission, Admitted) and plan.admission != wanted:
-            await _attempt(self._children.write_secret(plan.admission.secret))
+            await attempt(self._children.write_secret(plan.admission.secret))
         if self._change(plan):  # also when a new template is refused, and the old one stays
-            problem = await _attempt(self._children.scale(key, plan.replicas)) or problem
+            problem = await attempt(self._children.scale(key, plan.replicas)) or problem
         if key in self._newest and (is_due or problem):
             self._note(key, wanted, problem)
 
@@ -114,7 +114,7 @@ class PoolWrites:
         if isinstance(wanted.deployment, Problem):
             await self._children.write_secret(wanted.secret)
         else:
-            await self._children.write(wanted.secret, wanted.deployment, replicas)
+            await self._children.write(wanted.secret, wanted.deployment, replicas, wanted.release)
 
     def _note(self, key: Key, wanted: Admitted, problem: Problem | None) -> None:
         before, now = self._refusal(key, wanted), self._clock()
@@ -140,7 +140,7 @@ class PoolWrites:
                     raise
 
 
-async def _attempt(write: Awaitable[None]) -> Problem | None:
+async def attempt(write: Awaitable[None]) -> Problem | None:
     """Why the write was refused. A failure that will pass is raised, for the writer to retry."""
     try:
         await write

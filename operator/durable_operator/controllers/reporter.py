@@ -38,6 +38,10 @@ class _Record:
     told_at: dict[Event, float] = field(default_factory=dict)
 
 
+def _stage(status: Json) -> list[object]:
+    return [status.get("rollout", {}).get(part) for part in ("phase", "requested")]
+
+
 class Reporter:
     """For the objects of one kind."""
 
@@ -77,6 +81,7 @@ class Reporter:
         if (live := self._outdated_status(record)) is None:
             return
         is_urgent = any(record.status.get(part) != live.get(part) for part in _WRITTEN_AT_ONCE)
+        is_urgent |= _stage(record.status) != _stage(live)
         self._writer.submit(
             f"the status of {self._kind} {record.meta.key}",
             Urgency.STATUS,

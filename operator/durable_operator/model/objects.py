@@ -5,6 +5,7 @@ Tenants can make Pods and Secrets that carry our label, so nothing bulky is kept
 
 import json
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from hashlib import sha256
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple, Self
 from durable_operator.api.base import GROUP, MANAGED_LABEL, POOL_LABEL, ROTATE_ANNOTATION
 from durable_operator.api.broker import BrokerSpec
 from durable_operator.api.pool import Credentials, PoolSpec
+from durable_operator.api.rollout import CANDIDATE_LABEL, REQUEST_ANNOTATION, START_ANNOTATION
 from durable_operator.model.diagnosis import death_of, trouble_of
 from durable_operator.model.parsing import check_key_part, parse
 from durable_operator.model.problems import Problem, find
@@ -22,6 +24,7 @@ Json = dict[str, Any]
 MANAGER = "durable-operator"
 ACCESS_ANNOTATION = f"{GROUP}/access"
 TEMPLATE_ANNOTATION = f"{GROUP}/template"
+RELEASE_ANNOTATION = f"{GROUP}/release"
 RESTART_ANNOTATION = "kubectl.kubernetes.io/restartedAt"
 DELETION_COST_ANNOTATION = "controller.kubernetes.io/pod-deletion-cost"
 # These ask the cluster autoscaler and Karpenter to leave a pod's node alone.
@@ -30,7 +33,7 @@ PROTECTING_ANNOTATIONS = {
     "karpenter.sh/do-not-disrupt": "true",
 }
 
-_CHILD_LABELS = (*MANAGED_LABEL, POOL_LABEL)
+_CHILD_LABELS = (*MANAGED_LABEL, POOL_LABEL, CANDIDATE_LABEL)
 _POD_ANNOTATIONS = (TEMPLATE_ANNOTATION, DELETION_COST_ANNOTATION, *PROTECTING_ANNOTATIONS)
 _SHORT = 32  # characters, which is more than any value that we give those annotations
 
@@ -109,19 +112,26 @@ class Pool:
     rotate: str | None = None  # the value of its rotate annotation
     credentials: Credentials = field(default_factory=Credentials)
     status: Json = field(default_factory=dict, compare=False)
+    rollout_request: str | None = None
+    start_until: float = 0  # it keeps a pod until then, so that its image can be seen to work
 
     @classmethod
     def of(cls, body: Json) -> Self:
         """Raises InvalidField."""
-        status = body.get("status", {})
+        status, annotations = body.get("status", {}), body["metadata"].get("annotations", {})
+        start_until = None
+        with suppress(ValueError, OverflowError):
+            start_until = _time(annotations.get(START_ANNOTATION))
         spec = parse(PoolSpec, body["spec"], "spec")
         check_key_part("spec.partition", spec.partition or "")
         return cls(
             Meta.of(body),
             spec,
-            body["metadata"].get("annotations", {}).get(ROTATE_ANNOTATION),
+            annotations.get(ROTATE_ANNOTATION),
             parse(Credentials, status.get("credentials", {}), "status.credentials"),
             status,
+            annotations.get(REQUEST_ANNOTATION, "")[:100] or None,
+            start_until or 0,
         )
 
 
@@ -175,6 +185,7 @@ class Deployment:
     edited: bool = False  # someone else has set fields of its spec
     restarted_at: str | None = None  # from `kubectl rollout restart`
     signed_access: str = ""  # that of its pod template
+    signed_release: str = ""
 
     @classmethod
     def of(cls, body: Json) -> Self:
@@ -188,6 +199,7 @@ class Deployment:
             any(m["manager"] != MANAGER and "f:spec" in m.get("fieldsV1", {}) for m in managers),
             annotations.get(RESTART_ANNOTATION),
             annotations.get(ACCESS_ANNOTATION, ""),
+            body["metadata"].get("annotations", {}).get(RELEASE_ANNOTATION, ""),
         )
 
 
@@ -228,3 +240,8 @@ class Pod:
     @property
     def name(self) -> str:
         return self.meta.key.name
+
+    @property
+    def candidate(self) -> str | None:
+        """The revision that the pod is trying, if it is a guarded rollout's candidate."""
+        return self.meta.labels.get(CANDIDATE_LABEL)

@@ -11,6 +11,7 @@ from durable_operator.model.objects import TEMPLATE_ANNOTATION, Json, Pool
 from durable_operator.model.parsing import InvalidField
 from durable_operator.model.problems import Problem
 from durable_operator.model.secrets import child_metadata, pool_secret_key, secret
+from durable_operator.pools import release
 from durable_operator.pools.deployment import deployment
 from durable_operator.pools.quantities import check_quantities
 from durable_pools.queues.redis.endpoint import Endpoint
@@ -26,6 +27,7 @@ class Admitted:
     secret: Json
     deployment: Json | Problem  # with a Problem, any Deployment that it has keeps its template
     advice: str | None = None  # about a likely mistake that does not stop its pods
+    release: str = ""  # signed
 
     @property
     def template(self) -> str | None:
@@ -79,7 +81,8 @@ def admit(
     login = _secret(pool, access, endpoint)
     try:
         advice = check_quantities(spec)
-        return Admitted(access, login, deployment(pool, access, endpoint, installation), advice)
+        manifest = deployment(pool, access, endpoint, installation)
+        return Admitted(access, login, manifest, advice, release.sign(pool, installation))
     except InvalidField as error:
         return Admitted(access, login, Problem("InvalidPodTemplate", str(error)))
 

@@ -6,9 +6,16 @@ from durable_operator.api.base import MANAGED_LABEL, POOL_LABEL
 from durable_operator.api.crds import POOL
 from durable_operator.api.pool import WORKER_SETTINGS, PoolSpec, Resources
 from durable_operator.model.identity import Access, Installation
-from durable_operator.model.objects import ACCESS_ANNOTATION, TEMPLATE_ANNOTATION, Json, Pool
+from durable_operator.model.objects import (
+    ACCESS_ANNOTATION,
+    RELEASE_ANNOTATION,
+    TEMPLATE_ANNOTATION,
+    Json,
+    Pool,
+)
 from durable_operator.model.parsing import InvalidField
 from durable_operator.model.secrets import child_metadata, pool_secret_key
+from durable_operator.pools import release
 from durable_operator.pools.merge import merge
 from durable_pools.queues.redis.endpoint import Endpoint
 from durable_pools.wire.names import pod_instance
@@ -35,13 +42,19 @@ def deployment(pool: Pool, access: Access, endpoint: Endpoint, installation: Ins
             TEMPLATE_ANNOTATION: installation.derive(template, endpoint.url)[:16],
         },
     }
+    rollout, metadata = pool.spec.rollout, child_metadata(key, POOL.kind, pool.meta, selector)
+    if rollout.strategy == "Guarded":  # Not in the template, where it would restart the pods.
+        metadata["annotations"] = {RELEASE_ANNOTATION: release.sign(pool, installation)}
+    pace = {"maxSurge": rollout.max_surge, "maxUnavailable": rollout.max_unavailable}
+    pace = {name: value for name, value in pace.items() if value is not None}
     return {
         "apiVersion": "apps/v1",
         "kind": "Deployment",
-        "metadata": child_metadata(key, POOL.kind, pool.meta, selector),
+        "metadata": metadata,
         "spec": {
             "selector": {"matchLabels": selector},
             "revisionHistoryLimit": 2,
+            **({"strategy": {"type": "RollingUpdate", "rollingUpdate": pace}} if pace else {}),
             "template": merge(template, {"metadata": ours}),
         },
     }

@@ -1,7 +1,7 @@
 """Each pod of a pool, as Kubernetes and its own heartbeat describe it together."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -15,13 +15,14 @@ from durable_operator.pools.observation import (
     tokens_by_name,
 )
 from durable_operator.scaling.signals import PodState
+from durable_pools.queues.readings import Holder
 from durable_pools.wire.names import pod_instance
 from durable_pools.wire.status import Heartbeat
 
 # Seconds.
 _FIRST_SIGN = 10  # in which a running container must show itself in Redis
 _LOST_AFTER = 25  # without a new heartbeat. A worker writes one at least every 10.
-_NODE_WAIT = 900  # that the cluster autoscaler, by default, allows for a new node to arrive
+NODE_WAIT = 900  # that the cluster autoscaler, by default, allows for a new node to arrive
 
 # One poison job kills a runner up to three times. More in a row is the app's fault.
 _CRASHES = 3
@@ -61,6 +62,7 @@ class Evidence:
     seen: Observation | None = None
     last_beats: Mapping[str, LastBeat] = field(default_factory=dict)  # by pod
     reported_lost: Collection[str] = ()  # in the pool's status, which outlasts a leader
+    candidate: str | None = None  # the revision of these pods, if they are a rollout's candidates
 
 
 def members(pods: Iterable[Pod], evidence: Evidence) -> list[Member]:
@@ -103,7 +105,9 @@ def _member(
             last_beat = _last_beat(pod, latest, is_current, evidence, seen.at)
             is_lost = last_beat is not None and seen.at - last_beat.read_at > _LOST_AFTER
 
-    if pod.meta.deleted is not None or (latest and latest.draining):
+    # The pods of a candidate whose rollout has ended are about to be deleted.
+    is_leaving = pod.meta.deleted is not None or pod.candidate != evidence.candidate
+    if is_leaving or (latest and latest.draining):
         state = PodState.DRAINING
     elif is_lost:
         state = PodState.LOST
@@ -133,7 +137,7 @@ def _last_beat(
 
 def _may_get_a_node(pod: Pod, trouble: Problem, now: float) -> bool:
     """A node autoscaler adds nodes for the pods that it sees waiting, so all must be asked for."""
-    return trouble.reason == "Unschedulable" and now - pod.meta.created < _NODE_WAIT
+    return trouble.reason == "Unschedulable" and now - pod.meta.created < NODE_WAIT
 
 
 def _crashing(pod: Pod, heartbeat: Heartbeat) -> Problem | None:
@@ -162,4 +166,28 @@ def _oversized(pod: Pod, size: int) -> Problem:
         "NotConsuming",
         f"A heartbeat key of pod {pod.name} holds {size:,} bytes, which is too much to read. Look "
         "for something other than durable-pools that writes to it.",
+    )
+
+
+def dead_workers(
+    pods: Sequence[Pod], fleet: Sequence[Member], seen: Observation
+) -> frozenset[Holder]:
+    """The holders of jobs that started before their pod's last container ended.
+
+    All times are from the pod's own node, and the kubelet's are rounded down to the second. So a
+    worker that died in the second that it began is known only by the start of its successor.
+    """
+    serving_ms = {member.pod.name: member.latest.started_ms for member in fleet if member.latest}
+    ended_ms = {
+        pod_instance(pod.name): max(
+            1000 * pod.died, 1000 * (pod.running_since or 0), serving_ms.get(pod.name, 0)
+        )
+        for pod in pods
+        if pod.died
+    }
+    return frozenset(
+        holder
+        for reading in seen.queues.values()
+        for holder in reading.holders
+        if holder.started_ms < ended_ms.get(holder.instance, 0)
     )

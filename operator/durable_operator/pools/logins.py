@@ -37,7 +37,7 @@ class Login:
 
 def in_force(
     before: Mapping[Access, Login] | None,
-    admitted: Access | None,
+    admitted: Collection[Access],
     carriers: Mapping[Access, frozenset[str]],
     standing_of: Callable[[Access], Standing],
     was_in_redis: Callable[[Access], bool | None],
@@ -48,10 +48,10 @@ def in_force(
     `before` is None for a new leader, which has no record of its own. Redis is the record then,
     and `was_in_redis` answers None until it has been read.
     """
-    logins = {admitted: Login()} if admitted else {}
+    logins = dict.fromkeys(admitted, Login())
     for access, pods in carriers.items():
         login = Login(confirmed=False) if before is None else before.get(access)
-        if login is None or access == admitted:
+        if login is None or access in admitted:
             continue
         confirmed = login.confirmed or was_in_redis(access)
         if confirmed is False:

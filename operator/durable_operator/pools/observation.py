@@ -41,6 +41,15 @@ class Watch:
         share = _ALL_HEARTBEATS_BYTES // max(len(self.heartbeat_keys), 1)
         return min(max(share, _LEAST_HEARTBEAT_BYTES), MAX_HEARTBEAT_BYTES)
 
+    def with_workers_of(self, other: "Watch") -> "Watch":
+        """This watch, and also the other's queues and its workers' keys."""
+        return replace(
+            self,
+            queries=tuple(dict.fromkeys(self.queries + other.queries)),
+            heartbeat_keys=tuple(dict.fromkeys(self.heartbeat_keys + other.heartbeat_keys)),
+            starting_keys=tuple(dict.fromkeys(self.starting_keys + other.starting_keys)),
+        )
+
     def is_answered_by(self, seen: "Observation | None") -> bool:
         return seen is not None and all(query.queue in seen.queues for query in self.queries)
 

@@ -2,28 +2,31 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from durable_operator.api.pool import Adaptive, PoolSpec
 from durable_operator.api.scaling import AUTO
 from durable_operator.model.identity import Access
 from durable_operator.model.objects import Deployment, Json, Meta, Pod, Pool, Unreadable
 from durable_operator.model.problems import Event, Problem
-from durable_operator.pools import annotations, counters, troubles
+from durable_operator.pools import annotations, counters, outcomes, release, troubles
 from durable_operator.pools.admission import Admission, Admitted, Held, Refused
 from durable_operator.pools.annotations import PodAnnotations
 from durable_operator.pools.counters import Totals
-from durable_operator.pools.fleet import Evidence, LastBeat, Member, members
+from durable_operator.pools.failures import Failures
+from durable_operator.pools.fleet import Evidence, LastBeat, Member, dead_workers, members
 from durable_operator.pools.observation import DeadWorkers, Observation, Watch, describing, watch
 from durable_operator.pools.schedules import Scheduled, scheduled
+from durable_operator.pools.rollout.candidate import Candidate
+from durable_operator.pools.rollout.phases import RolloutState, Situation
+from durable_operator.pools.rollout.plan import RolloutPlan, plan_rollout, rolled_back
 from durable_operator.pools.status import Findings, describe
 from durable_operator.scaling.decide import Memory, decide
 from durable_operator.scaling.signals import PodState, Policy, Signals
 from durable_operator.scaling.supply import Supply
-from durable_pools.queues.readings import Holder
 from durable_pools.wire.durations import parse_duration
 from durable_pools.wire.messages import Kind
-from durable_pools.wire.names import pod_instance
+from durable_pools.wire.share import Share
 
 _COST_WAIT = 3  # seconds for which a scale-down waits for its pods' deletion costs to be written
 
@@ -41,13 +44,22 @@ class PoolState:
     last_beats: Mapping[str, LastBeat] = field(default_factory=dict)
     lost: frozenset[str] = frozenset()
     shrinking_since: float | None = None
+    failures: Failures = field(default_factory=Failures)
+    rollout: RolloutState = field(default_factory=RolloutState)
 
     @classmethod
     def fresh(cls, status: Json, now: float) -> "PoolState":
         """For a pool that this leader has not planned yet."""
         lost = (pod["name"] for pod in status.get("pods", ()) if pod["state"] == PodState.LOST)
         scaling = Memory(Supply(status.get("startupSeconds")))
-        return cls(scaling, Totals(now), round(now * 1000), lost=frozenset(lost))
+        return cls(
+            scaling,
+            Totals(now),
+            round(now * 1000),
+            lost=frozenset(lost),
+            failures=Failures.from_status(status, now),
+            rollout=RolloutState.from_status(status),
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +73,16 @@ class Snapshot:
     observation: Observation | None = None
     store_problem: Problem | None = None
     provisioned: bool = True  # its Secret, Deployment and Redis user are all in place
+    guard: Candidate | Problem | None = None  # a Problem says why a new spec is not tried first
+
+    @property
+    def candidate(self) -> Candidate | None:
+        """The release that is being proved or judged."""
+        if not isinstance(self.guard, Candidate):
+            return None
+        return (
+            None if self.state.rollout.phase_of(self.guard.revision) == "RolledBack" else self.guard
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +99,9 @@ class Plan:
     signals: Signals | None = None
     target_wait: float | None = None
     again_at: float = math.inf  # when to plan again, though nothing else may have changed
+    candidate: Json | None = None  # its Deployment
+    candidate_replicas: int = 0
+    share: Share | None = None
 
 
 def first_watch(snapshot: Snapshot, access: Access) -> Watch:
@@ -97,7 +122,15 @@ def _stand_still(snapshot: Snapshot, admission: Refused | Held) -> Plan:
     replicas = 0 if isinstance(admission, Refused) or deployment is None else deployment.replicas
     state = PoolState.fresh(pool.status, now)
     fleet = members(snapshot.pods, Evidence(now, reported_lost=state.lost))
-    status, events = describe(Findings(pool, fleet, replicas, admission.problem), now)
+    findings = Findings(
+        pool,
+        fleet,
+        replicas,
+        admission.problem,
+        failures=state.failures,
+        rollout=state.rollout.to_status(),
+    )
+    status, events = describe(findings, now)
     target = parse_duration(pool.spec.scaling.target_wait) if isinstance(pool, Pool) else None
     return Plan(pool.meta, admission, replicas, status, state, events, target_wait=target)
 
@@ -109,15 +142,19 @@ def _scale(snapshot: Snapshot, pool: Pool, admitted: Admitted) -> Plan:
         seen = None
     # Old pods have no heartbeats under new names, which must not look as if theirs had stopped.
     last_beats = past.last_beats if access == past.access else {}
-    fleet = members(
-        snapshot.pods, Evidence(now, access, admitted.template, seen, last_beats, past.lost)
-    )
+    evidence = Evidence(now, access, admitted.template, seen, last_beats, past.lost)
+    fleet, candidates = _fleets(snapshot, evidence)
+    everyone = [*fleet, *candidates]
     lost = frozenset(member.pod.name for member in fleet if member.state is PodState.LOST)
 
     window = scheduled(pool.spec.scaling.schedules or (), past.scaling.supply.startup, now)
     policy, totals, queues = _policy(pool.spec, access, window), past.totals, None
+    if now < pool.start_until:
+        policy = replace(policy, min_replicas=max(policy.min_replicas, 1))
     if seen:
-        totals, queues = counters.count(totals, access, fleet, seen, policy.target_wait)
+        # The stable pods must be ready to do a candidate's work too, as they are a draining pod's.
+        counted = [*fleet, *(replace(member, state=PodState.DRAINING) for member in candidates)]
+        totals, queues = counters.count(totals, access, counted, seen, policy.target_wait)
     deployment = snapshot.deployment
     live = deployment.replicas if deployment else 0
     signals = Signals(
@@ -128,30 +165,41 @@ def _scale(snapshot: Snapshot, pool: Pool, admitted: Admitted) -> Plan:
         refused=bool(deployment and deployment.failure),
     )
     decision = decide(policy, past.scaling, signals, now)
+    ended = outcomes.since(past.totals, (member for member in fleet if not member.pod.candidate))
+    failures = past.failures.after(access.steps, ended, now)
+    rollout = _roll_out(snapshot, seen, decision.replicas, fleet, candidates, ended)
     # Kubernetes counts a lost pod as a replica until it evicts it, so each is given a stand-in.
-    replicas = decision.replicas + min(len(lost), decision.replicas)
+    replicas = rollout.stable_replicas + min(len(lost), rollout.stable_replicas)
 
-    busy_at = annotations.last_busy(past.busy_at, fleet, now) if seen else past.busy_at
-    annotate = annotations.changes(pool, fleet, busy_at, replicas, now) if seen else {}
+    busy_at, annotate = past.busy_at, {}
+    if seen:
+        busy_at = annotations.last_busy(busy_at, everyone, now)
+        annotate = annotations.changes(pool, fleet, busy_at, replicas, now)
+        annotate |= annotations.changes(pool, candidates, busy_at, rollout.replicas, now)
     shrinking_since = (past.shrinking_since or now) if replicas < live else None
     # Kubernetes picks the pods to remove by their deletion costs, so those are written first.
     is_early = shrinking_since is not None and now - shrinking_since < _COST_WAIT
     if is_early and annotations.sets_deletion_costs(annotate):
         replicas = live
 
-    problem = snapshot.store_problem or unreadable
+    problem, stage = snapshot.store_problem or unreadable, rollout.state.to_status()
+    if stage and stage.phase == "RolledBack":
+        problem = problem or Problem("RolledBack", rolled_back(stage))
     problem = problem or troubles.first(pool, admitted, deployment, fleet, decision, now)
     problem = problem or window.problem
     findings = Findings(
         pool,
         fleet,
-        decision.replicas,
+        rollout.stable_replicas,
         problem,
         admitted,
         seen,
         decision,
         totals.wait_p95(),
         snapshot.provisioned,
+        failures,
+        stage,
+        candidates,
     )
     status, events = describe(findings, now)
     if decision.replicas != signals.replicas:
@@ -159,7 +207,9 @@ def _scale(snapshot: Snapshot, pool: Pool, admitted: Admitted) -> Plan:
         grown = decision.replicas > signals.replicas
         events.append(Event("ScaledUp" if grown else "ScaledDown", change))
     events += (troubles.lost_event(name) for name in sorted(lost - past.lost))
-    poisons = [p for m in fleet if m.latest for p in m.latest.poisons if p.at_ms > past.poison_ms]
+    poisons = [
+        p for m in everyone if m.latest for p in m.latest.poisons if p.at_ms > past.poison_ms
+    ]
     events += map(troubles.poison_event, poisons)
 
     state = PoolState(
@@ -169,13 +219,20 @@ def _scale(snapshot: Snapshot, pool: Pool, admitted: Admitted) -> Plan:
         access,
         decision.replicas,
         busy_at,
-        {member.pod.name: member.last_beat for member in fleet if member.last_beat},
+        {member.pod.name: member.last_beat for member in everyone if member.last_beat},
         lost,
         shrinking_since,
+        failures,
+        rollout.state,
     )
-    resting = seen is not None and not (decision.replicas or fleet or _has_jobs(access, seen))
-    dead = _dead_workers(snapshot.pods, fleet, seen) if seen else frozenset()
-    serving = [member.pod for member in fleet if member.is_current and member.latest]
+    is_awake = decision.replicas or everyone or rollout.deployment  # judging takes time at zero too
+    resting = seen is not None and not (is_awake or _has_jobs(access, seen))
+    dead = dead_workers(snapshot.pods, everyone, seen) if seen else frozenset()
+    serving = [
+        member.pod
+        for member in fleet
+        if member.is_current and member.latest and not member.pod.candidate
+    ]
     task_queues = tuple(access.task_queues()) if dead else ()
     return Plan(
         pool.meta,
@@ -192,13 +249,66 @@ def _scale(snapshot: Snapshot, pool: Pool, admitted: Admitted) -> Plan:
         signals,
         policy.target_wait,
         again_at=window.next_at,
+        candidate=rollout.deployment,
+        candidate_replicas=rollout.replicas,
+        share=rollout.share,
     )
+
+
+def _fleets(snapshot: Snapshot, evidence: Evidence) -> tuple[list[Member], list[Member]]:
+    """The pool's own pods, with any that a past candidate has left, and the candidate's."""
+    if (candidate := snapshot.candidate) is None:
+        return members(snapshot.pods, evidence), []
+    revision = candidate.revision
+    theirs = replace(
+        evidence, access=candidate.served, template=candidate.template, candidate=revision
+    )
+    return (
+        members((pod for pod in snapshot.pods if pod.candidate != revision), evidence),
+        members((pod for pod in snapshot.pods if pod.candidate == revision), theirs),
+    )
+
+
+def _roll_out(
+    snapshot: Snapshot,
+    seen: Observation | None,
+    wanted: int,
+    fleet: Sequence[Member],
+    candidates: Sequence[Member],
+    ended: Mapping[str, outcomes.Outcomes],
+) -> RolloutPlan:
+    pool, admitted, guard, past = snapshot.pool, snapshot.admission, snapshot.guard, snapshot.state
+    assert isinstance(pool, Pool)
+    assert isinstance(admitted, Admitted)
+    if pool.spec.rollout.strategy == "Rolling":
+        return RolloutPlan(RolloutState(), wanted)
+    obstacle = admitted.deployment if isinstance(admitted.deployment, Problem) else None
+    situation = Situation(
+        now=snapshot.now,
+        pool=pool,
+        revision=release.revision(pool.spec),
+        candidate=guard if isinstance(guard, Candidate) else None,
+        obstacle=obstacle,
+        unguarded=guard if isinstance(guard, Problem) else None,
+        is_applied=snapshot.provisioned and obstacle is None,
+        observation=seen,
+        wanted=wanted,
+        stable_fleet=fleet,
+        candidate_fleet=candidates,
+        stable_outcomes=ended,
+        candidate_outcomes=outcomes.since(past.totals, candidates),
+    )
+    return plan_rollout(past.rollout, situation)
 
 
 def _watch(snapshot: Snapshot, access: Access, memory: Memory, resting: bool) -> Watch:
     assert isinstance(snapshot.pool, Pool)
     peer = parse_duration(snapshot.pool.spec.worker.peer_stall_threshold or "0s")
-    return watch(access, snapshot.pods, memory.lead_time, peer, resting)
+    own = watch(access, snapshot.pods, memory.lead_time, peer, resting)
+    if (candidate := snapshot.candidate) is None or candidate.served is None:
+        return own
+    pods = [pod for pod in snapshot.pods if pod.candidate == candidate.revision]
+    return own.with_workers_of(watch(candidate.served, pods, memory.lead_time, peer, resting))
 
 
 def _policy(spec: PoolSpec, access: Access, window: Scheduled) -> Policy:
@@ -221,27 +331,3 @@ def _policy(spec: PoolSpec, access: Access, window: Scheduled) -> Policy:
 def _has_jobs(access: Access, seen: Observation) -> bool:
     results = access.layout.queue(Kind.RESULT)
     return any(each.depth for queue, each in seen.queues.items() if queue != results)
-
-
-def _dead_workers(
-    pods: Sequence[Pod], fleet: Sequence[Member], seen: Observation
-) -> frozenset[Holder]:
-    """The holders of jobs that started before their pod's last container ended.
-
-    All times are from the pod's own node, and the kubelet's are rounded down to the second. So a
-    worker that died in the second that it began is known only by the start of its successor.
-    """
-    serving_ms = {member.pod.name: member.latest.started_ms for member in fleet if member.latest}
-    ended_ms = {
-        pod_instance(pod.name): max(
-            1000 * pod.died, 1000 * (pod.running_since or 0), serving_ms.get(pod.name, 0)
-        )
-        for pod in pods
-        if pod.died
-    }
-    return frozenset(
-        holder
-        for reading in seen.queues.values()
-        for holder in reading.holders
-        if holder.started_ms < ended_ms.get(holder.instance, 0)
-    )

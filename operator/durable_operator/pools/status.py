@@ -1,16 +1,19 @@
 """A pool's status, and the Events that a change in it calls for."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from durable_operator.api.base import Condition
 from durable_operator.api.pool import Credentials, PodStatus, PoolStatus, QueueStatus
+from durable_operator.api.rollout import RolloutStatus
 from durable_operator.model.identity import Access
 from durable_operator.model.objects import Json, Pool, Unreadable
 from durable_operator.model.problems import Conditions, Event, Problem, find
 from durable_operator.pools.admission import Admitted
+from durable_operator.pools.failures import Failures
 from durable_operator.pools.fleet import Member
 from durable_operator.pools.observation import Observation, tokens_by_name
+from durable_operator.pools.rollout import plan as rollouts
 from durable_operator.scaling.decide import Decision
 from durable_operator.scaling.signals import PodState
 from durable_pools.wire.durations import format_duration
@@ -31,6 +34,9 @@ class Findings:
     decision: Decision | None = None
     wait_p95: float | None = None
     provisioned: bool = False
+    failures: Failures = field(default_factory=Failures)
+    rollout: RolloutStatus | None = None
+    candidates: Sequence[Member] = ()
 
     @property
     def access(self) -> Access | None:
@@ -44,13 +50,15 @@ def describe(findings: Findings, now: float) -> tuple[Json, list[Event]]:
     pool, decision = findings.pool, findings.decision
     maker = Conditions(pool.status, pool.meta.generation, now)
     ready, limited, behind = (build(findings, maker) for build in (_ready, _limited, _behind))
+    failing = _failing(findings, maker)
     alarms = [ready] if ready.status == "False" else []
-    alarms += [each for each in (limited, behind) if each.status == "True"]
+    alarms += [each for each in (failing, limited, behind) if each.status == "True"]
     events = [
         Event(c.reason, c.message, c.reason != "Suspended") for c in alarms if maker.is_news(c)
     ]
     if ready.status == "True" and find(pool.status, "Ready").get("status") != "True":
         events.append(Event("Ready", ready.message))
+    events += rollouts.events(findings.rollout, pool.status.get("rollout", {}))
     advice = findings.admitted.advice if findings.admitted else None
     if advice and pool.status.get("observedGeneration") != pool.meta.generation:
         events.append(Event("LikelyMistake", advice, warning=True))
@@ -68,7 +76,7 @@ def describe(findings: Findings, now: float) -> tuple[Json, list[Event]]:
     startup = decision.memory.supply.startup if decision else None
     status = PoolStatus(
         observed_generation=pool.meta.generation,
-        conditions=[ready, limited, behind],
+        conditions=[ready, limited, behind, failing, *rollouts.conditions(findings.rollout, maker)],
         reason=(*alarms, ready)[0].reason,
         replicas=findings.replicas,
         ready_replicas=working,
@@ -85,8 +93,11 @@ def describe(findings: Findings, now: float) -> tuple[Json, list[Event]]:
         scaling_reason=decision.reason if decision else None,
         startup_seconds=pool.status.get("startupSeconds") if startup is None else round(startup, 1),
         queues=queues or None,
-        pods=[_pod(member) for member in findings.fleet[:_MAX_PODS]] or None,
+        pods=[_pod(member) for member in (*findings.candidates, *findings.fleet)[:_MAX_PODS]]
+        or None,
         credentials=credentials if credentials.generation else None,
+        rollout=findings.rollout,
+        usual_failures=findings.failures.usual() or None,
     )
     return status.to_manifest(), events
 
@@ -94,6 +105,8 @@ def describe(findings: Findings, now: float) -> tuple[Json, list[Event]]:
 def _ready(findings: Findings, maker: Conditions) -> Condition:
     if findings.problem:
         return maker.make("Ready", False, findings.problem.reason, findings.problem.message)
+    if (rollout := findings.rollout) and rollout.phase != "Complete":
+        return maker.make("Ready", None, rollout.phase, rollout.message)
     assert isinstance(findings.pool, Pool)
     assert findings.admitted is not None
     working = [member for member in findings.fleet if member.state is PodState.WORKING]
@@ -112,6 +125,13 @@ def _ready(findings: Findings, maker: Conditions) -> Condition:
         reason, message = "Serving", "Pods are taking work."
     message = " ".join(filter(None, (message, findings.admitted.advice)))
     return maker.make("Ready", proven or trusted or None, reason, message)
+
+
+def _failing(findings: Findings, maker: Conditions) -> Condition:
+    if alarm := findings.failures.alarm(maker.now):
+        logs = f"kubectl logs deployment/{findings.pool.meta.key.name}"
+        return maker.make("StepsFailing", True, "StepsFailing", f"{alarm} See: {logs}")
+    return maker.make("StepsFailing", False, "AsUsual", "No step fails more often than usual.")
 
 
 def _limited(findings: Findings, maker: Conditions) -> Condition:

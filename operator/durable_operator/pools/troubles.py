@@ -27,7 +27,22 @@ def first(
     """Of all that is wrong, the one to mend first."""
     if isinstance(admitted.deployment, Problem):
         return admitted.deployment
-    if deployment and deployment.failure and decision.replicas:
+    if problem := of_pods(pool, deployment if decision.replicas else None, fleet, now):
+        return problem
+    if decision.not_consuming:
+        return Problem(
+            "NotConsuming",
+            "Jobs are waiting, but the pods are idle and take none. Look for a rate limit or a "
+            f"Redis error on the queue: kubectl logs deployment/{pool.meta.key.name}",
+        )
+    return None
+
+
+def of_pods(
+    pool: Pool, deployment: Deployment | None, fleet: Sequence[Member], now: float
+) -> Problem | None:
+    """Why one Deployment's pods cannot be made, or do not come to work."""
+    if deployment and deployment.failure:
         return creation_problem(deployment.failure)
     current = [member for member in fleet if member.is_current]
     none_works = not any(member.state is PodState.WORKING for member in current)
@@ -44,12 +59,6 @@ def first(
                 f"describe pod {member.pod.name}. If its image is only slow to pull, raise "
                 "spec.worker.startupTimeout.",
             )
-    if decision.not_consuming:
-        return Problem(
-            "NotConsuming",
-            "Jobs are waiting, but the pods are idle and take none. Look for a rate limit or a "
-            f"Redis error on the queue: kubectl logs deployment/{pool.meta.key.name}",
-        )
     return None
 
 
