@@ -38,7 +38,7 @@ class CandidateWrites:
     def as_found(self, pool: Meta, candidate: Candidate) -> Candidate:
         refusal = self._refusal(pool.key, candidate.manifest)
         live = self._live(pool, candidate.manifest)
-        return replace(candidate, deployment=live, refusal=refusal and refusal.problem)
+        return replace(candidate, deployment=live, refusal=refusal.problem if refusal else None)
 
     def submit(self, plan: Plan) -> None:
         key, manifest = plan.meta.key, plan.candidate

@@ -16,10 +16,10 @@ from durable_operator.pools.counters import Totals
 from durable_operator.pools.failures import Failures
 from durable_operator.pools.fleet import Evidence, LastBeat, Member, dead_workers, members
 from durable_operator.pools.observation import DeadWorkers, Observation, Watch, describing, watch
-from durable_operator.pools.schedules import Scheduled, scheduled
 from durable_operator.pools.rollout.candidate import Candidate
 from durable_operator.pools.rollout.phases import RolloutState, Situation
 from durable_operator.pools.rollout.plan import RolloutPlan, plan_rollout, rolled_back
+from durable_operator.pools.schedules import Scheduled, scheduled
 from durable_operator.pools.status import Findings, describe
 from durable_operator.scaling.decide import Memory, decide
 from durable_operator.scaling.signals import PodState, Policy, Signals

@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from dataclasses import replace
 from collections.abc import Sequence
+from dataclasses import replace
 
 from durable_pools.errors import StartupError
 from durable_pools.logs import ThrottledLog

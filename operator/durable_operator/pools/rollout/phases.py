@@ -84,7 +84,7 @@ class Situation:
 
 def advance(state: RolloutState, seen: Situation) -> RolloutState:
     if state.phase_of(seen.revision) is None:
-        state = _begin(seen.revision, state.status and state.status.requested)
+        state = _begin(seen.revision, state.status.requested if state.status else None)
     state = _obey_request(state, seen)
     phase = state.phase_of(seen.revision)
     if phase in ("Promoting", "Complete"):

@@ -128,7 +128,12 @@ class RedisQueue(ABC):
             for at in range(0, len(empty), 2)
         }
         return ExchangeResult(
-            outcomes, _jobs(fields), seconds_until_due, _texts(errors), now, _texts(unsorted)
+            outcomes,
+            _jobs(fields),
+            seconds_until_due,
+            _texts(errors),
+            now,
+            unsorted=_texts(unsorted),
         )
 
     async def reorder(self, queues: Collection[str]) -> Collection[str]:
