@@ -1,9 +1,17 @@
 """Python workers for durable workflow engines."""
 
-from durable_pools.context import StepContext
+from durable_pools.context import BatchContext, StepContext
 from durable_pools.errors import Cancelled, FatalError, RetryAfter
 from durable_pools.version import __version__ as __version__
 from durable_pools.wire.limits import Limit
 from durable_pools.worker import Worker
 
-__all__ = ["Cancelled", "FatalError", "Limit", "RetryAfter", "StepContext", "Worker"]
+__all__ = [
+    "BatchContext",
+    "Cancelled",
+    "FatalError",
+    "Limit",
+    "RetryAfter",
+    "StepContext",
+    "Worker",
+]

@@ -1,6 +1,7 @@
 """What a running step knows, and how it reports."""
 
 import math
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any, Generic, Literal, Protocol
 
@@ -100,6 +101,22 @@ class StepContext(Generic[State]):
     def _record(self, level: str, message: str, data: Any, **fields: str) -> None:
         event = {"at": now_ms(), "level": level, "message": str(message), **fields}
         self._execution.record(event if data is None else {**event, "data": data})
+
+
+class BatchContext(StepContext[State]):
+    """The `ctx` of a batch. Its ids are the first input's, and what it reports goes to them all.
+
+    It is `cancelled` once every input is.
+    """
+
+    __slots__ = ("steps",)
+
+    def __init__(self, steps: Sequence[StepContext[State]], execution: Execution) -> None:
+        first = steps[0]
+        ids = {"stepId": first.step_id, "runId": first.run_id, "attempt": first.attempt}
+        super().__init__({**ids, "context": first.context}, first.state, execution)
+        self.steps = steps
+        """Each input's own context, in the order of the inputs."""
 
 
 _SUB_LEVELS = {"ok": "info", "failed": "error", "skipped": "warn"}

@@ -2,11 +2,14 @@
 
 import json
 import logging
+import reprlib
 import time
 from contextvars import ContextVar
-from typing import Protocol
+from typing import Any, Protocol
 
 from durable_pools.wire.messages import Head
+
+_STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime", "_step_head"}
 
 
 class RunningStep(Protocol):
@@ -18,17 +21,38 @@ current_step: ContextVar[RunningStep | None] = ContextVar("current_step", defaul
 
 def about(head: Head | None) -> dict[str, Head | None]:
     """The `extra` that files a record under a step which is not the current one."""
-    return {"head": head}
+    return {"_step_head": head}
+
+
+def add_step_ids(record: logging.LogRecord) -> bool:
+    """A filter for an app's own handler. It sets `step`, `run_id` and `step_id`, or "" for each."""
+    ids = _ids(record)
+    for field, key in (("step", "step"), ("run_id", "runId"), ("step_id", "stepId")):
+        vars(record).setdefault(field, ids.get(key, ""))
+    return True
+
+
+def log_failure(log: logging.Logger, message: str, error: BaseException, stack: str) -> None:
+    """Like a warning with `exc_info`, but for an error that `logging` may fail to format."""
+    if log.isEnabledFor(logging.WARNING):
+        info = (type(error), error, object.__getattribute__(error, "__traceback__"))
+        record = log.makeRecord(log.name, logging.WARNING, "", 0, message, (), info)
+        record.exc_text = stack.rstrip()
+        log.handle(record)
 
 
 def _ids(record: logging.LogRecord) -> dict[str, str]:
     running = current_step.get()
-    head = getattr(record, "head", None) or (running.head if running else None)
+    head = getattr(record, "_step_head", None) or (running.head if running else None)
     if head is None:
         return {}
     if head.step_id is None:
         return {"workflow": head.name, "runId": head.run_id}
     return {"step": head.name, "runId": head.run_id, "stepId": head.step_id}
+
+
+def _extras(record: logging.LogRecord) -> dict[str, Any]:
+    return {key: value for key, value in vars(record).items() if key not in _STANDARD_FIELDS}
 
 
 class _Json(logging.Formatter):
@@ -45,14 +69,28 @@ class _Json(logging.Formatter):
             **_ids(record),
         }
         if record.exc_info:
-            entry["exception"] = self.formatException(record.exc_info)
-        return json.dumps(entry)
+            entry["exception"] = record.exc_text or self.formatException(record.exc_info)
+        extras = {key: value for key, value in _extras(record).items() if key not in entry}
+        try:
+            return json.dumps(entry | extras, default=str, allow_nan=False)
+        except (TypeError, ValueError, RecursionError):
+            return json.dumps(
+                entry | {str(key): reprlib.repr(value) for key, value in extras.items()}
+            )
 
 
 class _Text(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
-        ids = "".join(f" {key}={value}" for key, value in _ids(record).items())
-        return f"{self.formatTime(record, '%H:%M:%S')} {record.levelname:7} {record.message}{ids}"
+        fields = "".join(f" {k}={value}" for k, value in (_extras(record) | _ids(record)).items())
+        return (
+            f"{self.formatTime(record, '%H:%M:%S')} {record.levelname:7} {record.message}{fields}"
+        )
+
+
+class _NeverDisabled(logging.Logger):
+    """`dictConfig` disables every logger that it is not told of, which would hide failed steps."""
+
+    disabled = property(lambda _: False, lambda _self, _value: None)
 
 
 def configure(log_format: str, level: str) -> None:
@@ -60,6 +98,9 @@ def configure(log_format: str, level: str) -> None:
     handler.setFormatter(_Json() if log_format == "json" else _Text())
     logging.basicConfig(level=level.upper(), handlers=[handler])
     logging.captureWarnings(True)
+    for name, logger in logging.root.manager.loggerDict.items():
+        if name.startswith("durable_pools.") and type(logger) is logging.Logger:
+            logger.__class__ = _NeverDisabled
 
 
 class ThrottledLog:

@@ -109,6 +109,12 @@ class Settings:
         Number(0, 1000),
         pool_field=PoolField.OPTIONAL,
     )
+    max_retry_after: float = _limit(
+        3600,
+        "How long RetryAfter may put one step off in all, before it is an ordinary failure.",
+        Duration("0s", "720h"),
+        pool_field=PoolField.OPTIONAL,
+    )
     poll_interval_ms: int = _limit(
         200,
         "On adonis-queue, the time between polls.",

@@ -1,11 +1,13 @@
 """The app that a step author writes."""
 
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from durable_pools.concurrency import ConcurrencyOption, resolve
-from durable_pools.steps import Lifespan, Step, StepRegistry
+from durable_pools.steps import Lifespan, Middleware, Step, StepRegistry
+from durable_pools.wire.batches import Batching
 from durable_pools.wire.fairness import parse_path
 from durable_pools.wire.limits import Limit, by_name, checked_limits
 from durable_pools.wire.names import check_name
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     import asyncio
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+AnyMiddleware = TypeVar("AnyMiddleware", bound=Middleware)
 
 
 class Worker(StepRegistry):
@@ -21,14 +24,42 @@ class Worker(StepRegistry):
 
     `lifespan` is entered once in each runner before any step, and what it yields is `ctx.state`.
     `concurrency` applies where neither the pool nor the command line sets one.
+    `integrations=False` leaves out the built-in middleware for Django and Sentry.
     """
 
     def __init__(
-        self, *, lifespan: Lifespan | None = None, concurrency: ConcurrencyOption = 1
+        self,
+        *,
+        lifespan: Lifespan | None = None,
+        concurrency: ConcurrencyOption = 1,
+        middleware: Sequence[Middleware] = (),
+        integrations: bool = True,
     ) -> None:
         self.lifespan = lifespan
         self.concurrency = resolve(concurrency)
+        self.integrations = integrations
         self.steps = {}
+        self.middlewares = []
+        for each in middleware:
+            self.middleware(each)
+
+    def middleware(self, middleware: AnyMiddleware, /) -> AnyMiddleware:
+        """Enter `middleware(ctx, name)`, a context manager, around every step.
+
+        The first is the outermost. Each is entered on the step's own thread, except that one made
+        with `asynccontextmanager` is entered on the runner's loop.
+        """
+        if (
+            not callable(middleware)
+            or inspect.isgeneratorfunction(middleware)
+            or (inspect.isasyncgenfunction(middleware) or inspect.iscoroutinefunction(middleware))
+        ):
+            raise ValueError(
+                "middleware takes (ctx, name) and returns a context manager: write it as a "
+                f"generator under @contextmanager or @asynccontextmanager, not as {middleware!r}"
+            )
+        self.middlewares.append(middleware)
+        return middleware
 
     @overload
     def step(self, name: Function, /) -> Function: ...
@@ -58,8 +89,51 @@ class Worker(StepRegistry):
         `limits` has room. `fair_by` is a path into the input, such as "customer.id": in a backlog,
         each value that is found there gets an equal share of the starts.
         """
+        return self._decorator(name, timeout, limits, fair_by, None)
+
+    @overload
+    def batch(self, name: Function, /) -> Function: ...
+
+    @overload
+    def batch(
+        self,
+        name: str | None = None,
+        *,
+        max_size: int = 32,
+        max_wait: float = 0.05,
+        timeout: float | None = None,
+        limits: Sequence[Limit] = (),
+        fair_by: str | None = None,
+    ) -> Callable[[Function], Function]: ...
+
+    def batch(
+        self,
+        name: Any = None,
+        *,
+        max_size: int = 32,
+        max_wait: float = 0.05,
+        timeout: float | None = None,
+        limits: Sequence[Limit] = (),
+        fair_by: str | None = None,
+    ) -> Any:
+        """Like `step`, for a function that takes a list of inputs and returns an output for each.
+
+        It is called once `max_size` steps have gathered, or the first has waited `max_wait`
+        seconds. An exception in an output's place fails that step alone. If the function raises,
+        it is called again with each half, until the input that causes it fails alone.
+        """
+        return self._decorator(name, timeout, limits, fair_by, Batching(max_size, max_wait))
+
+    def _decorator(
+        self,
+        name: Any,
+        timeout: float | None,
+        limits: Sequence[Limit],
+        fair_by: str | None,
+        batching: Batching | None,
+    ) -> Any:
         if callable(name):
-            return self.step(timeout=timeout, limits=limits, fair_by=fair_by)(name)
+            return self._decorator(None, timeout, limits, fair_by, batching)(name)
         if timeout is not None and not (
             isinstance(timeout, int | float) and 0 < timeout < math.inf
         ):
@@ -68,9 +142,9 @@ class Worker(StepRegistry):
         path = () if fair_by is None else parse_path(fair_by)
 
         def register(function: Function) -> Function:
-            step = Step(
-                function.__name__ if name is None else name, function, timeout, limits, path
-            )
+            if (chosen := getattr(function, "__name__", None) if name is None else name) is None:
+                raise ValueError(f'{function!r} has no name: give one, as in worker.step("name")')
+            step = Step(chosen, function, timeout, limits, path, batching)
             check_name("the step name", step.name)
             if step.name in self.steps:
                 raise ValueError(f"the step {step.name!r} is defined twice")

@@ -17,6 +17,8 @@ from durable_pools.errors import StartupError
 from durable_pools.launch.spawn import spawn
 from durable_pools.settings import SETTINGS, Settings
 
+_RELOAD_DRAIN = "2s"  # a step that takes longer is handed back, and runs again on the new code
+
 
 class _Value(Text):
     """Any number. One that is out of range takes its default with a warning, as in the engine."""
@@ -51,6 +53,10 @@ def run(
         str,
         typer.Argument(envvar="DURABLE_APP", help="module:attribute of a Worker, or of a list."),
     ] = "",
+    reload: Annotated[
+        bool,
+        typer.Option("--reload", help="Start again when a Python file under this folder changes."),
+    ] = False,
     **flags: str | None,
 ) -> None:
     """Serve an app's steps until SIGTERM or Ctrl-C, then finish those that are running."""
@@ -59,20 +65,30 @@ def run(
     with one_line_errors():
         if not app:
             raise StartupError("no APP: name one, as in payments.steps:worker, or set DURABLE_APP")
-        settings = _settings(flags)
-        start_runner = partial(spawn, app, settings)
-        started = [start_runner() for _ in range(settings.processes)]
+        if reload:
+            from durable_pools.cli.reload import reloading  # slow to import
 
-        gc.disable()  # imports make much that lasts, and no garbage
-        from durable_pools import logs
-        from durable_pools.launch import standalone  # slow, so the runners go first
-
-        gc.freeze()
-        gc.enable()
-
-        logs.configure(settings.log_format, settings.log_level)
-        if not standalone.run(settings, started, start_runner):
+            settings = _settings(flags | {"drain_timeout": flags["drain_timeout"] or _RELOAD_DRAIN})
+            with reloading():
+                _serve(app, settings)
+        elif not _serve(app, _settings(flags)):
             raise typer.Exit(1)
+
+
+def _serve(app: str, settings: Settings) -> bool:
+    """Returns whether the stop was clean."""
+    start_runner = partial(spawn, app, settings)
+    started = [start_runner() for _ in range(settings.processes)]
+
+    gc.disable()  # imports make much that lasts, and no garbage
+    from durable_pools import logs
+    from durable_pools.launch import standalone  # slow, so the runners go first
+
+    gc.freeze()
+    gc.enable()
+
+    logs.configure(settings.log_format, settings.log_level)
+    return standalone.run(settings, started, start_runner)
 
 
 def _settings(flags: dict[str, str | None]) -> Settings:

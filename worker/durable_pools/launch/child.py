@@ -12,15 +12,15 @@ import signal
 import sys
 from typing import Any, NoReturn
 
-import uvloop
-
 from durable_pools import logs
 from durable_pools.errors import StartupError
+from durable_pools.runner import loops
 from durable_pools.runner.app import App
 from durable_pools.runner.channel import Channel
 from durable_pools.runner.loading import load_workers
 from durable_pools.runner.messages import Refused
 from durable_pools.runner.options import RunnerOptions
+from durable_pools.runner.prints import log_prints
 from durable_pools.runner.runner import Runner
 
 _PR_SET_PDEATHSIG = 1
@@ -33,10 +33,11 @@ def main(app_path: str, channel_descriptor: str, fault_log: str, options_json: s
     faulthandler.enable(int(fault_log), all_threads=False)
     options, channel = RunnerOptions(**json.loads(options_json)), Channel(int(channel_descriptor))
     logs.configure(options.log_format, options.log_level)
+    log_prints()
     gc.freeze()  # our own modules last for good, so the collector need never look at them again
     try:
         app = App(load_workers(app_path), options, _start_run)
-        uvloop.run(_serve(Runner(app, channel.send), channel))
+        loops.run(lambda: _serve(Runner(app, channel.send), channel), options.event_loop)
     except StartupError as error:
         if error.__cause__ is not None:
             logging.getLogger(__name__).error("the app failed to start", exc_info=error.__cause__)

@@ -1,6 +1,5 @@
 """The handlers that a runner serves, from our own Worker or from the engine's Python SDK."""
 
-import inspect
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import asdict
@@ -9,12 +8,15 @@ from typing import Any
 from durable_pools.concurrency import Adaptive
 from durable_pools.context import StepContext
 from durable_pools.errors import HandlerMissing, StartupError
+from durable_pools.runner.batches import Batcher
+from durable_pools.runner.binding import Binding
 from durable_pools.runner.execution import Execution
 from durable_pools.runner.loading import one_line
+from durable_pools.runner.loops import green_threads
 from durable_pools.runner.messages import Manifest
 from durable_pools.runner.options import RunnerOptions
 from durable_pools.runner.sdk import SdkWorker, StartRun, is_sdk_worker
-from durable_pools.steps import Binding, StepRegistry
+from durable_pools.steps import StepRegistry
 from durable_pools.wire.limits import by_name
 from durable_pools.wire.messages import Json
 from durable_pools.wire.names import check_name
@@ -26,32 +28,30 @@ Handler = Callable[[Json, Execution], Awaitable[Any]]
 
 class OwnWorker:
     def __init__(self, worker: StepRegistry) -> None:
-        self._lifespan = worker.lifespan
+        self._worker = worker
         self._bindings = {name: Binding(step) for name, step in worker.steps.items()}
+        self._runs = {
+            name: Batcher(step, self._bindings[name], step.batching.max_size).run
+            if step.batching
+            else self._bindings[name].run
+            for name, step in worker.steps.items()
+        }
         self.state: Any = None
-        self.steps = list(worker.steps)
+        self.steps = worker.steps
         self.registrations: list[Json] = []
-        self.timeouts = {name: step.timeout for name, step in worker.steps.items() if step.timeout}
-        self.step_limits = {name: step.limits for name, step in worker.steps.items() if step.limits}
-        self.fair_by = {name: step.fair_by for name, step in worker.steps.items() if step.fair_by}
         own = worker.concurrency
         self.concurrency: Any = asdict(own) if isinstance(own, Adaptive) else own
         self.address: dict[str, str] = {}
 
     async def enter(self, stack: AsyncExitStack) -> None:
-        if self._lifespan is not None:
-            self.state = await stack.enter_async_context(self._lifespan())
+        if self._worker.lifespan is not None:
+            self.state = await stack.enter_async_context(self._worker.lifespan())
+        for binding in self._bindings.values():  # only now, since a lifespan may import a library
+            binding.use(self._worker.middlewares, self._worker.integrations)
 
-    async def run_step(self, task: Json, execution: Execution) -> Any:
-        binding = self._bindings[task["name"]]
-        arguments = (task.get("input"), StepContext(task, self.state, execution))
-        if binding.is_async:
-            output = binding.call(*arguments)
-        else:
-            output = await execution.on_thread(binding.call, *arguments)
-        if binding.is_async or inspect.isawaitable(output):
-            output = await execution.interruptibly(output)
-        return binding.output(output)
+    def run_step(self, task: Json, execution: Execution) -> Awaitable[Any]:
+        context = StepContext(task, self.state, execution)
+        return self._runs[task["name"]](task.get("input"), context, execution)
 
 
 class App:
@@ -60,6 +60,7 @@ class App:
     ) -> None:
         """`start_run` takes the place of the method of that name on the SDK's workers."""
         self.limits = Limits(options.max_payload_bytes, options.max_payload_depth)
+        self.logs_each_step = options.log_format == "text" or options.log_level == "debug"
         self._workers = [_adapt(worker, options, start_run) for worker in workers]
         self.steps: dict[str, Handler] = {}
         self.workflows: dict[str, Handler] = {}
@@ -81,17 +82,22 @@ class App:
         )
 
     async def enter(self, stack: AsyncExitStack) -> None:
+        patched_before = green_threads()
         try:
             for worker in self._workers:
-                if isinstance(worker, OwnWorker):
-                    await worker.enter(stack)
+                await worker.enter(stack)
         except (Exception, SystemExit) as error:
             raise StartupError(f"the app's lifespan raised {one_line(error)}") from error
+        if (library := green_threads()) != patched_before:
+            raise StartupError(
+                f"the app's lifespan applied the patches of {library}, under which def steps would "
+                "hang: apply them at the top of the app's module"
+            )
 
     def _describe(self, steps: Collection[str], workflows: Collection[str]) -> Manifest:
         workers = self._workers
-        own = [worker for worker in workers if isinstance(worker, OwnWorker)]
-        limits = {name: each for worker in own for name, each in worker.step_limits.items()}
+        own = [step for w in workers if isinstance(w, OwnWorker) for step in w.steps.values()]
+        limits = {step.name: step.limits for step in own if step.limits}
         try:
             for name in (*steps, *workflows):
                 check_name("the step or workflow name", name)
@@ -101,7 +107,7 @@ class App:
         return Manifest(
             steps=sorted(set(steps)),
             registrations=[r for w in workers for r in w.registrations if r["name"] in workflows],
-            timeouts={name: limit for w in workers for name, limit in w.timeouts.items()},
+            timeouts={step.name: step.timeout for step in own if step.timeout},
             # One limit serves the process. The lowest is the one that every worker can bear.
             concurrency=min((w.concurrency for w in workers), key=_highest_limit),
             address={
@@ -109,7 +115,8 @@ class App:
                 for part in ("prefix", "namespace", "partition")
             },
             limits=limits,
-            fair_by={name: path for worker in own for name, path in worker.fair_by.items()},
+            fair_by={step.name: step.fair_by for step in own if step.fair_by},
+            batching={step.name: step.batching for step in own if step.batching},
         )
 
 

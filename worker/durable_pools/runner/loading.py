@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from durable_pools.errors import StartupError
+from durable_pools.runner.failures import message_of
 
 
 def load_workers(path: str) -> list[Any]:
@@ -41,7 +42,8 @@ def load_workers(path: str) -> list[Any]:
 
 
 def one_line(error: BaseException) -> str:
-    line = " ".join(f"{type(error).__name__}: {error}".split())[:500]
+    name, message = type(error).__name__, message_of(error)
+    line = " ".join((message if message.startswith(name) else f"{name}: {message}").split())[:500]
     return line.encode(errors="backslashreplace").decode()  # a file's name may not be Unicode
 
 
@@ -64,4 +66,5 @@ def _refusing_to_serve_on_import(module_name: str) -> Iterator[None]:
     try:
         yield
     finally:
-        asyncio.run = real_run
+        if asyncio.run is run:  # nest_asyncio replaces it for good
+            asyncio.run = real_run

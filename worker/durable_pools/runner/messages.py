@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import Struct, msgpack
 
+from durable_pools.wire.batches import Batching
 from durable_pools.wire.fairness import Path
 from durable_pools.wire.limits import Limit
 from durable_pools.wire.messages import Kind
@@ -52,6 +53,7 @@ class Manifest(Struct):
     address: dict[str, list[str]]  # each value that the app's workers give for a part of it
     limits: dict[str, tuple[Limit, ...]] = {}  # by step, whether or not it is served
     fair_by: dict[str, Path] = {}  # by step
+    batching: dict[str, Batching] = {}  # by step
 
 
 class Ready(_Message):
@@ -77,6 +79,12 @@ class Finished(_Message):
 
 class Started(_Message):
     """These steps have begun, and so can be entered under their limits' rates."""
+
+    tickets: list[int]
+
+
+class Restarted(_Message):
+    """A part of these steps' batch is being tried again, so their timeouts start afresh."""
 
     tickets: list[int]
 
@@ -122,6 +130,7 @@ Report = (
     | Refused
     | Finished
     | Started
+    | Restarted
     | Charge
     | Deferred
     | Rejected

@@ -2,20 +2,18 @@
 
 import asyncio
 import logging
-import sys
-import traceback
 from typing import Any
 
-from durable_pools.errors import FatalError, RetryAfter
-from durable_pools.logs import ThrottledLog
+from durable_pools.errors import RetryAfter
+from durable_pools.logs import ThrottledLog, log_failure
+from durable_pools.runner import failures
 from durable_pools.runner.execution import Execution
 from durable_pools.runner.messages import Deferred, Finished
+from durable_pools.wire.limits import retry_after_exceeded
 from durable_pools.wire.messages import Json, Kind, cancellation
 from durable_pools.wire.payloads import Limits, PayloadError, dumps, encode, unsafe_integer
 
 log = logging.getLogger(__name__)
-
-_MAX_ERROR_TEXT = 8192
 
 
 class Replies:
@@ -45,11 +43,12 @@ class Replies:
         return _finished(execution, payload, reply["status"] != "failed")
 
     def raised(self, execution: Execution, base: Json, error: BaseException) -> Finished | Deferred:
-        if (seconds := _retry_after(error)) is not None and execution.head.step_id is not None:
+        if (
+            seconds := failures.retry_after(error)
+        ) is not None and execution.head.step_id is not None:
             if execution.cancelled:
                 return self.failed(execution, base, cancellation(execution.head.run_id))
-            message = f"{_text_of(error)[:_MAX_ERROR_TEXT]}, which would pass max-retry-after"
-            failure = {"message": message, "code": "retry_after_exceeded"}
+            failure = retry_after_exceeded(str(RetryAfter(seconds)))
             return Deferred(seconds, self.failed(execution, base, failure, "RetryAfter"))
         return self.failed(execution, base, _judge(error, execution), type(error).__name__)
 
@@ -79,35 +78,10 @@ def _judge(error: BaseException, execution: Execution) -> Json:
         isinstance(error, asyncio.CancelledError) or type(error).__name__ == "Cancelled"
     ):
         return cancellation(execution.head.run_id)
-    message = _text_of(error)[:_MAX_ERROR_TEXT]
-    if _is_fatal(error):
+    if (fatal := failures.fatal_error_in(error)) is not None:
+        message = failures.message_of(fatal)
         log.warning("the step failed for good: %s", message)
-        extras = {key: getattr(error, key, None) for key in ("code", "details")}
-        given = {key: value for key, value in extras.items() if value is not None}
-        return {"message": message, "retryable": False, **given}
-    log.warning("the step failed: %s", message, exc_info=error)
-    stack = "".join(traceback.format_exception(error))
-    return {"message": message, "stack": stack[-_MAX_ERROR_TEXT:]}
-
-
-def _retry_after(error: BaseException) -> float | None:
-    """A TaskGroup raises a group, which counts if it holds nothing but RetryAfter."""
-    if isinstance(error, BaseExceptionGroup):
-        waits = [
-            seconds for each in error.exceptions if (seconds := _retry_after(each)) is not None
-        ]
-        return max(waits) if len(waits) == len(error.exceptions) else None
-    return error.seconds if isinstance(error, RetryAfter) else None
-
-
-def _is_fatal(error: BaseException) -> bool:
-    sdk = sys.modules.get("durable_worker")  # an app that uses it has imported it
-    return isinstance(error, FatalError) or (sdk is not None and isinstance(error, sdk.FatalError))
-
-
-def _text_of(error: BaseException) -> str:
-    """For most errors just their text, as the engine's other workers report them."""
-    line = traceback.format_exception_only(error)[-1].strip()  # survives a broken __str__
-    if isinstance(error, Exception) and "<exception str() failed>" not in line:
-        return str(error) or line
-    return line
+        return {"message": message, "retryable": False, **failures.details_of(fatal)}
+    message, stack = failures.message_of(error), failures.stack_of(error)
+    log_failure(log, f"the step failed: {message}", error, stack)
+    return {"message": message, "stack": stack[-failures.MAX_TEXT :]}

@@ -8,10 +8,12 @@ import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 
-from durable_pools.logs import current_step
+from durable_pools.logs import current_step, log_failure
 from durable_pools.runner.app import App
 from durable_pools.runner.execution import Execution, Host
+from durable_pools.runner.failures import stack_of
 from durable_pools.runner.loading import one_line
+from durable_pools.runner.loops import containing_exits
 from durable_pools.runner.messages import (
     AskStarted,
     Cancel,
@@ -35,8 +37,14 @@ log = logging.getLogger(__name__)
 
 
 class Runner:
-    def __init__(self, app: App, report: Callable[[Report], None]) -> None:
-        """`report` is called from the loop, and from the steps' threads."""
+    def __init__(
+        self,
+        app: App,
+        report: Callable[[Report], None],
+        on_error: Callable[[int, BaseException], None] | None = None,
+    ) -> None:
+        """`report` is called from any thread. `on_error` hears what each step raises, by ticket."""
+        self._on_error = on_error
         self._app = app
         self._host = Host(report, app.limits)
         self._replies = Replies(app.limits)
@@ -50,6 +58,7 @@ class Runner:
         async with AsyncExitStack() as stack:
             stack.callback(self.threads.shutdown, wait=False)
             await self._app.enter(stack)
+            stack.enter_context(containing_exits(self._loop))
             self._context = contextvars.copy_context()  # with whatever the lifespan has set
             self._host.report(Ready(self._app.manifest))
             try:
@@ -65,8 +74,8 @@ class Runner:
             case Start():
                 for ticket, data in command.jobs:
                     self._running[ticket] = execution = Execution(ticket, self._host)
-                    execution.task = self._loop.create_task(
-                        self._run(execution, data), context=self._context.copy()
+                    execution.task = asyncio.Task(
+                        self._run(execution, data), loop=self._loop, context=self._context.copy()
                     )
             case Cancel(ticket) if ticket in self._running:
                 self._running[ticket].cancel()
@@ -91,7 +100,7 @@ class Runner:
             report = Rejected(execution.ticket, f"the task {error}")
         except Exception as error:
             # Such as MemoryError. Unreported, the job would be held for ever.
-            log.exception("the runner could not handle a job")
+            log_failure(log, "the runner could not handle a job", error, stack_of(error))
             report = Rejected(execution.ticket, f"the runner raised {one_line(error)}")
         del self._running[execution.ticket], execution.task
         self._host.report(report)
@@ -100,17 +109,20 @@ class Runner:
         head, task = read_task(data, self._app.limits)
         execution.head = head
         current_step.set(execution)
+        started_ms = now_ms()
         if head.step_id is None:
             base: Json = {"taskId": task.get("taskId"), "runId": head.run_id, "commands": []}
             handler = self._app.workflows.get(head.name)
         else:
-            base = {**head.ids(), "startedAt": now_ms()}
+            base = {**head.ids(), "startedAt": started_ms}
             handler = self._app.steps.get(head.name)
         if "sealed" in task:
             return self._replies.failed(execution, base, sealed_failure())
         if handler is None:
             return self._replies.failed(execution, base, no_handler_failure(head))
 
+        if self._app.logs_each_step:
+            log.info("started %s", head.name)
         try:
             if execution.cancelled:
                 raise asyncio.CancelledError
@@ -123,6 +135,20 @@ class Runner:
                 value = await handler(task, execution)
         except BaseException as error:  # even SystemExit is only this step's failure
             execution.deadline = math.inf
-            return self._replies.raised(execution, base, error)
-        execution.deadline = math.inf
-        return self._replies.returned(execution, base, value)
+            if self._on_error:
+                self._on_error(execution.ticket, error)
+            reply = self._replies.raised(execution, base, error)
+        else:
+            execution.deadline = math.inf
+            reply = self._replies.returned(execution, base, value)
+        if execution.unfinished_line:
+            execution.flush_prints()
+        if self._app.logs_each_step:
+            log.info("%s %s after %d ms", head.name, _verb(reply), now_ms() - started_ms)
+        return reply
+
+
+def _verb(reply: Finished | Deferred) -> str:
+    if isinstance(reply, Deferred):
+        return f"asked to wait {reply.seconds:g}s"
+    return "completed" if reply.ok else "failed"

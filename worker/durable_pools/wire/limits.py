@@ -14,6 +14,7 @@ MAX_NAME_LENGTH = 100
 MAX_CONCURRENCY = 100_000
 MAX_CHARGE = 999_999_999
 MAX_LIMITS = 32  # on one step in code, and in one pool's spec
+MIN_RETRY_AFTER = 0.1  # seconds, so that RetryAfter(0) cannot be a tight loop
 
 
 class Rate(NamedTuple):
@@ -75,6 +76,14 @@ class LimitOverride(Limit):
 
     _: KW_ONLY
     steps: tuple[str, ...] = ()
+
+
+def retry_after_exceeded(request: str) -> dict[str, str]:
+    """The failure of a step that may not be put off any longer."""
+    return {
+        "message": f"{request}, which would pass max-retry-after",
+        "code": "retry_after_exceeded",
+    }
 
 
 def checked_limits(limits: object) -> tuple[Limit, ...]:

@@ -53,17 +53,31 @@ def _depth(data: bytes) -> int:
     return max(accumulate(memoryview(outside_strings).cast("b")), default=0)
 
 
+def as_list(value: Any) -> Any:
+    """For NumPy's arrays and numbers, and the many libraries that copy their `tolist`."""
+    if not hasattr(type(value), "tolist"):
+        raise TypeError(f"there is no JSON for a {type(value).__name__}")
+    return value.tolist()
+
+
 def _simplify(value: object) -> Any:
     from pydantic_core import to_jsonable_python  # slow to import, and plain values never need it
 
-    if hasattr(value, "__pydantic_serializer__"):
-        refuse_non_finite(value.__pydantic_serializer__.to_python(value))
-    return to_jsonable_python(value)
+    if hasattr(type(value), "tolist"):
+        return as_list(value)
+    refuse_non_finite(value)
+    return to_jsonable_python(value, fallback=as_list)
+
+
+def _parts_of(value: Any) -> Any:
+    if hasattr(type(value), "__pydantic_serializer__"):
+        return value.__pydantic_serializer__.to_python(value)
+    return value.tolist() if hasattr(type(value), "tolist") else None
 
 
 def refuse_non_finite(value: object) -> None:
     """Raise ValueError for a NaN or an infinity, which pydantic may quietly turn into null."""
-    json.dumps(value, allow_nan=False, skipkeys=True, default=lambda _: None)
+    json.dumps(value, allow_nan=False, skipkeys=True, default=_parts_of)
 
 
 # The standard encoder's core, made once. `json.dumps` makes one for each call, which costs as much
@@ -93,7 +107,10 @@ def dumps(value: object) -> bytes:
 def encode(value: object, limits: Limits) -> bytes:
     """JSON for a value from user code."""
     try:
-        data = dumps(value)
+        try:
+            data = dumps(value)
+        except TypeError:  # such as a key that is a date, which only pydantic can write
+            data = dumps(_simplify(value))
     except RecursionError:
         raise limits.too_deep() from None
     except Exception as error:  # converting a value can run user code

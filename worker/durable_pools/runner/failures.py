@@ -1,0 +1,63 @@
+"""Reads an exception that a step raised. It is user code, so any part of it may raise in turn."""
+
+import sys
+import traceback
+from contextlib import suppress
+from typing import Any
+
+from durable_pools.errors import FatalError, RetryAfter
+
+MAX_TEXT = 8192
+
+
+def retry_after(error: BaseException) -> float | None:
+    """A TaskGroup raises a group, which counts if it holds nothing but RetryAfter."""
+    leaves = _leaves(error)
+    waits = [each.seconds for each in leaves if isinstance(each, RetryAfter)]
+    return max(waits) if len(waits) == len(leaves) else None
+
+
+def fatal_error_in(error: BaseException) -> BaseException | None:
+    """The error itself, or the first in a group, if it says that a retry is of no use."""
+    sdk = sys.modules.get("durable_worker")  # an app that uses it has imported it
+    fatal = (FatalError, sdk.FatalError) if sdk else FatalError
+    return next((each for each in _leaves(error) if isinstance(each, fatal)), None)
+
+
+def details_of(fatal: BaseException) -> dict[str, Any]:
+    details = {}
+    for key in ("code", "details"):
+        with suppress(BaseException):
+            if (value := getattr(fatal, key)) is not None:
+                details[key] = value
+    return details
+
+
+def message_of(error: BaseException) -> str:
+    """For most errors just their text, as the engine's other workers report them."""
+    name = type(error).__name__
+    try:
+        text = str.__str__(str(error))[:MAX_TEXT]
+    except BaseException:
+        return f"{name}: <exception str() failed>"
+    if not text.strip():
+        return name
+    # A KeyError's text is only the key, and a SystemExit's only its argument.
+    says_nothing = type(error).__str__ is KeyError.__str__ or not isinstance(error, Exception)
+    return f"{name}: {text}" if says_nothing else text
+
+
+def stack_of(error: BaseException) -> str:
+    try:
+        lines = traceback.format_exception(error)
+    except BaseException:
+        frames = traceback.format_tb(object.__getattribute__(error, "__traceback__"))
+        last = f"{type(error).__name__}: {message_of(error)}\n"
+        lines = ["Traceback (most recent call last):\n", *frames, last]
+    return "".join(lines)
+
+
+def _leaves(error: BaseException) -> list[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for each in error.exceptions for leaf in _leaves(each)]
+    return [error]
