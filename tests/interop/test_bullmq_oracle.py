@@ -85,6 +85,10 @@ class BullMQ:
             keys = "active wait stalled paused meta limiter prioritized marker events"
             arguments = job_id, job.lease, TASKS + job_id
             return self.run("moveJobFromActiveToWait", TASKS, keys, *arguments) >= 0
+        if action is Action.DELAY:
+            keys = f"marker active prioritized delayed {job_id} events meta stalled wait limiter"
+            arguments = TASKS, now, job_id, job.lease, HOUR_MS, "1", "", "0"
+            return self.run("moveToDelayed", TASKS, f"{keys} paused pc", *arguments) == 0
         state, field, value, keep = ("completed", "returnvalue", "null", {"count": 0})
         if action is Action.FAIL:
             state, field, value, keep = ("failed", "failedReason", "why", {"age": DAY})
@@ -163,11 +167,13 @@ class Comparison:
     async def exchange(self):
         action = self.random.choice([Action.COMPLETE, *Action])
         count, jobs = self.random.randint(0, 7), self.some_held()
-        results = [None if action is Action.RELEASE else self.data() for _ in jobs]
+        results = [None if action in (Action.RELEASE, Action.DELAY) else self.data() for _ in jobs]
         settlements = [
             Settlement(action, job, data and Message(Kind.RESULT, RESULTS, data.encode()), "why")
             for job, data in zip(jobs, results, strict=True)
         ]
+        for each in settlements:
+            each.delay = HOUR_MS / 1000
         reply = await self.queue.exchange(settlements, [ClaimRequest(TASKS, 7)], count)
         assert (reply.errors, reply.outcomes) == ([], [Outcome.DONE] * len(jobs))
 
@@ -274,7 +280,7 @@ class Comparison:
 @pytest.mark.parametrize("server", ["redis", "redis-7", "valkey"], indirect=True)
 def test_the_same_operations_leave_the_same_keys(server, request):
     seen = Counter()
-    for number in range(6):
+    for number in range(8):
         server.client.flushall()
         seen += asyncio.run(Comparison(server, f"{request.node.name}-{number}").run(100))
     assert seen.keys() == {*Action, "claimed", "doomed", "limited", "delayed", "empty"}

@@ -96,3 +96,13 @@ def test_a_namespaced_worker_waits_for_redis_and_can_be_stopped_meanwhile(launch
     assert absent.get("/readyz") == (503, "not connected to Redis\n")
     absent.signal()
     assert absent.exit_code() == 0
+
+
+def test_a_step_with_a_timeout_survives_a_longer_retry_after(launch, server, journal):
+    launch("refused", app="tests.apps.flow:worker").ready()
+    options = {"input": {"seconds": 7}, "step_opts": {"timeoutMs": 2500}}
+    with Engine(server.url, "refused", **options) as engine:
+        until(journal.starts)
+        throughout(5, lambda: engine.is_running)
+        journal.open()
+        assert (engine.outputs(), journal.starts()) == ([1], 2)

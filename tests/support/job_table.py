@@ -4,14 +4,18 @@ import json
 from itertools import count
 
 from durable_pools.queues.jobs import Job, Message, Outcome
-from durable_pools.runner.messages import Finished
+from durable_pools.runner.messages import Deferred, Finished
 from durable_pools.supervisor import scheduler
-from durable_pools.supervisor.jobs import JobTable, Rules
+from durable_pools.supervisor.answers import Rules
+from durable_pools.supervisor.jobs import JobTable
 from durable_pools.supervisor.records import Phase, RunnerState, ServedName
+from durable_pools.wire.batches import Batching
+from durable_pools.wire.limits import Limit
 from durable_pools.wire.messages import Kind
 from durable_pools.wire.payloads import Limits
 
-TIMEOUT = 5  # of the step "timed"
+TIMEOUT = 5  # of the steps "timed" and "batch"
+BATCHING = Batching(max_size=3, max_wait=0.5)
 
 
 def run_of(entry_or_job):
@@ -23,8 +27,12 @@ class Pod:
 
     def __init__(self, runners=1, max_stalls=1, **capacity):
         self.now = 0.0
-        self.names = {name: ServedName(name, (name,)) for name in ("a", "b", "timed")}
-        self.names["timed"].timeouts["timed"] = TIMEOUT
+        self.names = {
+            name: ServedName(name, (name,)) for name in ("a", "b", "timed", "batch", "limited")
+        }
+        self.names["timed"].timeouts["timed"] = self.names["batch"].timeouts["batch"] = TIMEOUT
+        self.names["batch"].batching = BATCHING
+        self.names["limited"].limits = (Limit("api", concurrency=2),)
         rules = Rules(
             limits=Limits(max_bytes=1000),
             max_stalls=max_stalls,
@@ -47,7 +55,8 @@ class Pod:
     def job(self, run, queue="a", stalls=0, doomed=None, size=100):
         task = {"runId": run, "seq": 0, "stepId": f"{run}:0", "name": queue, "input": None}
         lease, data = b"%d" % next(self._leases), json.dumps(task).encode()
-        return Job(queue, run.encode(), lease, b"", data, size, 0, stalls, doomed)
+        permits = tuple(limit.name for limit in self.names[queue].limits)
+        return Job(queue, run.encode(), lease, b"", data, size, 0, stalls, doomed, permits)
 
     def claim(self, *runs, **options):
         """Returns the jobs. Those that can start do."""
@@ -56,7 +65,9 @@ class Pod:
         return jobs
 
     def schedule(self):
-        for runner, entries in scheduler.where_to_start(self.table, self.runners):
+        for runner, entries in scheduler.where_to_start(
+            self.table, self.runners, self.capacity.concurrency, self.now
+        ):
             self.table.start(runner, entries, self.now)
 
     def claims(self, ready=("a", "b"), backlogged=()):
@@ -81,6 +92,12 @@ class Pod:
     def report(self, runner, ticket, run):
         result = json.dumps({"runId": run, "status": "completed"}).encode()
         self.table.finish(runner, Finished(ticket, Kind.RESULT, result, True), self.now)
+        self.schedule()
+
+    def retry_after(self, runner, ticket, run, seconds):
+        result = json.dumps({"runId": run, "status": "failed"}).encode()
+        failure = Finished(ticket, Kind.RESULT, result, False)
+        self.table.retry_after(runner, Deferred(seconds, failure), self.now)
         self.schedule()
 
     def crash(self, runner=None, replace=True):

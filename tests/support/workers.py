@@ -41,7 +41,10 @@ class WorkerProcess:
     def __init__(self, app, journal, settings, env=None, cwd=None):
         self.port = free_port()
         self._log = journal.folder / f"worker-{self.port}.log"
-        flags = [f"--{key.replace('_', '-')}={value}" for key, value in settings.items()]
+        flags = [
+            f"--{key.replace('_', '-')}" + ("" if value is True else f"={value}")
+            for key, value in settings.items()
+        ]
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
                 [Path(sys.executable).with_name("durable-pools"), "run", app, *flags],

@@ -10,10 +10,10 @@ from durable_pools.queues.jobs import Action, Outcome, Settlement
 from durable_pools.runner.messages import Cancel, Rejected, Start
 from durable_pools.supervisor.jobs import MAX_SUSPECT_WAIT, MAX_WAIT
 from durable_pools.supervisor.records import Isolation
-from tests.support.job_table import TIMEOUT, Pod, run_of
+from tests.support.job_table import BATCHING, TIMEOUT, Pod, run_of
 
 CONCURRENCY, POD_CAP = 3, 5
-QUEUES = ("a", "timed")
+QUEUES = ("a", "timed", "batch", "limited")
 ODD_JOBS = [{"stalls": 1}, {"size": 9999}, {"doomed": "why"}]
 
 
@@ -30,6 +30,7 @@ class Worker:
         self.leased = {}  # by run: the claim that it is leased to
         self.ended = {}  # by run: the settlement that ended it, or None if another worker did
         self.runs = []
+        self.permits = set()  # the leases that hold one
         # What the runners and the engine have seen.
         self.executing = {}  # by runner and ticket: the run
         self.told_to_stop = set()
@@ -47,7 +48,8 @@ class Worker:
             self.renew: 4,
             self.time_passes: 4,
             self.a_step_ends: 12 * bool(self.executing),
-            self.a_run_is_cancelled: bool(self.table.entries),
+            self.a_run_is_cancelled: bool(self.table.unended()),
+            self.a_step_asks_to_wait: 3 * bool(self.executing),
             self.another_worker_takes_and_finishes_a_job: 2 * bool(self.leased),
             self.a_runner_crashes: 3 * bool(self.pod.runners),
             self.a_runner_starts: 2 * (len(self.pod.runners) < 2),
@@ -58,6 +60,7 @@ class Worker:
         self.every_slot_belongs_to_a_job_that_is_waiting_or_running()
         self.every_lease_is_known_and_has_a_step_or_a_settlement()
         self.an_isolated_job_has_its_runner_or_its_pod_to_itself()
+        self.a_limited_job_has_its_permit_exactly_while_it_has_a_slot()
 
     def dispatch(self):
         queue = self.random.choice(QUEUES)
@@ -70,25 +73,32 @@ class Worker:
         refused = self._sometimes()
         batch, claims = self.leases.next_batch(self.pod.now), self.pod.claims(QUEUES)
         outcomes = [Outcome.REFUSED if refused else self._settle(each) for each in batch]
-        jobs = []
+        jobs, resumed, updates = [], [], self.leases.permits.take_unsent()
+        self.permits -= {each.lease for each in updates.returned} if updates else set()
         for request in () if refused else claims.requests:
+            resumed += request.resume
             waiting = self.queued[request.queue]
             for _ in range(min(request.count, claims.limit - len(jobs), len(waiting))):
                 run, options = waiting.pop(0)
                 jobs.append(job := self.pod.job(run, request.queue, **options))
                 self.leased[run] = job
-        self.in_flight = batch, outcomes, jobs
+        self.permits |= {job.lease for job in (*jobs, *resumed) if job.queue == "limited"}
+        self.in_flight = batch, outcomes, jobs, resumed
 
     def receive(self):
-        (batch, outcomes, jobs), self.in_flight = self.in_flight, None
+        (batch, outcomes, jobs, resumed), self.in_flight = self.in_flight, None
         if self._sometimes():  # the reply is lost
             self.leases.unanswered(batch)
+            self.permits -= {job.lease for job in (*jobs, *resumed)}  # they run out
             for job in jobs:  # as `release_unknown` does
                 if self.leased.get(run_of(job)) is job:
                     self._requeue(job)
         else:
             self.stalled_before |= {job for job in jobs if job.stalls}
             self.leases.answered(batch, outcomes, self.pod.now)
+            for job in resumed:
+                job.permits = ("api",) * (job.queue == "limited")
+            self.table.resume(resumed, self.pod.now)
             admitted = self.table.claim(jobs, self.pod.now, 0)
             assert not (self.table.draining and admitted)
             self.pod.schedule()
@@ -116,6 +126,11 @@ class Worker:
             self.table.reject(runner, Rejected(ticket, "is not JSON"), self.pod.now)
             self.pod.schedule()
 
+    def a_step_asks_to_wait(self):
+        runner, ticket = self._pick(self.executing)
+        seconds = self.random.choice([0, 2, 30, 10**6])
+        self.pod.retry_after(runner, ticket, self.executing.pop((runner, ticket)), seconds)
+
     def a_runner_crashes(self):
         runner = self._pick(self.pod.runners)
         died = [self.executing.pop(key) for key in list(self.executing) if key[0] is runner]
@@ -133,15 +148,15 @@ class Worker:
         self.pod.wait(self.random.choice([0.1, MAX_WAIT, TIMEOUT, MAX_SUSPECT_WAIT]))
 
     def a_run_is_cancelled(self):
-        entry = self._pick(self.table.entries.values())
+        entry = self._pick(self.table.unended())
         self.cancelled.add(run_of(entry))
         self.table.cancel([entry], self.pod.now)
         self.pod.schedule()
 
     def drain(self):
-        self.table.drain()
+        self.table.drain(self.pod.now)
         if self._sometimes():  # its time is up
-            self.table.hand_back_all()
+            self.table.hand_back_all(self.pod.now)
             self.executing.clear()
             self.pod.runners.clear()
 
@@ -150,15 +165,22 @@ class Worker:
         running = [entry for runner in self.pod.runners for entry in runner.jobs.values()]
         assert Counter(slots) == Counter(self.table.entries.values())
         assert Counter(slots) == Counter([*self.table.waiting, *running])
-        assert len(slots) <= POD_CAP
-        assert all(len(name.in_flight) <= CONCURRENCY for name in self.pod.names.values())
+        batches = Counter(each.batch for each in running if each.name.batching)
+        assert batches == self.pod.names["batch"].batches
+        assert all(size <= BATCHING.max_size for size in batches.values())
+        assert (
+            len({each.batch for each in running if each.name.batching and not each.isolation})
+            <= CONCURRENCY
+        )
+        assert sum(not each.name.batching for each in slots) <= POD_CAP
+        assert all(len(self.pod.names[q].in_flight) <= CONCURRENCY for q in QUEUES if q != "batch")
         known = {(each, t) for each in self.pod.runners for t in (*each.jobs, *each.overdue)}
         assert known == self.executing.keys()
 
     def every_lease_is_known_and_has_a_step_or_a_settlement(self):
         arriving = self.in_flight[2] if self.in_flight else []
         assert {*self.leased.values()} <= {*self.leases.held, *arriving}
-        stepping = {entry.job for entry in self.table.entries.values()}
+        stepping = {entry.job for entry in self.table.unended()}
         for job, settlement in self.leases.held.items():
             assert (settlement is None) == (job in stepping)
 
@@ -171,10 +193,18 @@ class Worker:
             if entry.isolation is Isolation.RUNNER:
                 assert len(entry.runner.jobs) == 1
 
+    def a_limited_job_has_its_permit_exactly_while_it_has_a_slot(self):
+        with_slots = {entry.job.lease for entry in self.pod.names["limited"].in_flight}
+        unsent = self.leases.permits.unsent
+        returned = {each.lease for each in unsent.returned} if unsent else set()
+        arriving = {job.lease for job in sum(self.in_flight[2:], [])} if self.in_flight else set()
+        assert with_slots <= self.permits - returned <= with_slots | arriving
+
     def calm_down(self):
         """Once nothing more goes wrong, every job ends or is back in its queue."""
         self.is_calm = True
         self.a_runner_starts()
+        self.pod.wait(30)
         for _ in range(4 * len(self.runs) + 10):
             self.receive() if self.in_flight else self.send()
             self._hear_commands()
@@ -182,7 +212,8 @@ class Worker:
                 self.a_step_ends()
                 self._hear_commands()
             self.pod.wait(MAX_WAIT / 4)
-        assert (self.table.entries, self.leases.held, self.leased) == ({}, {}, {})
+        assert (self.table.unended(), self.leases.held, self.leased) == ([], {}, {})
+        assert not self.permits
         queued = [run for waiting in self.queued.values() for run, _ in waiting]
         assert sorted([*queued, *self.ended]) == sorted(self.runs)
         assert self.table.draining or not queued
@@ -214,7 +245,7 @@ class Worker:
         assert self.settlements.setdefault(job, settlement) is settlement
         if (outcome := self._outcome(job)) is not Outcome.DONE:
             return outcome
-        if settlement.action is Action.RELEASE:
+        if settlement.action in (Action.RELEASE, Action.DELAY):
             assert settlement.message is None
             self._requeue(job)
             return outcome
@@ -224,7 +255,7 @@ class Worker:
         assert result["runId"] == run
         error = result.get("error", {})
         assert error.get("code") != "cancelled" or run in self.cancelled
-        assert error.get("code") != "timeout" or job.queue == "timed"
+        assert error.get("code") != "timeout" or job.queue in ("timed", "batch")
         if "stalled too often" in error.get("message", ""):
             assert self.died_alone[run] > 0
             assert job.stalls > self.max_stalls
@@ -269,7 +300,7 @@ def test_a_renewal_that_crosses_a_settlement_is_not_taken_for_a_lost_lease():
 def test_jobs_that_are_handed_back_keep_their_order_in_the_queue():
     pod = Pod()
     pod.claim("first", "second")
-    pod.table.hand_back_all()
+    pod.table.hand_back_all(pod.now)
     assert [run for run, *_ in pod.settle()] == ["second", "first"]  # each goes to the front
 
 

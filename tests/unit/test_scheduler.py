@@ -50,7 +50,7 @@ def test_nothing_is_claimed_with_no_runner_to_run_it_or_during_a_drain():
         assert pod.wants() == {}
     pod.add_runner()
     assert pod.wants()
-    pod.table.drain()
+    pod.table.drain(pod.now)
     assert pod.wants() == {}
 
 

@@ -109,6 +109,9 @@ class ResultConsumer:
         room = self._most - len(self._unhandled) - len(self._leases.unsettled())
         return Claims([ClaimRequest(self._queue, room)], room) if room > 0 else NO_CLAIMS
 
+    def resumed(self, jobs: list[Job]) -> None:
+        """Results have no limits."""
+
     def lost(self, jobs: set[Job]) -> None:
         """A handler is left to finish, since a later result of its run may be waiting on it."""
 

@@ -42,7 +42,7 @@ class Action(StrEnum):
     COMPLETE = "complete"
     FAIL = "fail"  # the job is kept for a day, with the reason
     RELEASE = "release"  # back to the front of the queue, with no stall counted
-    DELAY = "delay"  # the same, but it cannot be claimed until the settlement's `delay` has passed
+    DELAY = "delay"  # back to the queue once the settlement's `delay` has passed
 
 
 class Settlement(Struct):
@@ -89,7 +89,7 @@ class LimitUpdates(Struct):
 
     # A permit sets 1 aside from a limit's rate. It enters the window once the step has started.
     started: list[Permits] = field(default_factory=list)
-    # From jobs that are still ours. A settlement returns its job's permits by itself.
+    # A permit that is returned without having been started costs the rate nothing.
     returned: list[Permits] = field(default_factory=list)
     charges: dict[str, int] = field(default_factory=dict)  # by limit
     pauses: dict[str, float] = field(default_factory=dict)  # by limit, in seconds from now
@@ -104,7 +104,7 @@ class ExchangeResult(Struct):
     errors: list[str] = field(default_factory=list)  # each starts with its queue and a space
     now_ms: int = 0  # by the store's clock
     # The queues that have a job which a limit holds back, each with the seconds after which to ask
-    # again if `wait_for_permits` has not named it. None of them is in `empty`.
+    # again. None of them is in `empty`.
     limited: dict[str, float] = field(default_factory=dict)
     resumed: list[Job] = field(default_factory=list)  # those that have been given their permits
     unsorted: Collection[str] = ()  # the queues that need Queue.reorder

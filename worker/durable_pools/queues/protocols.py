@@ -12,6 +12,7 @@ from durable_pools.queues.jobs import (
     ClaimRequest,
     ExchangeResult,
     Job,
+    LimitUpdates,
     Message,
     RenewResult,
     Settlement,
@@ -57,12 +58,14 @@ class Queue(Protocol):
         claims: Sequence[ClaimRequest],
         limit: int,
         messages: Sequence[Message] = (),
+        updates: LimitUpdates | None = None,
     ) -> ExchangeResult:
         """Send the messages, settle, then claim at most `limit` jobs, in one atomic call.
 
         A settlement acts only while its job's lease is ours, so it is safe to give again. If one
         is refused, nothing is claimed. The limit is shared evenly among the queues that have jobs,
-        and the first in `claims` get any remainder.
+        and the first in `claims` get any remainder. `updates` are applied before anything is
+        claimed. A permit lasts until it is returned there, or until its job's lease ends.
         """
 
     async def reorder(self, queues: Collection[str]) -> Collection[str]:

@@ -23,9 +23,8 @@ class LimitReading:
     """The use of one limit by all who share it."""
 
     running: int = 0  # permits that are held
-    used: int = (
-        0  # of the rate: starts and charges in the window. Debt takes it over the allowance.
-    )
+    used: int = 0  # of the rate: starts and charges in the window, and any debt beyond it
+    cost: float = 1  # what a start has lately taken from the rate, with its charges
     paused_ms: int = 0  # how much longer a RetryAfter has paused it for
     # The queues whose jobs it has held back in about the last two seconds, from a free slot.
     holding_back: frozenset[str] = frozenset()

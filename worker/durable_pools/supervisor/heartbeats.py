@@ -6,7 +6,7 @@ A heartbeat is about the worker, and a beat is about one step.
 import asyncio
 import logging
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict
@@ -117,7 +117,7 @@ class Heartbeats:
     def _due_beats(self, now: float) -> list[bytes]:
         beats = list(self._last_beats)
         self._last_beats.clear()
-        for entry in self._table.entries.values():
+        for entry in self._table.unended():
             is_due = now >= entry.beat_at or entry.progress is not entry.progress_sent
             # A job that another worker has taken is that worker's to speak for.
             if is_due and entry.job in self._table.leases.held and entry.head:
@@ -137,13 +137,20 @@ class Heartbeats:
         heartbeats: dict[str, bytes] = {}
         status = self._status()
         urgent = [status.get(key) for key in ("concurrency", "draining", "heldBy", "crashesInARow")]
+        deferred = Counter(entry.name for entry in self._table.deferred.values())
         for name in self._names:
             counters = name.counters(now, with_ages=self._table.rollout.is_active)
-            if self._written.get(name) != (state := (counters, name.limits, urgent)):
+            if self._written.get(name) != (
+                state := (counters, name.limits, deferred[name], urgent)
+            ):
                 self._written[name] = state
                 own = {**status, "queue": counters.to_wire()}
                 if name.limits:
                     own["limits"] = [asdict(limit) for limit in name.limits]
+                if name.batching:
+                    own["batchSize"] = name.batching.max_size
+                if deferred[name]:
+                    own["deferred"] = deferred[name]
                 heartbeat = dumps({"ts": now_ms(), "status": own, "descriptorHash": self._hash})
                 heartbeats |= dict.fromkeys(name.tokens, heartbeat)
         return heartbeats

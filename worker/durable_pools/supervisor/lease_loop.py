@@ -22,6 +22,7 @@ _MAX_UNSENT_MESSAGES = 10_000
 # Seconds.
 _TICK = 0.1
 _RETRY = 0.25
+_TIMER_SLACK = 0.002  # uvloop's timers can be a millisecond early
 
 
 class Consumer(Protocol):
@@ -34,6 +35,9 @@ class Consumer(Protocol):
 
     def claimed(self, jobs: list[Job], store_ms: int) -> None:
         """Called after each exchange, even with no jobs. It must put them in `Leases`."""
+
+    def resumed(self, jobs: list[Job]) -> None:
+        """These jobs, which it asked to resume, have their permits."""
 
     def lost(self, jobs: set[Job]) -> None: ...
 
@@ -66,7 +70,8 @@ class LeaseLoop:
     @property
     def is_quiet(self) -> bool:
         """Nothing would be stranded or lost if the process ended now."""
-        is_busy = self._messages or self._calling or self._watched or self._woken
+        unsent = self._leases.permits.unsent
+        is_busy = self._messages or self._calling or self._watched or self._woken or unsent
         return not (self._leases.held or (self.connected and is_busy))
 
     def send(self, message: Message) -> None:
@@ -206,32 +211,49 @@ class LeaseLoop:
     async def _exchange(self, woken: set[str], now: float) -> bool:
         """Settle and claim. Removes from `woken` each queue whose wake-up has been put to use."""
         batch, claims = self._leases.next_batch(now), NO_CLAIMS
-        if self._claiming and self._ready:
+        if self._claiming:
             claims = self._consumer.what_to_claim(self._ready, self._backlogged, now)
-        if not (batch or claims.requests or self._messages):
+        permits = self._leases.permits
+        updates = permits.take_unsent()
+        if not (batch or claims.requests or self._messages or updates):
             return False
         messages, self._messages = self._messages, []
         try:
             limit = int(min(claims.limit, BATCH))
-            reply = await self._queue.exchange(batch, claims.requests, limit, messages)
+            reply = await self._queue.exchange(batch, claims.requests, limit, messages, updates)
         except BrokerError:
             self._leases.unanswered(batch)
+            if updates:
+                permits.unanswered(updates)
             raise
         self._leases.answered(batch, reply.outcomes, now)
+        if reply.limited:
+            self._note_limited(reply.limited, woken)
+        if reply.resumed:
+            self._consumer.resumed(reply.resumed)
         self._consumer.claimed(reply.jobs, reply.now_ms)
         self._note_queues(reply, claims.requests, woken)
         self._unsorted.update(reply.unsorted)
-        release = Action.RELEASE
+        complete = Action.COMPLETE
         for settlement in batch:
-            if settlement.action is release:
+            if settlement.action is not complete:
                 self._ready[settlement.job.queue] = None
         self._warn_of(reply.errors, "an operation on")
         return True
 
+    def _note_limited(self, limited: dict[str, float], woken: set[str]) -> None:
+        """These queues stay ready, and so are not watched: a new job would change nothing."""
+        woken -= limited.keys()
+        if (permits := self._leases.permits).unsent and permits.unsent.returned:
+            return  # a step has ended since the store was asked, so it is worth asking again
+        for queue, seconds in limited.items():
+            permits.ask_at[queue] = time.monotonic() + seconds
+            asyncio.get_running_loop().call_later(seconds + _TIMER_SLACK, self.wake)
+
     def _note_queues(
         self, reply: ExchangeResult, requests: Sequence[ClaimRequest], woken: set[str]
     ) -> None:
-        self._backlogged.update([request.queue for request in requests if not request.count])
+        self._backlogged.update([x.queue for x in requests if not (x.count or x.resume)])
         for queue in {job.queue: None for job in reply.jobs}:
             self._ready[queue] = self._ready.pop(queue, None)  # to the back of the line
             woken.discard(queue)

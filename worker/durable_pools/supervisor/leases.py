@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 
 from durable_pools.queues.jobs import Job, Outcome, Settlement
+from durable_pools.supervisor.permits import HeldPermits
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,7 @@ class Leases:
 
     def __init__(self) -> None:
         self.held: dict[Job, Settlement | None] = {}
+        self.permits = HeldPermits()
         self.lost = 0
         self._unsent: deque[Settlement] = deque()
         self._refused: list[Settlement] = []

@@ -12,7 +12,7 @@ from durable_pools.supervisor.jobs import JobTable
 from durable_pools.supervisor.memory import MemoryGate
 from durable_pools.supervisor.meter import Meter
 from durable_pools.supervisor.records import Entry
-from durable_pools.supervisor.scheduler import Capacity, in_flight_by_name
+from durable_pools.supervisor.scheduler import Capacity, slots_by_name
 from durable_pools.wire.messages import Json
 
 # Seconds.
@@ -60,7 +60,8 @@ class Load:
         if entry.name.is_workflow:
             return
         self._recent.append((entry.claimed_at, now))
-        if self._adaptive and self._capacity.memory and not entry.cancelled:
+        is_slot_free = entry.batch not in entry.name.batches  # a batch counts once, as it ends
+        if self._adaptive and self._capacity.memory and is_slot_free and not entry.cancelled:
             self._adaptive.settled(entry.name.name, now - entry.claimed_at, entry.crowd, ok, now)
             self._capacity.memory.finished(entry.name.name)
 
@@ -80,7 +81,7 @@ class Load:
                 ram_pct=self._ram_pct,
                 cpu_pct=self._cpu_pct,
                 cpu_bound=cores_used >= 0.8 * min(cores, self._processes),
-                busiest=max(len(name.in_flight) for name in names),
+                busiest=max(name.slots for name in names),
                 youngest={x.name: now - next(reversed(x.in_flight)).claimed_at for x in busy},
             )
             self._adaptive.tick(pressure, now)
@@ -96,7 +97,7 @@ class Load:
         status: Json = {
             "runtime": "python",
             "concurrency": {"mode": "fixed", "limit": self.limit},
-            "inFlight": len(self._table.entries),
+            "inFlight": sum(slots_by_name(self._table).values()),
             "rssBytes": used,
             "rssLimitBytes": limit,
             "rssPct": round(100 * used / limit, 2),
@@ -122,4 +123,4 @@ class Load:
         if self._capacity.memory and now - self._observed_at >= _MEMORY_FRESH:
             used, limit = self._meter.memory()
             self._observed_at, self._ram_pct = now, 100 * used / limit
-            self._capacity.memory.observe(used, limit, in_flight_by_name(self._table), now)
+            self._capacity.memory.observe(used, limit, slots_by_name(self._table), now)

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from durable_pools.queues.jobs import Job
 from durable_pools.runner.messages import Command
+from durable_pools.wire.batches import Batching
 from durable_pools.wire.limits import Limit
 from durable_pools.wire.messages import Head, read_head
 from durable_pools.wire.payloads import Limits
@@ -42,7 +43,9 @@ class ServedName:
     is_workflow: bool = False
     timeouts: dict[str, float] = field(default_factory=dict)
     limits: tuple[Limit, ...] = ()  # those in force, which Directives may change
-    in_flight: dict["Entry", None] = field(default_factory=dict)  # one for each slot, oldest first
+    batching: Batching | None = None
+    in_flight: dict["Entry", None] = field(default_factory=dict)  # oldest first
+    batches: dict[int, int] = field(default_factory=dict)  # how many steps each running one has
     waits: Histogram = field(default_factory=Histogram)
     durations: Histogram = field(default_factory=Histogram)
     failed: int = 0
@@ -50,6 +53,27 @@ class ServedName:
     errors: dict[str, int] = field(default_factory=dict)  # by type, the latest last
     repeats: int = 0
     repeats_failed: int = 0
+
+    @property
+    def slots(self) -> int:
+        """How many its steps take. A batch takes one, even while it is being gathered."""
+        if self.batching is None:
+            return len(self.in_flight)
+        gathering = len(self.in_flight) - sum(self.batches.values())
+        return len(self.batches) + math.ceil(gathering / self.batching.max_size)
+
+    def room(self, slots: float) -> float:
+        """How many more jobs it could take, if it had this many slots in all."""
+        if self.batching is None:
+            return slots - len(self.in_flight)
+        gathering = len(self.in_flight) - sum(self.batches.values())
+        return (slots - len(self.batches)) * self.batching.max_size - gathering
+
+    def leave_batch(self, entry: "Entry") -> None:
+        assert entry.batch is not None
+        self.batches[entry.batch] -= 1
+        if not self.batches[entry.batch]:
+            del self.batches[entry.batch]
 
     def count_failure(self, error_type: str, is_cancelled: bool) -> None:
         self.failed += 1
@@ -95,9 +119,12 @@ class Entry(Struct, eq=False):
     limits: Limits
     claimed_at: float
     deadline: float  # while it waits, for finding a runner; while it runs, its timeout
-    crowd: int  # how many jobs of its name were in flight once it was claimed
+    crowd: int = 1  # how many slots its name took once it was claimed
     runner: "RunnerState | None" = None  # None while it waits
     isolation: Isolation = Isolation.NONE
+    batch: int | None = None  # that it last started in: the ticket of the batch's first step
+    resume_at: float = 0  # while it is deferred
+    first_deferred_at: float | None = None
     cancelled: bool = False
     beat_at: float = 0
     progress: bytes | None = None

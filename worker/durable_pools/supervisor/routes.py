@@ -42,9 +42,15 @@ class Routes:
                     fair_by[layout.task_queue(token)] = manifest.fair_by[name]
             if name in manifest.timeouts:
                 served.timeouts[name] = manifest.timeouts[name]
-        self.lease_options = replace(settings.lease_options, fair_by=fair_by)
-        served_names = [*manifest.steps, *(each["name"] for each in manifest.registrations)]
-        self.directives_key = layout.directives_key(served_names)
+            if served.name == name:
+                served.batching = manifest.batching.get(name)
+            elif served.batching or name in manifest.batching:
+                raise ValueError(
+                    f"{served.name} and {name} share a queue, so neither can be a batch"
+                )
+        scope = layout.limit_scope
+        self.lease_options = replace(settings.lease_options, fair_by=fair_by, limit_scope=scope)
+        self.directives_key = layout.directives_key(_names(manifest))
 
     def apply_limits(self, overrides: Sequence[LimitOverride]) -> None:
         """Put in force the code's limits, with the pool's overrides."""

@@ -5,19 +5,24 @@ reason that is written here.
 """
 
 import math
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from durable_pools.queues.jobs import ClaimRequest
+from durable_pools.queues.jobs import ClaimRequest, Job
 from durable_pools.supervisor.jobs import JobTable
+from durable_pools.supervisor.leases import BATCH
 from durable_pools.supervisor.memory import MemoryGate
-from durable_pools.supervisor.records import Entry, Isolation, Phase, RunnerState
+from durable_pools.supervisor.records import Entry, Isolation, Phase, RunnerState, ServedName
 
 # Seconds.
 GRACE = 1  # for a step to heed its timeout
 _SUSPECT_HOLDS_UP = 0.5  # for which a suspect may keep other jobs from its runner's place
 _LEAVE_TO_OTHERS = 1  # for an idle pod to take what a busy one has handed back; it may be polling
+
+# For each name.
+MAX_DEFERRED = 1000
+_MAX_DEFERRED_BYTES = 32 * 2**20
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +39,7 @@ class Claims(NamedTuple):
 
 
 NO_CLAIMS = Claims()
+Starts = list[tuple[RunnerState, Sequence[Entry]]]
 
 
 def what_to_claim(
@@ -50,24 +56,42 @@ def what_to_claim(
     # A job keeps its slot until its settlement is sent, so a store that takes no results gives
     # no more work. The call that sends a settlement claims only after it has been accepted.
     unsettled = [table.names[queue] for queue in table.leases.unsettled()]
-    limit = min(
-        capacity.pod_cap - len(table.entries) - len(unsettled),
-        sum([runner.steps_left for runner in _open(runners)]),
-    )
-    if limit <= 0:
+    pod_room = capacity.pod_cap
+    if pod_room < math.inf:
+        pod_room -= sum(slots_by_name(table).values()) + len(unsettled)
+    steps_left = sum([runner.steps_left for runner in _open(runners)])
+    if steps_left <= 0:
         return NO_CLAIMS
 
     requests: list[ClaimRequest] = []
-    memory, seen = capacity.memory, set()
-    running = in_flight_by_name(table) if memory else {}
-    for queue in ready:
+    limit, memory, seen = min(pod_room, steps_left), capacity.memory, set()
+    running = slots_by_name(table) if memory else {}
+    due = _due(table, now) if table.deferred else {}
+    ask_at = table.leases.permits.ask_at
+    for queue in (*due, *ready) if due else ready:
         name = table.names[queue]
-        free = capacity.concurrency - len(name.in_flight) - unsettled.count(name)
-        if table.rollout.is_active:
-            free = int(min(free, table.rollout.room(name, now, table.store_ms(now) / 1000)))
-        if free <= 0 or name in seen:  # a name may have several queues, which share its slots
+        if ask_at and now < ask_at.get(queue, 0):  # a limit has no permit for it
+            continue
+        free = name.room(capacity.concurrency) - unsettled.count(name)
+        if queue not in due:
+            if table.rollout.is_active:
+                free = min(free, table.rollout.room(name, now, table.store_ms(now) / 1000))
+            if table.deferred and _has_deferred_enough(table, name):
+                continue
+        if free < 1 or name in seen:  # a name may have several queues, which share its slots
             continue
         seen.add(name)
+        if queue in due or (name.batching and (memory or pod_room < math.inf)):
+            # `limit` counts neither resumed jobs nor batches, so these get a call to themselves.
+            spare = min(max(pod_room, 0), memory.room(name.name, running) if memory else math.inf)
+            count = int(min(free, name.room(name.slots + spare), steps_left, BATCH))
+            if count > 0 and not requests:
+                resume = tuple(due.get(queue, ())[:count])
+                request = ClaimRequest(queue, 0 if resume else count, name.limits, resume)
+                return Claims([request], count)
+            continue
+        if limit <= 0:
+            continue
         if memory and not name.is_workflow:
             room = memory.room(name.name, running)
             if not room and name.in_flight and memory.is_measuring(name.name):
@@ -79,8 +103,23 @@ def what_to_claim(
                     return Claims(requests, limit, short_of_memory=True)
                 return Claims([*requests, ClaimRequest(queue, 0)], limit)
             limit = min(limit, room)
-        requests.append(ClaimRequest(queue, free))
-    return Claims(requests, limit)
+        requests.append(ClaimRequest(queue, int(free), name.limits))
+    return Claims(requests, limit) if requests else NO_CLAIMS
+
+
+def _due(table: JobTable, now: float) -> dict[str, list[Job]]:
+    """The deferred jobs that may start again, by queue. They go before any that is still queued."""
+    due: dict[str, list[Job]] = {}
+    for job, entry in table.deferred.items():
+        if now >= entry.resume_at:
+            due.setdefault(job.queue, []).append(job)
+    return due
+
+
+def _has_deferred_enough(table: JobTable, name: ServedName) -> bool:
+    """A step that always raises RetryAfter would otherwise bring its whole queue into memory."""
+    sizes = [job.size for job, entry in table.deferred.items() if entry.name is name]
+    return len(sizes) >= MAX_DEFERRED or sum(sizes) >= _MAX_DEFERRED_BYTES
 
 
 def _is_pod_reserved(table: JobTable, runners: Sequence[RunnerState], now: float) -> bool:
@@ -89,32 +128,65 @@ def _is_pod_reserved(table: JobTable, runners: Sequence[RunnerState], now: float
         if runner.isolation is Isolation.POD:
             return True
     # Suspects wait for an empty runner, and need not keep work from the runners that are not.
-    if table.waiting and any(entry.isolation is not Isolation.RUNNER for entry in table.waiting):
-        return True
+    # Nor need a batch that is being gathered.
+    for entry in table.waiting:
+        if entry.isolation is Isolation.POD or not (entry.isolation or entry.name.batching):
+            return True
     return now < table.handed_back_at + _LEAVE_TO_OTHERS and bool(table.entries)
 
 
 def where_to_start(
-    table: JobTable, runners: Sequence[RunnerState]
-) -> list[tuple[RunnerState, Sequence[Entry]]]:
-    """The waiting jobs that can start now, by runner."""
+    table: JobTable, runners: Sequence[RunnerState], concurrency: int, now: float
+) -> Starts:
+    """The waiting jobs that can start now, by runner. Each batch is an item of its own."""
     available, waiting = _open(runners), table.waiting
-    isolated = [entry for entry in waiting if entry.isolation]
-    if not isolated:
+    if not any(entry.isolation or entry.name.batching for entry in waiting):
         return _spread(waiting, available)
 
     # A job that needs the pod to itself starts once it is the only one that the worker holds.
     is_only_job = len(table.entries) == len(table.leases.held) == 1
-    isolated = [entry for entry in isolated if entry.isolation is Isolation.RUNNER or is_only_job]
+    isolated = [
+        x for x in waiting if x.isolation and (x.isolation is Isolation.RUNNER or is_only_job)
+    ]
     empty = [runner for runner in available if not (runner.jobs or runner.overdue)]
     alone = {runner: [entry] for runner, entry in zip(empty, isolated, strict=False)}
     shared = [runner for runner in available if runner not in alone]
-    return [*alone.items(), *_spread([entry for entry in waiting if not entry.isolation], shared)]
+    single = [entry for entry in waiting if not (entry.isolation or entry.name.batching)]
+    starts: Starts = [*alone.items(), *_spread(single, shared)]
+    for batch in _batches(table, concurrency, now) if shared else ():
+        loads = {runner: len(runner.jobs) for runner in shared}
+        for runner, entries in starts:
+            loads[runner] = loads.get(runner, 0) + len(entries)
+        starts.append((min(shared, key=loads.__getitem__), batch))
+    return starts
 
 
-def _spread(
-    entries: Sequence[Entry], runners: Sequence[RunnerState]
-) -> list[tuple[RunnerState, Sequence[Entry]]]:
+def _batches(table: JobTable, concurrency: int, now: float) -> Iterator[list[Entry]]:
+    """The batches that are full, or have waited long enough, and that have a slot."""
+    gathered: dict[ServedName, list[Entry]] = {}
+    for entry in table.waiting:
+        if entry.name.batching and not entry.isolation:
+            gathered.setdefault(entry.name, []).append(entry)
+    for name, entries in gathered.items():
+        assert name.batching is not None
+        size, free = name.batching.max_size, max(concurrency - len(name.batches), 0)
+        for at in range(0, len(entries), size)[:free]:
+            batch = entries[at : at + size]
+            if len(batch) == size or table.draining or now >= min(map(_gathers_until, batch)):
+                yield batch
+
+
+def next_batch_at(table: JobTable, now: float) -> float:
+    """When a batch that is not full will next have waited long enough."""
+    times = (_gathers_until(entry) for entry in table.waiting if entry.name.batching)
+    return min((at for at in times if at > now), default=math.inf)
+
+
+def _gathers_until(entry: Entry) -> float:
+    return entry.claimed_at + (entry.name.batching.max_wait if entry.name.batching else 0)
+
+
+def _spread(entries: Sequence[Entry], runners: Sequence[RunnerState]) -> Starts:
     """Each job goes to the runner that has the fewest."""
     if len(runners) == 1 and 0 < len(entries) <= runners[0].steps_left:
         return [(runners[0], entries)]  # the usual case, without the cost of the loop below
@@ -152,5 +224,5 @@ def stuck_steps(runner: RunnerState, now: float) -> list[Entry]:
     return [entry for entry in runner.overdue.values() if now >= entry.deadline + GRACE]
 
 
-def in_flight_by_name(table: JobTable) -> dict[str, int]:
-    return {name.name: len(name.in_flight) for name in table.names.values() if name.in_flight}
+def slots_by_name(table: JobTable) -> dict[str, int]:
+    return {name.name: name.slots for name in table.names.values() if name.in_flight}

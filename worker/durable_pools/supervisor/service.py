@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Collection, Iterable, Sequence
 from typing import NoReturn
@@ -12,6 +13,8 @@ from durable_pools.queues.jobs import Job
 from durable_pools.queues.layout import Layout
 from durable_pools.queues.transports import TRANSPORTS
 from durable_pools.runner.messages import (
+    Charge,
+    Deferred,
     Event,
     Finished,
     InnerStep,
@@ -19,13 +22,16 @@ from durable_pools.runner.messages import (
     Progress,
     Rejected,
     Report,
+    Restarted,
+    Started,
 )
 from durable_pools.settings import Settings
 from durable_pools.supervisor import scheduler
+from durable_pools.supervisor.answers import Rules
 from durable_pools.supervisor.cancellations import Cancellations
 from durable_pools.supervisor.directives import follow_directives
 from durable_pools.supervisor.heartbeats import Heartbeats
-from durable_pools.supervisor.jobs import JobTable, Rules
+from durable_pools.supervisor.jobs import JobTable
 from durable_pools.supervisor.lease_loop import LeaseLoop
 from durable_pools.supervisor.load import Load
 from durable_pools.supervisor.meter import Meter
@@ -59,6 +65,7 @@ class Service:
         self._started_ms = now_ms()
         self.crashes = self._crashes_in_a_row = 0
         self._last_crash = ""
+        self._batch_at = math.inf  # when `_start_batches` is next called
         self.directives: Directives | None = None  # nothing is claimed until they have been read
         self._routes.apply_limits(())
 
@@ -71,6 +78,7 @@ class Service:
             max_stalls=self._queue.max_stalls,
             stalled_too_often=self._queue.stalled_too_often,
             address=self._routes.reply,
+            max_retry_after=settings.max_retry_after,
         )
         rollout = Rollout(
             settings.candidate is not None,
@@ -104,16 +112,20 @@ class Service:
             await self._presence.close()
 
     def drain(self) -> None:
-        self.table.drain()
+        self.table.drain(time.monotonic())
         self.lease_loop.stop_claiming()
         self._pool.drain()
         self._heartbeats.refresh()
 
     def schedule(self, now: float) -> None:
         """Start whatever can start, and have the lease loop settle and claim."""
-        if self.table.waiting:
-            for runner, entries in scheduler.where_to_start(self.table, self._pool.runners):
-                self.table.start(runner, entries, now)
+        table, runners = self.table, self._pool.runners
+        if table.waiting:
+            for runner, entries in scheduler.where_to_start(table, runners, self.load.limit, now):
+                table.start(runner, entries, now)
+        if table.waiting and (at := scheduler.next_batch_at(table, now)) < self._batch_at:
+            self._batch_at = at
+            asyncio.get_running_loop().call_later(at - now, self._start_batches)
         self.lease_loop.wake()
 
     # What the lease loop asks and tells.
@@ -141,6 +153,9 @@ class Service:
             for beat in self._heartbeats.pickup_beats(entries):
                 self.lease_loop.send(self._routes.message(Kind.BEAT, beat))
 
+    def resumed(self, jobs: list[Job]) -> None:
+        self.table.resume(jobs, time.monotonic())
+
     def lost(self, jobs: set[Job]) -> None:
         self.table.lose(jobs)
         self.schedule(time.monotonic())
@@ -148,12 +163,22 @@ class Service:
     # What the runner pool asks and tells.
 
     def reported(self, runner: RunnerState, reports: Sequence[Report]) -> None:
-        now = time.monotonic()
+        now, permits = time.monotonic(), self.table.leases.permits
         for report in reports:
             match report:
                 case Finished():
                     self._crashes_in_a_row = 0
                     self.table.finish(runner, report, now)
+                case Started(tickets):
+                    for each in filter(None, map(runner.jobs.get, tickets)):
+                        permits.started(each.job)
+                case Charge(ticket, limit, amount):  # a thread may charge after its step has ended
+                    entry = runner.jobs.get(ticket)
+                    permits.charge(entry.job if entry else None, limit, amount)
+                case Deferred():
+                    self.table.retry_after(runner, report, now)
+                case Restarted(tickets):
+                    self.table.restart_timeouts(filter(None, map(runner.jobs.get, tickets)), now)
                 case Rejected():
                     self.table.reject(runner, report, now)
                 case Event(ticket, event) if entry := runner.jobs.get(ticket):
@@ -178,11 +203,16 @@ class Service:
     def _obey(self, directives: Directives) -> None:
         self.directives = directives
         self._routes.apply_limits(directives.limits)
+        self.table.obey(directives.share)
         self.lease_loop.wake()
+
+    def _start_batches(self) -> None:
+        self._batch_at = math.inf
+        self.schedule(time.monotonic())
 
     def _cancel(self) -> None:
         now = time.monotonic()
-        self.table.cancel(self._cancellations.among(self.table.entries.values()), now)
+        self.table.cancel(self._cancellations.among(self.table.unended()), now)
         self.schedule(now)
 
     def _ended(self, entry: Entry, ok: bool, now: float) -> None:

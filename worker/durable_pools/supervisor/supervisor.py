@@ -89,7 +89,7 @@ class Supervisor:
         await pool.close()
         if not table.is_finished:
             log.warning("handing back %d unfinished steps", len(table.entries))
-        table.hand_back_all()
+        table.hand_back_all(time.monotonic())
         service.lease_loop.wake()
         patience = min(settings.lease_duration, _LAST_DELIVERY)
         await self._until(lambda: service.lease_loop.is_quiet, patience)

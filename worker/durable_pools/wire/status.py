@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
 
+from durable_pools.wire.batches import MAX_BATCH_SIZE
 from durable_pools.wire.limits import MAX_LIMITS, Limit
 from durable_pools.wire.messages import Json
 
@@ -112,6 +113,7 @@ class Heartbeat:
     features: frozenset[str] = frozenset()
     limits: tuple[Limit, ...] = ()  # on this queue, with the values that the worker obeys
     deferred: int = 0  # this queue's jobs that it holds, with no slot, after a RetryAfter
+    batch_size: int = 1  # the most of this queue's steps that share a slot
 
 
 def read_heartbeat(data: bytes) -> Heartbeat:
@@ -156,6 +158,7 @@ def _read(value: Any) -> Heartbeat:
             for each in status.get("limits", ())[: 2 * MAX_LIMITS]
         ),
         deferred=_count(status.get("deferred", 0)),
+        batch_size=min(max(int(status.get("batchSize", 1)), 1), MAX_BATCH_SIZE),
     )
 
 

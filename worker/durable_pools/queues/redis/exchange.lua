@@ -4,12 +4,13 @@
 --   how many groups of messages, then for each: queue, kind, count, and that many payloads
 --   how many groups of settlements, then for each: action, the jobs' queue, the queue and kind of
 --     their messages (or "" and ""), count, and for each job: id, lease, receipt, note, payload.
---     The note is a failure's reason, or else the job's count of stalls.
+--     The note is a failure's reason, or else the job's count of stalls. A delay has its length in
+--     the place of a payload.
 --   the most jobs to claim in all, then for each queue: its name, and the most to claim from it
 --
--- Returns {time, unsettled, jobs, empty, errors, unsorted}. `unsettled` has the number of each
--- settlement that was not carried out, and then why. `empty` has each queue with no more to give,
--- and then the time at which it next will have, or 0.
+-- Returns {time, unsettled, jobs, empty, errors, unsorted}, and then what `limits.after_claims` does.
+-- `unsettled` has the number of each settlement that was not carried out, and then why. `empty` has
+-- each queue with no more to give, and then the time at which it next will have, or 0.
 
 local SEND_REPLY_MS = "600000" -- for which the results of `durable-pools send` wait for it
 local MOST_AT_ONCE = 500 -- jobs in one claim, whose commands must fit Lua's stack
@@ -75,6 +76,8 @@ local function settle(action, queue, target, kind, first, count)
     local ok, problem
     if action == "fail" then
       ok, problem = pcall(ops.fail, queue, ids[n], ARGV[job + 3])
+    elseif action == "delay" then
+      ok, problem = pcall(ops.delay, queue, ids[n], ARGV[job + 3], tonumber(payloads[n]))
     else
       ok, problem = pcall(ops.release, queue, ids[n], ARGV[job + 1], ARGV[job + 3])
     end
@@ -88,6 +91,8 @@ for _ = 1, tonumber(ARGV[at - 1]) do
   settle(ARGV[at], ARGV[at + 1], ARGV[at + 2], ARGV[at + 3], at + 5, count)
   at, settlements = at + 5 + count * 5, settlements + count
 end
+
+if limits.before_claims then limits.before_claims() end
 
 -- A refused settlement still holds its slot, so claim nothing in this call.
 local limit = any_refused and 0 or tonumber(ARGV[at])
@@ -130,4 +135,6 @@ while #asking > 0 and claimed < limit do
   asking = again
 end
 
-return {NOW, unsettled, jobs, empty, errors, unsorted}
+local reply = {NOW, unsettled, jobs, empty, errors, unsorted}
+if limits.after_claims then reply[7], reply[8] = limits.after_claims() end
+return reply

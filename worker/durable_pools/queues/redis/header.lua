@@ -29,8 +29,11 @@ local NOW_TEXT = format("%d", NOW)
 --   sweep(q, interval)                 Returns how many jobs it requeued.
 -- and, for jobs whose leases have been checked:
 --   complete(q, ids)   fail(q, id, reason)   stall(q, id)
---   renew(q, id, lease, stalls)   release(q, id, lease, stalls)
+--   renew(q, id, lease, stalls)   release(q, id, lease, stalls)   delay(q, id, stalls, ms)
 local ops = {}
+
+-- Filled in by limits/permits.lua, which is part of a script only when a call involves a limit.
+local limits = {}
 
 local errors = {}
 local unsorted = {} -- the queues in which fairness/rounds.lua has more to do

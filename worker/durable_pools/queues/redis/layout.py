@@ -11,7 +11,7 @@ from durable_pools.wire.names import Address
 
 # Directives are this field of a hash, since every release's workers have had the right to HGET.
 DIRECTIVES_FIELD = "json"
-_LIMIT_COMMANDS = "get set zadd zrem zcard zcount zremrangebyscore rpush blpop pexpire hset hgetall"
+_LIMIT_COMMANDS = "get set zadd zrem zcard zremrangebyscore pexpire hset hgetall"
 
 
 class Sighting(NamedTuple):

@@ -18,6 +18,7 @@ from durable_pools.queues.jobs import (
     ClaimRequest,
     ExchangeResult,
     Job,
+    LimitUpdates,
     Message,
     Outcome,
     RenewResult,
@@ -28,6 +29,7 @@ from durable_pools.queues.options import LeaseOptions
 from durable_pools.queues.readings import Holder
 from durable_pools.queues.redis.connection import Argument, Connection, Script
 from durable_pools.queues.redis.endpoint import Endpoint
+from durable_pools.queues.redis.limits import requests
 from durable_pools.wire.messages import HEAD_BYTES, now_ms
 from durable_pools.wire.payloads import dumps
 
@@ -104,22 +106,28 @@ class RedisQueue(ABC):
         claims: Sequence[ClaimRequest],
         limit: int,
         messages: Sequence[Message] = (),
+        updates: LimitUpdates | None = None,
     ) -> ExchangeResult:
         arguments: list[Argument] = []
         _add_messages(arguments, messages)
         order = _add_settlements(arguments, settlements)
         arguments.append(limit)
+        has_limits = updates is not None
         for claim in claims:
-            arguments += (claim.queue, claim.count)
+            if not claim.resume:
+                arguments += (claim.queue, claim.count)
+            has_limits = has_limits or bool(claim.limits or claim.resume)
+        scope = self.options.limit_scope
+        limits = requests.for_exchange(scope, claims, updates) if has_limits else None
 
         lease_prefix = self._next_lease_prefix()
         self._pending_claim = _PendingClaim(lease_prefix, claims, time.monotonic())
         try:
-            reply = await self._run(self._connection, "exchange", arguments, lease_prefix)
+            reply = await self._run(self._connection, "exchange", arguments, limits, lease_prefix)
         finally:
             self._pending_claim = None
 
-        now, unsettled, fields, empty, errors, unsorted = reply
+        now, unsettled, fields, empty, errors, unsorted, *of_limits = reply
         outcomes = [Outcome.DONE] * len(settlements)
         for at in range(0, len(unsettled), 2):
             outcomes[order[unsettled[at] - 1]] = _OUTCOMES[unsettled[at + 1]]
@@ -127,7 +135,7 @@ class RedisQueue(ABC):
             empty[at].decode(): (due - now) / 1000 if (due := empty[at + 1]) else math.inf
             for at in range(0, len(empty), 2)
         }
-        return ExchangeResult(
+        result = ExchangeResult(
             outcomes,
             _jobs(fields),
             seconds_until_due,
@@ -135,6 +143,9 @@ class RedisQueue(ABC):
             now,
             unsorted=_texts(unsorted),
         )
+        if of_limits:
+            requests.read_answer(result, claims, *of_limits)
+        return result
 
     async def reorder(self, queues: Collection[str]) -> Collection[str]:
         _, unsorted = await self._run(self._connection, "fairness/reorder", [*queues])
@@ -149,7 +160,9 @@ class RedisQueue(ABC):
             arguments += (pending.lease_prefix, *(each.queue for each in pending.requests))
         elif not jobs:
             return RenewResult([])
-        _, outcomes, errors = await self._run(self._renewing, "renew", arguments)
+        has_permits = any(job.permits for job in jobs)
+        limits = requests.for_leases(self.options.limit_scope, jobs) if has_permits else None
+        _, outcomes, errors = await self._run(self._renewing, "renew", arguments, limits)
         return RenewResult([_OUTCOMES[outcome] for outcome in outcomes], _texts(errors))
 
     async def sweep(self) -> SweepResult:
@@ -172,21 +185,30 @@ class RedisQueue(ABC):
 
     async def _take_back(self, operation: str, holder: str, spared: Sequence[bytes]) -> int:
         arguments: list[Argument] = [operation, holder, len(self.queues), *self.queues, *spared]
-        _, taken = await self._run(self._connection, "take_back", arguments)
+        limits = requests.for_leases(scope) if (scope := self.options.limit_scope) else None
+        _, taken = await self._run(self._connection, "take_back", arguments, limits)
         return int(taken)
 
     def _next_lease_prefix(self) -> str:
         return f"{self._holder}{next(self._calls)}."
 
     async def _run(
-        self, connection: Connection, name: str, arguments: list[Argument], lease_prefix: str = ""
+        self,
+        connection: Connection,
+        name: str,
+        arguments: list[Argument],
+        limits: bytes | None = None,
+        lease_prefix: str = "",
     ) -> Any:
         # A sender judges no lease, and may have no right to write any key but those of jobs.
         clock_key = "" if name == "send" else self._clock_key
-        operations = self.operations
+        operations, extras = self.operations, []
         if self._fair_by and name in ("exchange", "fairness/reorder"):  # no other pays for it
             operations += ("fairness/key", "fairness/rounds", self.fairness)
-            arguments.append(self._fair_by)
+            extras.append(self._fair_by)
+        if limits:
+            operations += ("limits/state", "limits/permits")
+            extras.append(limits)
         reply = await connection.run(
             _script(name, operations),
             now_ms() + self._clock_offset_ms,
@@ -194,6 +216,7 @@ class RedisQueue(ABC):
             *self._header,
             lease_prefix or self._next_lease_prefix(),
             *arguments,
+            *reversed(extras),  # each of those files takes its own off the end
         )
         if abs((offset_ms := reply[0] - now_ms()) - self._clock_offset_ms) > _CLOCK_TOLERANCE_MS:
             self._clock_offset_ms = offset_ms
@@ -241,7 +264,8 @@ def _add_settlements(arguments: list[Argument], settlements: Sequence[Settlement
             each = settlements[index]
             job, message = each.job, each.message
             note = each.reason.encode(errors="replace") if each.action is fail else job.stalls
-            arguments += (job.id, job.lease, job.receipt, note, message.payload if message else b"")
+            payload = message.payload if message else math.ceil(each.delay * 1000)
+            arguments += (job.id, job.lease, job.receipt, note, payload)
     return order
 
 

@@ -7,8 +7,10 @@
 
 local function renew(queue, id, lease, receipt, stalls)
   local lost = ops.hold(queue, id, lease, receipt)
-  if not lost then ops.renew(queue, id, lease, stalls) end
-  return lost or "done"
+  if lost then return lost end
+  ops.renew(queue, id, lease, stalls)
+  if limits.renewed then limits.renewed(lease) end
+  return "done"
 end
 
 local outcomes, at = {}, FIRST + 1

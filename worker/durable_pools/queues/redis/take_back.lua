@@ -14,6 +14,8 @@ local function take_back(queue)
     if string.sub(lease, 1, #holder) == holder and not spared[lease] then
       operation(queue, id, lease)
       taken = taken + 1
+      -- If this fails, as for a user with no right to limits, the permits run out by themselves.
+      if limits.taken_back then pcall(limits.taken_back, queue, lease, operation == ops.stall) end
     end
   end
 end

@@ -11,6 +11,7 @@ from durable_pools.queues.jobs import (
     ClaimRequest,
     ExchangeResult,
     Job,
+    LimitUpdates,
     Message,
     Settlement,
     SweepResult,
@@ -45,8 +46,9 @@ class AdonisQueue(RedisQueue):
         claims: Sequence[ClaimRequest],
         limit: int,
         messages: Sequence[Message] = (),
+        updates: LimitUpdates | None = None,
     ) -> ExchangeResult:
-        reply = await super().exchange(settlements, claims, limit, messages)
+        reply = await super().exchange(settlements, claims, limit, messages, updates)
         if reply.jobs and self._pause > self.options.poll_interval:
             self._pause = self.options.poll_interval
             self._interrupted.set()

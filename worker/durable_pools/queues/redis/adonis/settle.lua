@@ -54,3 +54,9 @@ function ops.release(q, id, _, own_count)
   local attempts, stalls = counts(q, id)
   requeue(q, id, attempts + 1, tonumber(own_count) or stalls)
 end
+
+function ops.delay(q, id, own_count, ms)
+  call("ZADD", q .. "delayed", NOW + ms, id)
+  set_counts(q, id, counts(q, id) + 1, tonumber(own_count))
+  call("HDEL", q .. "active", id)
+end

@@ -1,9 +1,5 @@
 -- Claims jobs from a BullMQ queue: first those with no priority, oldest first, and then the rest.
 
-function ops.has_jobs(q)
-  return call("LLEN", q .. "wait") > 0 or call("ZCARD", q .. "prioritized") > 0
-end
-
 local function next_due(q)
   local score = call("ZRANGE", q .. "delayed", "0", "0", "WITHSCORES")[2]
   return score and math.floor(score / DELAY_STEP)
@@ -27,6 +23,11 @@ local function promote(q)
   end
   wake_a_worker(q)
   return next_due(q)
+end
+
+function ops.has_jobs(q)
+  promote(q)
+  return call("LLEN", q .. "wait") > 0 or call("ZCARD", q .. "prioritized") > 0
 end
 
 -- When the queue's rate limit lets a job start again, if it does not now.

@@ -103,3 +103,18 @@ function ops.release(q, id, lease, stalls)
   requeue(q, id, tonumber(call("HGET", q .. id, "priority")) or 0)
   trim_events(q)
 end
+
+-- Jobs that are due in the same millisecond keep their order, by the low part of the score.
+function ops.delay(q, id, stalls, ms)
+  local due, delayed = NOW + ms, q .. "delayed"
+  local lowest, highest = due * DELAY_STEP, (due + 1) * DELAY_STEP - 1
+  local last = call("ZREVRANGEBYSCORE", delayed, format("%d", highest), format("%d", lowest),
+                    "WITHSCORES", "LIMIT", 0, 1)[2]
+  call("ZADD", delayed, format("%d", last and math.min(last + 1, highest) or lowest), id)
+  store_stalls(q, id, stalls)
+  call("HSET", q .. id, "delay", format("%d", ms))
+  deactivate(q, id)
+  notify(q, "XADD", q .. "events", "*", "event", "delayed", "jobId", id, "delay", format("%d", due))
+  notify(q, "ZADD", q .. "marker", format("%d", next_due(q)), "1")
+  trim_events(q)
+end

@@ -25,11 +25,14 @@ class _Window(Struct):
     debt: int
     ends: list[int]
     amounts: list[int]
+    starts: int
+    spent: int
 
 
 class _Waiter(Struct):
     queue: str
     asks_at: int
+    is_held: bool
 
 
 class _State(Struct):
@@ -59,16 +62,21 @@ def _parse(limit: Limit, reply: Any, now: int) -> LimitReading:
         state = msgpack.decode(stored, type=_State) if stored else _State()
     except (ValueError, RecursionError):
         return LimitReading(error="its state is not one that a worker wrote")
-    used = 0
+    used, cost = 0, 1.0
     if limit.rate:
         allowance, period = parse_rate(limit.rate)
-        windows = (each for each in state.windows if each.period == period * 1000)
-        used = starting + sum(_used(each, allowance, now) for each in windows)
+        used = starting
+        if window := next((each for each in state.windows if each.period == period * 1000), None):
+            used += _used(window, allowance, now)
+            cost = max(window.spent / max(window.starts, 1), 1)
     return LimitReading(
         running=running,
         used=used,
+        cost=cost,
         paused_ms=max(state.paused_until - now, 0),
-        holding_back=frozenset(each.queue for each in state.line if each.asks_at + 1000 > now),
+        holding_back=frozenset(
+            each.queue for each in state.line if each.is_held and each.asks_at + 1000 > now
+        ),
     )
 
 

@@ -1,0 +1,1 @@
+"""Apps that use real libraries, one each, since those libraries change the whole process."""
