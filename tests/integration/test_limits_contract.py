@@ -105,6 +105,16 @@ async def test_a_charge_beyond_the_allowance_is_paid_for_in_later_periods(store)
     assert (len(reply.jobs), time.monotonic() - began >= 2) == (50, True)
 
 
+async def test_a_charge_that_is_heard_of_before_its_start_costs_no_less(store):
+    limit, queue = Limit("tokens", rate="100/s"), store.queue()
+    jobs = (await store.ask(queue, limit, count=1)).jobs
+    began = time.monotonic()
+    await store.ask(queue, limit, charges={"tokens": 199})
+    await store.ask(queue, limit, started=permits(jobs))
+    await store.first_granted(queue, limit)
+    assert time.monotonic() - began >= 2
+
+
 async def test_a_huge_debt_is_no_work_for_the_store(store):
     limit, queue = Limit("tokens", rate="1/s"), store.queue()
     await store.ask(queue, limit, count=1)

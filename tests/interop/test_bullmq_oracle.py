@@ -208,11 +208,17 @@ class Comparison:
             keys = f"{job.id.decode()}:lock stalled"
             assert self.theirs.run("extendLock", TASKS, keys, job.lease, HOUR_MS, job.id)
 
-    async def lose_leases(self):
-        for job in self.some_held():
+    async def lose_leases(self, jobs=None):
+        for job in jobs or self.some_held():
             self.held.remove(job)
             for each in self.both:
                 each.redis.delete(f"{TASKS}{job.id.decode()}:lock")
+
+    async def a_worker_dies_with_all_that_it_holds(self):
+        """Two sweeps find a stall, so single operations would seldom stall a job twice."""
+        await self.lose_leases(list(self.held))
+        await self.sweep()
+        await self.sweep()
 
     async def sweep(self):
         if self.random.random() < 0.8:  # the interval has passed
@@ -259,8 +265,9 @@ class Comparison:
             self.engine_adds: 3,
             self.we_add: 2,
             self.renew: 1,
-            self.lose_leases: 3,
-            self.sweep: 5,
+            self.lose_leases: 2,
+            self.a_worker_dies_with_all_that_it_holds: 2,
+            self.sweep: 3,
             self.pause_or_resume: 2,
             self.set_limits: 1.5,
             self.a_day_passes: 0.5,

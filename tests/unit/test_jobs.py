@@ -71,7 +71,8 @@ class Worker:
 
     def send(self):
         refused = self._sometimes()
-        batch, claims = self.leases.next_batch(self.pod.now), self.pod.claims(QUEUES)
+        ready = [queue for queue in QUEUES if self.queued[queue] or self._sometimes()]
+        batch, claims = self.leases.next_batch(self.pod.now), self.pod.claims(ready)
         outcomes = [Outcome.REFUSED if refused else self._settle(each) for each in batch]
         jobs, resumed, updates = [], [], self.leases.permits.take_unsent()
         self.permits -= {each.lease for each in updates.returned} if updates else set()
@@ -197,7 +198,7 @@ class Worker:
         with_slots = {entry.job.lease for entry in self.pod.names["limited"].in_flight}
         unsent = self.leases.permits.unsent
         returned = {each.lease for each in unsent.returned} if unsent else set()
-        arriving = {job.lease for job in sum(self.in_flight[2:], [])} if self.in_flight else set()
+        arriving = {job.lease for jobs in (self.in_flight or ())[2:] for job in jobs}
         assert with_slots <= self.permits - returned <= with_slots | arriving
 
     def calm_down(self):

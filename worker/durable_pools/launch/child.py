@@ -39,10 +39,7 @@ def main(app_path: str, channel_descriptor: str, fault_log: str, options_json: s
         app = App(load_workers(app_path), options, _start_run)
         loops.run(lambda: _serve(Runner(app, channel.send), channel), options.event_loop)
     except StartupError as error:
-        if error.__cause__ is not None:
-            logging.getLogger(__name__).error("the app failed to start", exc_info=error.__cause__)
-        channel.send(Refused(str(error), error.exit_code))
-    _exit(1)
+        _refuse(error, channel)
 
 
 async def _serve(runner: Runner, channel: Channel) -> NoReturn:
@@ -53,8 +50,20 @@ async def _serve(runner: Runner, channel: Channel) -> NoReturn:
     asyncio.get_running_loop().set_default_executor(runner.threads)
     channel.listen(runner.handle, on_end=lambda: _exit(1))
     signal.signal(signal.SIGUSR2, unblock)
-    await runner.serve()
+    try:
+        await runner.serve()
+    except (
+        StartupError
+    ) as error:  # reported here, since the app may have left the loop unable to end
+        _refuse(error, channel)
     _exit(0)
+
+
+def _refuse(error: StartupError, channel: Channel) -> NoReturn:
+    if error.__cause__ is not None:
+        logging.getLogger(__name__).error("the app failed to start", exc_info=error.__cause__)
+    channel.send(Refused(str(error), error.exit_code))
+    _exit(1)
 
 
 async def _start_run(

@@ -3,7 +3,7 @@
 import inspect
 import operator
 from collections.abc import Callable, Iterable
-from functools import reduce
+from functools import partial, reduce
 from types import SimpleNamespace, UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
@@ -24,7 +24,8 @@ class Hints:
     def __init__(self, step: Step, signature: Signature) -> None:
         self._step = step
         self._globals = getattr(signature.innermost, "__globals__", {})
-        owner = getattr(step.function, "__self__", step.function)  # may have nested classes
+        function = step.function.func if isinstance(step.function, partial) else step.function
+        owner = getattr(function, "__self__", function)  # may have nested classes
         self._locals = {
             name: value
             for cls in reversed(type(owner).__mro__)

@@ -1,6 +1,7 @@
 """Strict JSON that a JavaScript engine can read, within limits of size and nesting."""
 
 import json
+import math
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
@@ -69,15 +70,18 @@ def _simplify(value: object) -> Any:
     return to_jsonable_python(value, fallback=as_list)
 
 
-def _parts_of(value: Any) -> Any:
-    if hasattr(type(value), "__pydantic_serializer__"):
-        return value.__pydantic_serializer__.to_python(value)
-    return value.tolist() if hasattr(type(value), "tolist") else None
-
-
-def refuse_non_finite(value: object) -> None:
+def refuse_non_finite(value: Any) -> None:
     """Raise ValueError for a NaN or an infinity, which pydantic may quietly turn into null."""
-    json.dumps(value, allow_nan=False, skipkeys=True, default=_parts_of)
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            raise ValueError(f"Out of range float values are not JSON compliant: {value}")
+    elif isinstance(value, dict | list | tuple | set | frozenset):
+        for item in value.values() if isinstance(value, dict) else value:
+            refuse_non_finite(item)
+    elif hasattr(type(value), "__pydantic_serializer__"):
+        refuse_non_finite(value.__pydantic_serializer__.to_python(value))
+    elif hasattr(type(value), "tolist"):
+        refuse_non_finite(value.tolist())
 
 
 # The standard encoder's core, made once. `json.dumps` makes one for each call, which costs as much

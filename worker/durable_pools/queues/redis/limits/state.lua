@@ -92,11 +92,11 @@ local function window_of(state, allowance, period)
   return found
 end
 
+-- A start can become a debt too: a charge may have filled the window since its permit was given.
 -- `starts` and `spent` tell the autoscaler what a start has lately cost, with its charges.
 local function spend(name, starts, charged)
   for _, window in ipairs(state_of(name).windows) do
-    enter(window, starts, NOW)
-    window.debt = window.debt + charged
+    window.debt = window.debt + starts + charged
     pay_debt(window, NOW)
     window.starts, window.spent = window.starts + starts, window.spent + starts + charged
     if window.starts > 500 then
