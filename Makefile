@@ -4,7 +4,7 @@ BIN := $(CURDIR)/.venv/bin
 CLUSTER := $(BIN)/python -m tests.cluster
 export UV := $(CURDIR)/.uv/bin/uv
 
-.PHONY: help demo test check lint integration e2e chaos bench images cluster-up cluster-down shell crds
+.PHONY: help demo test check lint integration e2e chaos bench images cluster-up cluster-down load shell crds
 
 help: ## Show this list
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
@@ -43,6 +43,9 @@ cluster-up: .venv/.synced ## Start a new, empty cluster with the images loaded
 
 cluster-down: .venv/.synced ## Stop it
 	@$(CLUSTER) down
+
+load: .venv/.synced ## Build the image of FOLDER as TAG, and load it into that cluster
+	@$(CLUSTER) load "$(FOLDER)" "$(TAG)"
 
 shell: .venv/.synced ## A shell in which kubectl and helm reach that cluster
 	@$(CLUSTER) exec bash --norc

@@ -6,13 +6,13 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
-from durable_pools import StepContext, Worker
+from durable_pools import BatchContext, Worker
 
 
-class Passages(BaseModel):
-    texts: list[str] = Field(min_length=1, max_length=256)
+class Passage(BaseModel):
+    text: str
 
 
 def load_model() -> Any:
@@ -29,6 +29,8 @@ async def lifespan() -> AsyncIterator[Any]:
 worker = Worker(lifespan=lifespan)
 
 
-@worker.step("search.embed", timeout=120)
-def embed(passages: Passages, ctx: StepContext) -> list[list[float]]:
-    return [[float(x) for x in vector] for vector in ctx.state.encode(passages.texts)]
+@worker.batch("search.embed", max_size=32, max_wait=0.05, timeout=120)
+def embed(passages: list[Passage], ctx: BatchContext) -> list[list[float]]:
+    """Each run sends one passage and gets one vector, and the GPU is given many at a time."""
+    vectors = ctx.state.encode([passage.text for passage in passages])
+    return [[float(x) for x in vector] for vector in vectors]

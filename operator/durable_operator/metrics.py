@@ -5,10 +5,12 @@ from collections.abc import Iterator, Mapping
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from durable_operator.model.objects import Key
+from durable_operator.model.objects import Json, Key
 from durable_operator.pools.plan import Plan
+from durable_pools.wire.limits import parse_rate
 
 _POOL = ["pool_namespace", "pool"]  # Prometheus gives `namespace` to the operator's own
+_LIMIT = [*_POOL, "limit"]
 _GAUGES = {
     "desired_replicas": ("Pods wanted.", _POOL),
     "ready_replicas": ("Pods that are taking work.", _POOL),
@@ -18,6 +20,11 @@ _GAUGES = {
     "waiting_jobs": ("Jobs that could start now.", [*_POOL, "step"]),
     "active_jobs": ("Jobs that the pool's working pods hold.", [*_POOL, "step"]),
     "oldest_wait_seconds": ("How long the oldest waiting job has waited.", [*_POOL, "step"]),
+    "limit_running": ("Steps that hold the limit's permits, in all pools.", _LIMIT),
+    "limit_concurrency": ("The limit's concurrency.", _LIMIT),
+    "limit_used": ("Starts and charges in the window of the limit's rate, in all pools.", _LIMIT),
+    "limit_allowance": ("What the limit's rate allows in that window.", _LIMIT),
+    "limit_paused": ("1 while a RetryAfter has paused the limit.", _LIMIT),
 }
 
 
@@ -55,4 +62,13 @@ class Metrics:
                 gauges["waiting_jobs"].add_metric((*key, queue.name), queue.waiting)
                 gauges["active_jobs"].add_metric((*key, queue.name), queue.active)
                 gauges["oldest_wait_seconds"].add_metric((*key, queue.name), queue.oldest)
+            for limit in plan.status.get("limits", ()):
+                for name, value in _use_of(limit).items():
+                    gauges[f"limit_{name}"].add_metric((*key, limit["name"]), value)
         yield from gauges.values()
+
+
+def _use_of(limit: Json) -> dict[str, float]:
+    use = {name: limit[name] for name in ("running", "concurrency", "used") if name in limit}
+    allowance = {"allowance": parse_rate(limit["rate"]).allowance} if "rate" in limit else {}
+    return use | allowance | {"paused": limit.get("paused", False)}

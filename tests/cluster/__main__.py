@@ -1,11 +1,13 @@
-"""python -m tests.cluster images | up | down | demo | (exec | with | with-no-node) COMMAND..."""
+"""python -m tests.cluster images | up | down | demo | load FOLDER TAG
+| (exec | with | with-no-node) COMMAND..."""
 
 import sys
 
 from tests.cluster import backends, stages, tools
 from tests.support.node import node
 
-EVERYTHING = (*stages.FOR_THE_DEMO, stages.TESTS, stages.FIRST_OPERATOR, stages.FIRST_TESTS)
+_FIRST_RELEASE = (stages.FIRST_OPERATOR, stages.FIRST_TESTS)
+EVERYTHING = (*stages.FOR_THE_DEMO, stages.PROVIDER, stages.TESTS, *_FIRST_RELEASE)
 FOR_THE_TESTS = ("redis", "redis-7", "valkey", "prometheus")
 
 
@@ -25,7 +27,9 @@ def main(verb="", *command):
             return stages.stop(backend)
         case "exec" if backend.is_up():
             return stages.run_inside(backend, command)
-        case "exec":
+        case "load" if backend.is_up() and len(command) == 2:
+            return stages.load_folder(backend, *command)
+        case "exec" | "load" if not backend.is_up():
             return "The cluster is not running. Start it with `make demo` or `make cluster-up`."
         case "demo":
             stages.start(backend, stages.FOR_THE_DEMO)

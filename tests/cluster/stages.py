@@ -16,21 +16,22 @@ from tests.support import release
 
 console = Console(stderr=True, highlight=False)
 
-WORKER, OPERATOR, EXAMPLE, TESTS, REDIS = (
+WORKER, OPERATOR, EXAMPLE, PROVIDER, TESTS, REDIS = (
     f"localhost/durable-pools-{name}:{__version__}"
-    for name in ("worker", "operator", "example", "tests", "redis")
+    for name in ("worker", "operator", "example", "provider", "tests", "redis")
 )
 _RECIPES = {
     WORKER: ("worker/Dockerfile", "."),
     OPERATOR: ("operator/Dockerfile", "."),
     EXAMPLE: ("examples/documents/Dockerfile", "examples/documents"),
+    PROVIDER: ("examples/model-provider/Dockerfile", "examples/model-provider"),
     TESTS: ("tests/cluster/images/tests.Dockerfile", "tests/cluster/images"),
     REDIS: ("tests/cluster/images/redis.Dockerfile", "tests/cluster/images"),
 }
 # The first release's images, built from its own tree, for the test of an upgrade.
 _FIRST = {tag.replace(__version__, release.COMMIT): tag for tag in (WORKER, OPERATOR, TESTS)}
 FIRST_WORKER, FIRST_OPERATOR, FIRST_TESTS = _FIRST
-_BUILT_ON = {EXAMPLE: WORKER, TESTS: WORKER, FIRST_TESTS: FIRST_WORKER}
+_BUILT_ON = {EXAMPLE: WORKER, PROVIDER: WORKER, TESTS: WORKER, FIRST_TESTS: FIRST_WORKER}
 FOR_THE_DEMO = (OPERATOR, EXAMPLE, REDIS)
 
 
@@ -64,6 +65,13 @@ def build_images(backend, images):
             f"Building {tag}",
             backend.build(tag, "--build-arg", base, "--file", dockerfile, context),
         )
+
+
+def load_folder(backend, folder, tag):
+    """Builds a user's own Dockerfile, and gives the running cluster its image."""
+    folder = Path(folder).resolve()
+    stage(f"Building {tag}", backend.build(tag, "--file", folder / "Dockerfile", folder))
+    stage(f"Loading {tag}", backend.load(tag))
 
 
 def stop(backend):

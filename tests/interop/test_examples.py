@@ -28,4 +28,4 @@ def test_the_gpu_example_loads_its_model_and_uses_it(monkeypatch):
     )
     monkeypatch.setenv("MODEL_PATH", "/m")
     worker = runpy.run_path(ROOT / "examples" / "gpu-model" / "steps.py")["worker"]
-    assert run_step(worker, "search.embed", {"texts": ["abc"]}).output == [[2, 3]]
+    assert run_step(worker, "search.embed", {"text": "abc"}).output == [2, 3]

@@ -11,6 +11,7 @@ tests:
       - {series: 'durable_pool_condition{pool_namespace="n",pool="p",reason="Suspended"}', values: 1x30}
       - {series: 'durable_pool_oldest_wait_seconds{pool_namespace="n",pool="p"}', values: 0+60x30}
       - {series: 'durable_pool_target_wait_seconds{pool_namespace="n",pool="p"}', values: 10x30}
+      - {series: 'durable_pool_condition{pool_namespace="n",pool="new",type="Ready",reason="Judging"}', values: 0x30}
       - {series: 'durable_worker_runner_crashes_total{namespace="n",pool="p"}', values: 0x10 2x20}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 20m, exp_samples: []}
@@ -21,6 +22,9 @@ tests:
       - {series: 'durable_operator_errors_total{kind="api"}', values: 0+10x30}
       - {series: 'durable_pool_condition{pool_namespace="n",pool="p",type="Ready"}', values: 0x30}
       - {series: 'durable_pool_condition{pool_namespace="n",pool="p",type="EngineBehind"}', values: 1x30}
+      - {series: 'durable_pool_condition{pool_namespace="n",pool="p",type="Stalled"}', values: 1x30}
+      - {series: 'durable_pool_condition{pool_namespace="n",pool="p",type="StepsFailing"}', values: 1x30}
+      - {series: 'durable_pool_condition{pool_namespace="n",pool="p",type="LimitsIgnored"}', values: 1x30}
       - {series: 'durable_pool_oldest_wait_seconds{pool_namespace="n",pool="p"}', values: 0+60x30}
       - {series: 'durable_pool_target_wait_seconds{pool_namespace="n",pool="p"}', values: 10x30}
       - {series: 'durable_worker_runner_crashes_total{namespace="n",pool="p"}', values: 0+1x30}
@@ -31,6 +35,9 @@ tests:
           - {labels: '{alertname="DurableOperatorHasNoLeader"}', value: 1}
           - {labels: '{alertname="DurableOperatorErrors"}', value: 1}
           - {labels: '{alertname="DurablePoolNotReady"}', value: 1}
+          - {labels: '{alertname="DurablePoolRolledBack"}', value: 1}
+          - {labels: '{alertname="DurablePoolStepsFailing"}', value: 1}
+          - {labels: '{alertname="DurablePoolLimitsIgnored"}', value: 1}
           - {labels: '{alertname="DurablePoolMissesTargetWait"}', value: 1}
           - {labels: '{alertname="DurableEngineBehind"}', value: 1}
           - {labels: '{alertname="DurableRunnersCrashing"}', value: 1}

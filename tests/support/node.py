@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import signal
 import subprocess
 import tempfile
 import time
@@ -52,6 +53,9 @@ class Engine:
     @property
     def is_running(self):
         return self.process.poll() is None
+
+    def start_no_more(self):
+        self.process.send_signal(signal.SIGUSR2)
 
     def runs(self):
         """Every run as it ended, in order."""

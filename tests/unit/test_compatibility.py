@@ -60,11 +60,16 @@ def python_api():
                     yield f"  {member}{signature(value) if inspect.isfunction(value) else ''}"
 
 
+def commands(verb, command):
+    yield verb, command
+    for name, child in getattr(command, "commands", {}).items():
+        yield from commands(f"{verb} {name}", child)
+
+
 def interfaces():
     lines = list(python_api())
     for app in (cli.app, operator_cli.app, plugin_cli.app):
-        group = typer.main.get_command(app)
-        for verb, command in {"": group, **group.commands}.items():
+        for verb, command in commands("", typer.main.get_command(app)):
             own = (each for each in command.params if "completion" not in each.name)
             lines += (f"{verb} {' '.join(each.opts)} {each.envvar or ''}".strip() for each in own)
     families = (*Metrics().registry.collect(), *WorkerMetrics().collect())

@@ -14,11 +14,30 @@ groups:
         annotations:
           summary: "The operator keeps failing ({{ $labels.kind }}). Read its log."
       - alert: DurablePoolNotReady
-        expr: max by (pool_namespace, pool) (durable_pool_condition{type="Ready"}) == 0
+        expr: >-
+          max by (pool_namespace, pool)
+          (durable_pool_condition{type="Ready", reason!~"Proving|Judging|RolledBack"}) == 0
         for: 10m
         labels: {severity: critical}
         annotations:
           summary: "Run: kubectl durable doctor -n {{ $labels.pool_namespace }} {{ $labels.pool }}"
+      - alert: DurablePoolRolledBack
+        expr: max by (pool_namespace, pool) (durable_pool_condition{type="Stalled"}) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "Run: kubectl durable rollout status -n {{ $labels.pool_namespace }} {{ $labels.pool }}"
+      - alert: DurablePoolStepsFailing
+        expr: max by (pool_namespace, pool) (durable_pool_condition{type="StepsFailing"}) == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "Run: kubectl durable status -n {{ $labels.pool_namespace }} {{ $labels.pool }}"
+      - alert: DurablePoolLimitsIgnored
+        expr: max by (pool_namespace, pool) (durable_pool_condition{type="LimitsIgnored"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Run: kubectl durable status -n {{ $labels.pool_namespace }} {{ $labels.pool }}"
       - alert: DurablePoolMissesTargetWait
         expr: >-
           max by (pool_namespace, pool) (durable_pool_oldest_wait_seconds)

@@ -81,16 +81,15 @@ KeyPart = Annotated[
         ),
     ),
 ]
-StepName = Annotated[
-    str,
-    text(
-        200,
-        matches(
-            r"^[^\p{Z}\p{C}*?\[\]\\@,]+$",
-            "may not be empty, or contain white space or any of * ? [ ] \\ @ ,",
-        ),
-    ),
-]
+
+
+def name_text(max_length: int) -> Any:
+    """A name that can stand in a Redis key pattern."""
+    message = "may not be empty, or contain white space or any of * ? [ ] \\ @ ,"
+    return text(max_length, matches(r"^[^\p{Z}\p{C}*?\[\]\\@,]+$", message))
+
+
+StepName = Annotated[str, name_text(200)]
 ObjectName = Annotated[
     str,
     Field(

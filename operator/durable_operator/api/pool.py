@@ -18,6 +18,7 @@ from durable_operator.api.base import (
     schema,
     text,
 )
+from durable_operator.api.limits import Limits, LimitStatus
 from durable_operator.api.rollout import Rollout, RolloutStatus
 from durable_operator.api.scaling import AutoscalerStatus, Scaling
 from durable_pools.declarations import Choice, Duration, Number, PoolField, Setting
@@ -172,6 +173,8 @@ class PoolSpec(Model):
     """Bounds and brakes for adaptive concurrency."""
     max_in_flight_per_pod: Annotated[int, Field(ge=1, le=100_000)] | None = None
     """A cap on the steps in one pod, across all of its names."""
+    limits: Limits | None = None
+    """Fleet-wide limits, which override the code's or add to them. A change replaces no pod."""
     allow_start_runs: bool = False
     """Lets the steps start runs and ask about them, through durable_pools.client.Client."""
     suspend: bool = False
@@ -199,6 +202,8 @@ class QueueStatus(Model):
     """Jobs that are not yet due."""
     paused: bool | None = None
     """Present while the queue is paused."""
+    batch_size: int | None = None
+    """The most of its steps that share a slot, if they run in batches."""
 
 
 class PodStatus(Model):
@@ -259,6 +264,8 @@ class PoolStatus(Model):
     """How long a new pod has lately taken to start work."""
     queues: list[QueueStatus] | None = None
     """Each queue that the pool serves."""
+    limits: list[LimitStatus] | None = None
+    """The fleet-wide limits that the pool's steps have, and their use."""
     pods: list[PodStatus] | None = None
     """The first 100 pods."""
     credentials: Credentials | None = None

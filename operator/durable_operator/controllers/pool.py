@@ -97,6 +97,7 @@ class PoolController:
         planned = self.plans[key] = plan(snapshot)
         if store:
             store.watch(key, planned.watch)
+            store.direct(key, planned.direction)
             if planned.dead:
                 store.requeue(key, planned.dead)
         self.writes.submit(planned, outcome.wanted)
@@ -172,6 +173,7 @@ class PoolController:
         before = self._stores.pop(key, None)
         if before and before is not store:
             before.watch(key, None)
+            before.direct(key, None)
         if store:
             self._stores[key] = store
 

@@ -8,6 +8,7 @@ from typing import Any
 import typer
 
 from durable_operator.cli import require_operator_extra
+from durable_operator.plugin import rollout
 from durable_operator.plugin.connect import connect
 from durable_operator.plugin.doctor import doctor
 from durable_operator.plugin.errors import Refusal
@@ -25,6 +26,7 @@ app = typer.Typer(
 )
 for _verb in (status, doctor, connect, rotate, purge, simulate):
     app.command()(_verb)
+app.add_typer(rollout.app, name="rollout")
 
 
 def main() -> None:
@@ -39,12 +41,14 @@ def complete() -> None:
     """The arguments are the words so far. The last line tells kubectl whether files would do."""
     *words, partial = sys.argv[1:] or [""]
     command: Any = typer.main.get_command(app)
+    for word in words:
+        command = getattr(command, "commands", {}).get(word, command)
     choices: list[str] = []
-    if not words:
+    if hasattr(command, "commands"):
         choices = list(command.commands)
-    elif words[0] in command.commands and partial.startswith("-"):
-        choices = [flag for each in command.commands[words[0]].params for flag in each.opts]
-    elif words[0] in ("status", "doctor", "rotate"):
+    elif partial.startswith("-"):
+        choices = [flag for each in command.params for flag in each.opts]
+    elif any(each.name == "pool" for each in command.params) and command.name != "simulate":
         given = dict(pairwise(words))
         cluster = Kubectl(given.get("--context"), None, given.get("-n") or given.get("--namespace"))
         with suppress(Refusal):

@@ -4,15 +4,16 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from difflib import SequenceMatcher
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import typer
 from rich.console import Console
 from rich.text import Text
 
 from durable_operator.api.broker import Grant
+from durable_operator.api.rollout import START_ANNOTATION
 from durable_operator.brokers.grants import address_of
 from durable_operator.model.objects import Broker
 from durable_operator.model.problems import find
@@ -21,9 +22,12 @@ from durable_operator.plugin.errors import Refusal
 from durable_operator.plugin.kubectl import BROKERS, POOLS, Form, Json, Kubectl, grant_in
 from durable_pools.queues.layouts import layout_of
 from durable_pools.queues.redis.layout import RedisLayout
+from durable_pools.wire.durations import parse_duration
 from durable_pools.wire.names import Address
 
 _LEASE_LIFE = 60  # seconds, with room for this machine's clock to be out
+_TO_BE_SCHEDULED = 120  # seconds
+_NO_OBSTACLES = ("RolledBack", "Unschedulable")
 _ALIKE = 0.8
 _NO_DEFAULT_CLASS = (
     "the cluster has no default StorageClass. Mark one as the default, and the claim will take it"
@@ -38,6 +42,9 @@ class Finding(NamedTuple):
 
 def doctor(
     pool: kubectl.PoolName,
+    start: Annotated[
+        bool, typer.Option("--start", help="Start a pod if none is running, to prove the image.")
+    ] = False,
     namespace: kubectl.Namespace = None,
     output: kubectl.Output = Form.text,
     context: kubectl.Context = None,
@@ -53,6 +60,9 @@ def doctor(
         "queues": _misplaced_work,
     }
     findings = []
+    if start:
+        body, finding = _start_a_pod(cluster, body)
+        findings.append(("image", finding))
     for name, check in checks.items():
         try:
             findings += [(name, each) for each in check(cluster, body)]
@@ -66,6 +76,30 @@ def doctor(
             line = Text.assemble((f"{verdict:10}", _MARKS[verdict]), f"{name:10}{message}")
             Console(soft_wrap=True).print(line)
     raise typer.Exit(any(each.verdict == "problem" for _, each in findings))
+
+
+def _start_a_pod(cluster: Kubectl, pool: Json) -> tuple[Json, Finding]:
+    """Returns the pool as it was while the pod ran. The request lapses if this is killed."""
+    name, worker = pool["metadata"]["name"], pool["spec"]["worker"]
+    if pool["spec"].get("suspend"):
+        return pool, Finding("problem", "No pod can be started while spec.suspend is true.")
+    seconds = parse_duration(worker["startupTimeout"]) + _TO_BE_SCHEDULED
+    until = datetime.now(UTC) + timedelta(seconds=seconds)
+    cluster.annotate(name, START_ANNOTATION, until.isoformat(timespec="seconds"))
+    try:
+        for body in cluster.follow(POOLS, name, seconds):
+            status, ready = body.get("status", {}), find(body.get("status", {}), "Ready")
+            if status.get("observedGeneration") != body["metadata"]["generation"]:
+                continue
+            if status.get("readyReplicas"):
+                return body, Finding("ok", "A pod has started, and serves every name.")
+            # A rollback is about another release, and a node may be on its way.
+            is_hopeless = ready["status"] == "False" and ready["reason"] not in _NO_OBSTACLES
+            if is_hopeless or any(pod["state"] == "stuck" for pod in status.get("pods", ())):
+                return body, Finding("problem", "No pod could start work.")
+        return body, Finding("problem", f"No pod had started work after {seconds:g}s.")
+    finally:
+        cluster.annotate(name, START_ANNOTATION, None)
 
 
 def _operator(cluster: Kubectl, pool: Json) -> Iterator[Finding]:
@@ -88,7 +122,7 @@ def _conditions(body: Json) -> Iterator[Finding]:
             yield Finding("warning", text)
         elif each["type"] == "Ready":
             yield Finding("ok" if each["status"] == "True" else "problem", text)
-        elif each["type"] != "Safe" and each["status"] == "True":
+        elif each["type"] not in ("Safe", "Stalled") and each["status"] == "True":
             yield Finding("warning", text)
     for each in status.get("warnings", ()):
         yield Finding("warning", f"{each['reason']}: {each['message']}")

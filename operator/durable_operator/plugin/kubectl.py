@@ -3,6 +3,8 @@
 import json
 import subprocess
 import sys
+import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated, Any
@@ -53,6 +55,18 @@ class Kubectl:
 
     def items(self, resource: str, *flags: str) -> list[Json]:
         return list(json.loads(self.run("get", "-o", "json", resource, *flags))["items"])
+
+    def follow(self, resource: str, name: str, seconds: float) -> Iterator[Json]:
+        """The object, about once a second for that long."""
+        deadline = time.monotonic() + seconds
+        yield self.get(resource, name)
+        while time.monotonic() < deadline:
+            time.sleep(1)
+            yield self.get(resource, name)
+
+    def annotate(self, pool: str, annotation: str, value: str | None) -> None:
+        change = f"{annotation}-" if value is None else f"{annotation}={value}"
+        self.run("annotate", "--overwrite", "--", POOLS, pool, change)
 
     def broker_of(self, namespace: str, name: str | None) -> Json:
         """The broker that lists this engine namespace, or else the only one that could have it."""

@@ -26,6 +26,5 @@ def rotate(
             f"broker {broker} has isolation: External, so its passwords are made elsewhere. "
             "Change the Secret that its workerCredentialsSecretRef names."
         )
-    request = f"{ROTATE_ANNOTATION}={datetime.now(UTC).isoformat()}"
-    cluster.run("annotate", "--overwrite", "--", POOLS, pool, request)
+    cluster.annotate(pool, ROTATE_ANNOTATION, datetime.now(UTC).isoformat())
     print(f"Rotation requested. The old password works until the last old pod of {pool} is gone.")

@@ -12,7 +12,7 @@ from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
-from durable_operator.plugin import kubectl
+from durable_operator.plugin import kubectl, rollout
 from durable_operator.plugin.kubectl import POOLS, Form, Json, Kubectl
 
 _EVERY = 2  # seconds
@@ -68,14 +68,22 @@ def _parts(pool: Json) -> Iterator[RenderableType]:
     reason = pool.get("reason", "Not yet seen by the operator")
     yield Text.assemble((f"{pool['namespace']}/{pool['name']}", "bold"), f"  {reason}")
     for each in pool.get("conditions", ()):
-        if (each["status"] == "True") != (each["type"] == "Ready"):
+        is_rolling = each["reason"] == pool.get("rollout", {}).get("phase") != "RolledBack"
+        is_repeat = is_rolling or each["type"] == "Stalled"
+        if (each["status"] == "True") != (each["type"] == "Ready") and not is_repeat:
             yield Text(f"  {each['reason']}: {each['message']}", "red")
     wait = f"95% within {pool['observedWait']}" if "observedWait" in pool else "no steps yet"
     yield Text(f"  Wait  {wait}, against a target of {pool['targetWait']}")
     yield Text(f"  Pods  {pool.get('ready', '0/0')} ready. {pool.get('scalingReason', '')}")
+    if pool.get("rollout", {}).get("phase") in ("Proving", "Judging", "Promoting"):
+        yield Text("\n    ".join(["  Rollout", *rollout.describe(pool["rollout"])]))
     queues = {"QUEUE": "name", "WAITING": "waiting", "ACTIVE": "active", "DELAYED": "delayed"}
     pods = {"POD": "name", "STATE": "state", "LIMIT": "limit", "IN FLIGHT": "inFlight"}
     yield from _table(queues | {"KEY": "key"}, pool.get("queues"))
+    limits = {"LIMIT": "name", "RUNNING": "running", "CONCURRENCY": "concurrency"}
+    yield from _table(
+        limits | {"USED": "used", "RATE": "rate", "PAUSED": "paused"}, pool.get("limits")
+    )
     yield from _table(pods | {"MEMORY (MiB)": "memoryMib"}, pool.get("pods"))
 
 

@@ -45,7 +45,7 @@ def pod_signals(fleet: Sequence[Member], now: float) -> tuple[PodSignals, ...]:
         beat = member.latest
         limits = (beat.limit, beat.max_limit, beat.brake) if beat else (None, None, None)
         age = now - member.pod.meta.created
-        signals.append(PodSignals(member.pod.name, member.state, age, member.in_flight, *limits))
+        signals.append(PodSignals(member.pod.name, member.state, age, member.slots_in_use, *limits))
     return tuple(signals)
 
 
@@ -60,7 +60,7 @@ def count(
     }
     added, signals, new_waits = {}, [], []
     for name, tokens in tokens_by_name(access).items():
-        finished = run_ms = busy_ms = in_flight = ages_ms = 0
+        finished = run_ms = busy_ms = in_flight = ages_ms = deferred = 0
         waits_here, spans_ms = [], []
         for member in fleet:
             beat = member.heartbeats.get(name)
@@ -75,6 +75,7 @@ def count(
             run_ms += max(totals.run_ms - past.run_ms, 0)
             busy_ms += max(totals.busy_ms - past.busy_ms, 0)
             in_flight += totals.in_flight
+            deferred += beat.deferred * (member.state is not PodState.DRAINING)
             ages_ms += max(totals.busy_ms - totals.run_ms, 0)
             waits_here.append(
                 [max(a - b, 0) for a, b in zip_longest(totals.waits, past.waits, fillvalue=0)]
@@ -92,9 +93,12 @@ def count(
             added[name] = sum(reading.added or 0 for reading in readings)
             arrived = added[name] - before.added.get(name, added[name])
         new_waits += waits_here
+        gauges = _gauges(name, readings, states, seen.at)
         signals.append(
             replace(
-                _gauges(name, readings, states, seen.at),
+                gauges,
+                active=max(gauges.active - deferred, 0),
+                deferred=deferred,
                 age=ages_ms / in_flight / 1000 if in_flight else 0,
                 arrived=max(arrived, 0),
                 started=sum(map(sum, waits_here)),

@@ -48,6 +48,12 @@ class Member:
     last_beat: LastBeat | None = None
 
     @property
+    def slots_in_use(self) -> int:
+        """`in_flight` counts each job, though a batch takes one slot and a deferred job none."""
+        is_fewer = any(beat.batch_size > 1 or beat.deferred for beat in self.heartbeats.values())
+        return self.latest.in_flight if self.latest and is_fewer else self.in_flight
+
+    @property
     def waits_for_node(self) -> bool:
         return self.state is PodState.STARTING and self.trouble is not None
 

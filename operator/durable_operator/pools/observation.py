@@ -7,7 +7,8 @@ from typing import NamedTuple
 from durable_operator.model.identity import Access
 from durable_operator.model.objects import Pod
 from durable_pools.queues.layout import Layout
-from durable_pools.queues.readings import Holder, Query, QueueReading
+from durable_pools.queues.readings import Holder, LimitQuery, LimitReading, Query, QueueReading
+from durable_pools.wire.directives import Directives
 from durable_pools.wire.messages import Kind
 from durable_pools.wire.names import PLACEHOLDER, pod_instance
 from durable_pools.wire.status import MAX_HEARTBEAT_BYTES, Heartbeat
@@ -34,6 +35,7 @@ class Watch:
     placeholders: tuple[Placeholder, ...] = ()
     resting: bool = False  # the pool has no pods and no jobs, so only a new job is of interest
     descriptor_key: str | None = None  # of a working pod, for the placeholders to copy
+    limits: tuple[LimitQuery, ...] = ()
 
     @property
     def heartbeat_limit(self) -> int:
@@ -62,6 +64,7 @@ class Observation:
     starting: frozenset[str] = frozenset()  # the starting keys that exist
     asked: frozenset[str] = frozenset()  # the heartbeat keys that were looked for
     oversized: Mapping[str, int] = field(default_factory=dict)  # the sizes of those not read
+    limits: Mapping[str, LimitReading] = field(default_factory=dict)  # by name
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +75,23 @@ class DeadWorkers:
     database: int
     queues: tuple[str, ...]
     max_stalls: int | None
+    limit_scope: str
+
+    @classmethod
+    def of(
+        cls, holders: frozenset[Holder], access: Access, max_stalls: int | None
+    ) -> "DeadWorkers":
+        queues = tuple(access.task_queues())
+        return cls(holders, access.database, queues, max_stalls, access.layout.limit_scope)
+
+
+@dataclass(frozen=True, slots=True)
+class Direction:
+    """What a pool's workers are to be told, and where each of its releases looks for it."""
+
+    database: int
+    keys: frozenset[str]
+    directives: Directives
 
 
 def tokens_by_name(access: Access) -> dict[str, tuple[str, ...]]:

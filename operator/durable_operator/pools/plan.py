@@ -15,7 +15,15 @@ from durable_operator.pools.annotations import PodAnnotations
 from durable_operator.pools.counters import Totals
 from durable_operator.pools.failures import Failures
 from durable_operator.pools.fleet import Evidence, LastBeat, Member, dead_workers, members
-from durable_operator.pools.observation import DeadWorkers, Observation, Watch, describing, watch
+from durable_operator.pools.flow import Flow, overrides
+from durable_operator.pools.observation import (
+    DeadWorkers,
+    Direction,
+    Observation,
+    Watch,
+    describing,
+    watch,
+)
 from durable_operator.pools.rollout.candidate import Candidate
 from durable_operator.pools.rollout.phases import RolloutState, Situation
 from durable_operator.pools.rollout.plan import RolloutPlan, plan_rollout, rolled_back
@@ -24,9 +32,10 @@ from durable_operator.pools.status import Findings, describe
 from durable_operator.scaling.decide import Memory, decide
 from durable_operator.scaling.signals import PodState, Policy, Signals
 from durable_operator.scaling.supply import Supply
+from durable_pools.queues.readings import LimitQuery
+from durable_pools.wire.directives import Directives
 from durable_pools.wire.durations import parse_duration
 from durable_pools.wire.messages import Kind
-from durable_pools.wire.share import Share
 
 _COST_WAIT = 3  # seconds for which a scale-down waits for its pods' deletion costs to be written
 
@@ -46,6 +55,7 @@ class PoolState:
     shrinking_since: float | None = None
     failures: Failures = field(default_factory=Failures)
     rollout: RolloutState = field(default_factory=RolloutState)
+    flow: Flow = field(default_factory=Flow)
 
     @classmethod
     def fresh(cls, status: Json, now: float) -> "PoolState":
@@ -59,6 +69,7 @@ class PoolState:
             lost=frozenset(lost),
             failures=Failures.from_status(status, now),
             rollout=RolloutState.from_status(status),
+            flow=Flow.from_status(status),
         )
 
 
@@ -101,12 +112,12 @@ class Plan:
     again_at: float = math.inf  # when to plan again, though nothing else may have changed
     candidate: Json | None = None  # its Deployment
     candidate_replicas: int = 0
-    share: Share | None = None
+    direction: Direction | None = None
 
 
 def first_watch(snapshot: Snapshot, access: Access) -> Watch:
     """What must have been read before the pool can be planned."""
-    return _watch(snapshot, access, snapshot.state.scaling, resting=True)
+    return _watch(snapshot, access, snapshot.state, resting=True)
 
 
 def plan(snapshot: Snapshot) -> Plan:
@@ -129,6 +140,7 @@ def _stand_still(snapshot: Snapshot, admission: Refused | Held) -> Plan:
         admission.problem,
         failures=state.failures,
         rollout=state.rollout.to_status(),
+        flow=state.flow,
     )
     status, events = describe(findings, now)
     target = parse_duration(pool.spec.scaling.target_wait) if isinstance(pool, Pool) else None
@@ -151,10 +163,12 @@ def _scale(snapshot: Snapshot, pool: Pool, admitted: Admitted) -> Plan:
     policy, totals, queues = _policy(pool.spec, access, window), past.totals, None
     if now < pool.start_until:
         policy = replace(policy, min_replicas=max(policy.min_replicas, 1))
+    flow = past.flow.after(pool.spec, fleet, now)
     if seen:
         # The stable pods must be ready to do a candidate's work too, as they are a draining pod's.
         counted = [*fleet, *(replace(member, state=PodState.DRAINING) for member in candidates)]
         totals, queues = counters.count(totals, access, counted, seen, policy.target_wait)
+        queues = tuple(flow.applied_to(queue, access, seen) for queue in queues)
     deployment = snapshot.deployment
     live = deployment.replicas if deployment else 0
     signals = Signals(
@@ -200,6 +214,7 @@ def _scale(snapshot: Snapshot, pool: Pool, admitted: Admitted) -> Plan:
         failures,
         stage,
         candidates,
+        flow,
     )
     status, events = describe(findings, now)
     if decision.replicas != signals.replicas:
@@ -224,6 +239,7 @@ def _scale(snapshot: Snapshot, pool: Pool, admitted: Admitted) -> Plan:
         shrinking_since,
         failures,
         rollout.state,
+        flow,
     )
     is_awake = decision.replicas or everyone or rollout.deployment  # judging takes time at zero too
     resting = seen is not None and not (is_awake or _has_jobs(access, seen))
@@ -233,7 +249,6 @@ def _scale(snapshot: Snapshot, pool: Pool, admitted: Admitted) -> Plan:
         for member in fleet
         if member.is_current and member.latest and not member.pod.candidate
     ]
-    task_queues = tuple(access.task_queues()) if dead else ()
     return Plan(
         pool.meta,
         admitted,
@@ -242,16 +257,16 @@ def _scale(snapshot: Snapshot, pool: Pool, admitted: Admitted) -> Plan:
         state,
         events,
         annotate,
-        describing(_watch(snapshot, access, decision.memory, resting), access, serving),
-        DeadWorkers(dead, access.database, task_queues, pool.spec.worker.max_stalls)
-        if dead
-        else None,
+        describing(_watch(snapshot, access, state, resting), access, serving),
+        DeadWorkers.of(dead, access, pool.spec.worker.max_stalls) if dead else None,
         signals,
         policy.target_wait,
         again_at=window.next_at,
         candidate=rollout.deployment,
         candidate_replicas=rollout.replicas,
-        share=rollout.share,
+        direction=_direction(
+            snapshot, access, Directives(limits=overrides(pool.spec), share=rollout.share)
+        ),
     )
 
 
@@ -301,14 +316,25 @@ def _roll_out(
     return plan_rollout(past.rollout, situation)
 
 
-def _watch(snapshot: Snapshot, access: Access, memory: Memory, resting: bool) -> Watch:
+def _watch(snapshot: Snapshot, access: Access, state: PoolState, resting: bool) -> Watch:
     assert isinstance(snapshot.pool, Pool)
     peer = parse_duration(snapshot.pool.spec.worker.peer_stall_threshold or "0s")
-    own = watch(access, snapshot.pods, memory.lead_time, peer, resting)
+    ahead, scope = state.scaling.lead_time, access.layout.limit_scope
+    own = watch(access, snapshot.pods, ahead, peer, resting)
+    own = replace(own, limits=tuple(LimitQuery(scope, limit) for limit in state.flow.limits))
     if (candidate := snapshot.candidate) is None or candidate.served is None:
         return own
     pods = [pod for pod in snapshot.pods if pod.candidate == candidate.revision]
-    return own.with_workers_of(watch(candidate.served, pods, memory.lead_time, peer, resting))
+    return own.with_workers_of(watch(candidate.served, pods, ahead, peer, resting))
+
+
+def _direction(snapshot: Snapshot, access: Access, directives: Directives) -> Direction:
+    """A candidate that has been rolled back is still told, since its pods may be draining."""
+    releases = (
+        [access, snapshot.guard.access] if isinstance(snapshot.guard, Candidate) else [access]
+    )
+    keys = frozenset(each.layout.directives_key(each.names) for each in releases)
+    return Direction(access.database, keys, directives)
 
 
 def _policy(spec: PoolSpec, access: Access, window: Scheduled) -> Policy:

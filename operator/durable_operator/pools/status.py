@@ -12,6 +12,7 @@ from durable_operator.model.problems import Conditions, Event, Problem, find
 from durable_operator.pools.admission import Admitted
 from durable_operator.pools.failures import Failures
 from durable_operator.pools.fleet import Member
+from durable_operator.pools.flow import Flow
 from durable_operator.pools.observation import Observation, tokens_by_name
 from durable_operator.pools.rollout import plan as rollouts
 from durable_operator.scaling.decide import Decision
@@ -37,6 +38,7 @@ class Findings:
     failures: Failures = field(default_factory=Failures)
     rollout: RolloutStatus | None = None
     candidates: Sequence[Member] = ()
+    flow: Flow = field(default_factory=Flow)
 
     @property
     def access(self) -> Access | None:
@@ -51,8 +53,10 @@ def describe(findings: Findings, now: float) -> tuple[Json, list[Event]]:
     maker = Conditions(pool.status, pool.meta.generation, now)
     ready, limited, behind = (build(findings, maker) for build in (_ready, _limited, _behind))
     failing = _failing(findings, maker)
+    ignored = findings.flow.ignored
+    rare = [maker.make("LimitsIgnored", True, ignored.reason, ignored.message)] if ignored else []
     alarms = [ready] if ready.status == "False" else []
-    alarms += [each for each in (failing, limited, behind) if each.status == "True"]
+    alarms += [each for each in (failing, *rare, limited, behind) if each.status == "True"]
     events = [
         Event(c.reason, c.message, c.reason != "Suspended") for c in alarms if maker.is_news(c)
     ]
@@ -74,9 +78,10 @@ def describe(findings: Findings, now: float) -> tuple[Json, list[Event]]:
     queues, oldest = _queues(findings)
     working, known = findings.count(PodState.WORKING), findings.seen is not None
     startup = decision.memory.supply.startup if decision else None
+    rare += rollouts.conditions(findings.rollout, maker)
     status = PoolStatus(
         observed_generation=pool.meta.generation,
-        conditions=[ready, limited, behind, failing, *rollouts.conditions(findings.rollout, maker)],
+        conditions=[ready, limited, behind, failing, *rare],
         reason=(*alarms, ready)[0].reason,
         replicas=findings.replicas,
         ready_replicas=working,
@@ -93,6 +98,7 @@ def describe(findings: Findings, now: float) -> tuple[Json, list[Event]]:
         scaling_reason=decision.reason if decision else None,
         startup_seconds=pool.status.get("startupSeconds") if startup is None else round(startup, 1),
         queues=queues or None,
+        limits=findings.flow.to_status(findings.seen) or None,
         pods=[_pod(member) for member in (*findings.candidates, *findings.fleet)[:_MAX_PODS]]
         or None,
         credentials=credentials if credentials.generation else None,
@@ -163,10 +169,10 @@ def _queues(findings: Findings) -> tuple[list[QueueStatus], float]:
     for name, tokens in tokens_by_name(access).items() if access else ():
         assert access is not None
         for token in tokens:
-            counts: Json = {}
+            counts: Json = {"batch_size": findings.flow.batch_sizes.get(name)}
             if seen:
                 each = seen.queues[access.layout.task_queue(token)]
-                counts = {"waiting": each.waiting, "active": each.active, "delayed": each.delayed}
+                counts |= {"waiting": each.waiting, "active": each.active, "delayed": each.delayed}
                 counts["paused"] = each.paused or None
                 oldest = max(oldest, seen.at - each.oldest_ms / 1000 if each.oldest_ms else 0)
             queues.append(QueueStatus(name=name, key=access.layout.waiting_key(token), **counts))

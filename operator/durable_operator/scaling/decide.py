@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from durable_operator.scaling.ceilings import most_at_once
 from durable_operator.scaling.demand import Outlook, Record, demand
 from durable_operator.scaling.load import Load
 from durable_operator.scaling.saturation import Fleet, Saturation
@@ -61,7 +62,8 @@ class _Need(NamedTuple):
     spare_busy: bool  # the steps in flight are too long to wait for
     guessed: bool  # no step like these has finished
     capped: bool = False
-    saturated: Limit | None = None
+    limited: Limit | None = None  # by saturation, or by a fleet-wide limit
+    is_overdue: bool = False  # jobs have waited beyond the target, and a pod could take them
 
 
 def decide(policy: Policy, memory: Memory, signals: Signals, now: float) -> Decision:
@@ -85,14 +87,15 @@ def decide(policy: Policy, memory: Memory, signals: Signals, now: float) -> Deci
         for step in memory.steps.values()
     )
 
-    has_work = any(q.waiting or q.upcoming for q in queues) or any(q.active for q in signals.queues)
+    is_busy = any(q.active or q.deferred for q in signals.queues)
+    has_work = is_busy or any(q.waiting or q.upcoming for q in queues)
     idle_timeout = 60 if policy.idle_timeout is None else policy.idle_timeout
     if not has_work and (not signals.replicas or now - memory.active_at >= idle_timeout):
         replicas, reason = 0, "There is no work."
         memory = replace(memory, peaks=())
     elif need.pods > signals.replicas:
         replicas, reason = _grow(need, signals, ignored)
-    elif not need.capped and any(queue.oldest > policy.target_wait for queue in queues):
+    elif not need.capped and need.is_overdue:
         replicas, reason = signals.replicas, f"{need.reason} No pod goes while steps are overdue."
     else:
         replicas, reason = _shrink(need, memory, signals, now)
@@ -116,6 +119,7 @@ def _observe(
             Load(now), Saturation()
         )
         moving = queue.active or queue.started or queue.foreign or queue.paused
+        moving = moving or queue.is_held or queue.deferred
         ignored = idle and queue.waiting and not moving
         since = (now if since is None else since) if ignored else None
         steps[queue.name] = _StepMemory(load.after(queue, now), saturation, since)
@@ -124,16 +128,17 @@ def _observe(
     helpless = signals.replicas >= policy.max_replicas or any(
         step.saturation.cap for step in steps.values()
     )
-    late = 0 if helpless else sum(queue.late for queue in queues)
+    late = 0 if helpless else sum(queue.late for queue in queues if not queue.is_held)
     record = memory.record.after(sum(q.started for q in queues), late, max(now - memory.at, 0))
     active = any(
-        q.active or q.finished or (not q.paused and (q.waiting or q.upcoming or q.arrived))
+        (q.active or q.deferred or q.finished)
+        or (not q.paused and (q.waiting or q.upcoming or q.arrived))
         for q in queues
     )
     slow_start = (
         supply.starting
         and supply.start_time(signals.pods) > policy.target_wait
-        and any(queue.oldest > policy.target_wait and not queue.paused for queue in queues)
+        and any(q.oldest > policy.target_wait and not (q.paused or q.is_held) for q in queues)
     )
     return Memory(
         supply,
@@ -154,15 +159,20 @@ def _need(
     shared = policy.max_in_flight or math.inf
     per_pod = min(supply.per_pod or policy.concurrency, shared)
     startup = supply.start_time(pods)
-    outlook = Outlook(target, startup, supply.pods_ahead(pods) * per_pod, memory.record.caution)
+    slots_ahead = supply.pods_ahead(pods) * per_pod
     states = Counter(pod.state for pod in pods)
     draining = any(pod.in_flight for pod in pods if pod.state is PodState.DRAINING)
     braked = any(pod.brake in ("ram_ceiling", "cpu_ceiling") for pod in pods)
 
     steps, total, needs = dict(memory.steps), 0.0, []
     for queue in queues:
-        step = steps[queue.name]
-        slots, why, service = demand(queue, step.load, outlook)
+        step, size = steps[queue.name], queue.batch_size
+        outlook = Outlook(target, startup, slots_ahead * size, memory.record.caution)
+        at_once, why, service = demand(queue, step.load, outlook)
+        most, ceiling = most_at_once(queue, service)
+        is_limited = most / size / per_pod <= math.ceil(at_once / size / per_pod) - 1
+        is_overdue = queue.oldest > target and not (queue.paused or is_limited or queue.is_held)
+        slots, why = min(at_once, most) / size, ceiling if is_limited else why
         if service is None and queue.age < target / 2:
             guess = max(_BLIND_PODS * (1 + queue.oldest / target), signals.replicas)
             slots = min(slots, math.floor(guess) * per_pod)
@@ -171,19 +181,35 @@ def _need(
         fleet = Fleet(states[PodState.WORKING], draining, *bounds, braked)
         saturation = Saturation()
         if policy.detect_saturation and policy.min_replicas < policy.max_replicas:
-            behind, elapsed = queue.oldest > target, max(now - memory.at, 0)
-            saturation = step.saturation.after(queue, fleet, behind, elapsed, now)
+            elapsed = max(now - memory.at, 0)
+            saturation = step.saturation.after(queue, fleet, is_overdue, elapsed, now)
         steps[queue.name] = _StepMemory(step.load, saturation, step.ignored_since)
         long = bool(queue.active) and max(service or 0, queue.age) > startup + target
         own = _Need(wanted, f"{queue.name} needs {_pods(wanted)}: {why}.", long, service is None)
-        needs.append(_capped(own, queue.name, saturation))
+        if queue.waiting and (is_limited or (queue.is_held and queue.oldest > target)):
+            own = own._replace(limited=_limit_reached(queue))
+        needs.append(_capped(own, queue.name, saturation)._replace(is_overdue=is_overdue))
         total += min(slots, needs[-1].pods * per_pod)
 
     need = max(needs, key=lambda each: each.pods)
     if (together := math.ceil(total / shared)) > need.pods:
         reason = f"{total:.0f} steps at once, {shared} to a pod, need {_pods(together)}."
         need = need._replace(pods=together, reason=reason)
-    return need._replace(spare_busy=any(n.spare_busy for n in needs)), replace(memory, steps=steps)
+    need = need._replace(
+        spare_busy=any(each.spare_busy for each in needs),
+        is_overdue=any(each.is_overdue for each in needs),
+        limited=next(filter(None, (each.limited for each in (need, *needs))), None),
+    )
+    return need, replace(memory, steps=steps)
+
+
+def _limit_reached(queue: QueueSignals) -> Limit:
+    """It names every limit, or the message would change with whichever is tightest just now."""
+    limits = ", and ".join(each.why for each in queue.ceilings)
+    return "LimitReached", (
+        f"More pods for {queue.name} would be idle: {limits}. If what it calls can take more, "
+        "raise the limit in spec.limits."
+    )
 
 
 def _capped(need: _Need, name: str, saturation: Saturation) -> _Need:
@@ -249,8 +275,8 @@ def _limit(
 ) -> Limit | None:
     if paused := [queue.name for queue in queues if queue.paused]:
         return "QueuePaused", f"The queue of {', '.join(paused)} is paused. Resume it in BullMQ."
-    if need.saturated:
-        return need.saturated
+    if need.limited:
+        return need.limited
     if need.pods > policy.max_replicas and any(queue.waiting for queue in queues):
         return "MaxReplicas", (
             f"Meeting targetWait needs more than {_pods(policy.max_replicas)}. Raise "

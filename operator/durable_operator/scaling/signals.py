@@ -20,10 +20,12 @@ class Policy:
 
 @dataclass(frozen=True, slots=True)
 class Ceiling:
-    """A fleet-wide limit that is holding a name's steps back, so that more pods would not help."""
+    """One value of a fleet-wide limit, beyond which more pods would not help a name's steps."""
 
-    steps: float  # the most that it lets this pool run at once
-    message: str  # for the ScalingLimited condition
+    why: str  # such as "the limit openai allows 500/m"
+    room: float  # how many more steps it would let start now
+    per_second: float | None = None  # for a rate: the starts that it allows once that room is used
+    is_holding: bool = False  # it has just kept a job from a free slot
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +36,7 @@ class QueueSignals:
     waiting: int = 0  # could start now; jobs whose worker has died are included
     upcoming: int = 0  # delayed jobs that fall due before a new pod could start
     oldest: float = 0
-    active: int = 0  # held by our pods that are not draining
+    active: int = 0  # in the slots of our pods that are not draining
     foreign: int = 0  # held by workers that are not this pool's
     paused: bool = False
     age: float = 0  # how long our steps in flight have run, on average
@@ -47,7 +49,13 @@ class QueueSignals:
     busy_time: float = 0  # slot-seconds spent, on finished and unfinished steps
     span: float | None = None  # what the pods' counts cover, if not the time between signals
     batch_size: int = 1  # the steps that one slot holds, as the working pods report it
-    ceiling: Ceiling | None = None
+    deferred: int = 0  # held by those pods with no slot, after a RetryAfter
+    ceilings: tuple[Ceiling, ...] = ()
+
+    @property
+    def is_held(self) -> bool:
+        """Whether its jobs wait for a limit, and not for a pod."""
+        return any(each.is_holding for each in self.ceilings)
 
 
 class PodState(StrEnum):

@@ -8,7 +8,7 @@ from durable_operator.brokers.status import Health
 from durable_operator.model.objects import Key
 from durable_operator.model.problems import Problem
 from durable_operator.model.users import FoundUser
-from durable_operator.pools.observation import DeadWorkers, Observation, Watch
+from durable_operator.pools.observation import DeadWorkers, Direction, Observation, Watch
 from durable_operator.stores.wanted_users import WantedUsers
 from durable_pools.queues.redis.endpoint import Endpoint
 
@@ -47,6 +47,9 @@ class Store(Protocol):
         """Keep reading this for the pool. A resting pool's new queues are read at once."""
 
     def observation(self, pool: Key) -> Observation | None: ...
+
+    def direct(self, pool: Key, direction: Direction | None) -> None:
+        """Keep this written for the pool's workers. With None, what they have is left to expire."""
 
     def requeue(self, pool: Key, dead: DeadWorkers) -> None: ...
 

@@ -5,6 +5,7 @@ import ctypes
 import os
 import resource
 import signal
+import time
 from contextlib import asynccontextmanager
 
 import durable_worker
@@ -14,6 +15,7 @@ from durable_pools import Worker
 
 POD = os.environ.get("DURABLE_POD_NAME")
 BOOK = os.environ.get("BOOK")  # the test's own keys in that Redis
+FAULT = os.environ.get("FAULT")  # what is wrong with this release
 
 
 @asynccontextmanager
@@ -31,16 +33,38 @@ sdk = durable_worker.Worker()
 workers = [worker, sdk]
 
 
+async def misbehave(task):
+    if FAULT == "throws" or (FAULT == "one-in-three" and task["n"] % 3 == 0):
+        raise KeyError("title")
+    if FAULT == "crashes":
+        os._exit(9)
+    if FAULT in ("hangs", "slow"):
+        await asyncio.sleep(9 * task["seconds"] if FAULT == "slow" else 10**6)
+
+
 @worker.step("work")
 async def work(task, ctx):
+    began = time.time()
+    await misbehave(task)
     await ctx.state.rpush(f"{BOOK}:starts", f"{ctx.step_id} {POD}")
+    await ctx.state.rpush(f"{BOOK}:times", began)
     await asyncio.sleep(task.get("seconds", 0))
+    if "badEvery" in task and task["n"] % task["badEvery"] == 0:
+        raise ValueError("this input fails on every release")
     while task.get("hold") and not await ctx.state.exists(f"{BOOK}:released"):
         await asyncio.sleep(0.2)
     return {"n": task["n"], "book": BOOK, "pod": POD}
 
 
 worker.step("other")(work)
+
+
+@worker.batch("work-in-batches", max_size=8, max_wait=0.3)
+async def work_in_batches(tasks, ctx):
+    await misbehave(tasks[0])
+    await ctx.state.rpush(f"{BOOK}:starts", *(f"{step.step_id} {POD}" for step in ctx.steps))
+    await asyncio.sleep(tasks[0].get("seconds", 0))
+    return [{"n": task["n"], "book": BOOK, "pod": POD} for task in tasks]
 
 
 @worker.step("allocate")

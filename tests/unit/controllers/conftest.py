@@ -1,5 +1,6 @@
 import pytest
 
+from tests.unit.controllers.workers import Workers
 from tests.unit.controllers.world import World, settle
 
 
@@ -18,3 +19,11 @@ async def world():
     world.begin = begin
     yield world
     await world.stop_leader()
+
+
+@pytest.fixture
+async def workers(world):
+    """Runs a pod for each of the world's replicas. Call `begin` first, in place of the world's."""
+    workers = Workers(world)
+    yield workers
+    assert workers.task.cancel(), workers.task.exception()

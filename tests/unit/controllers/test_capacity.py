@@ -8,11 +8,10 @@ from durable_operator.cluster.client import PODS, ApiError
 from durable_operator.model.objects import DELETION_COST_ANNOTATION
 from durable_operator.model.problems import timestamp
 from durable_pools.wire.status import Heartbeat
+from tests.unit.controllers.workers import NO_NODE
 from tests.unit.controllers.world import now, seconds_until, settle
 
 pytestmark = pytest.mark.looptime
-
-NO_NODE = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "GPU."}
 
 
 def run_pod(world, name, in_flight=0):

@@ -23,7 +23,7 @@ from durable_operator.model.objects import Key
 from durable_operator.model.problems import Problem, find, timestamp
 from durable_operator.model.users import FoundUser
 from durable_operator.pools.observation import Observation
-from durable_pools.queues.readings import QueueReading
+from durable_pools.queues.readings import LimitReading, QueueReading
 from tests.e2e.tenant import merged
 from tests.support.objects import INSTALLATION
 
@@ -112,6 +112,8 @@ class Redis:
     users: dict = field(default_factory=dict)
     waiting: Counter = field(default_factory=Counter)  # by queue
     heartbeats: dict = field(default_factory=dict)
+    directives: dict = field(default_factory=dict)  # by key
+    limits: dict = field(default_factory=dict)  # the reading of each, by name
 
 
 class Store:
@@ -144,6 +146,10 @@ class Store:
     def observation(self, pool):
         return self._latest.get(pool)
 
+    def direct(self, _pool, direction):
+        if direction and self._redis.is_up:
+            self._redis.directives |= dict.fromkeys(direction.keys, direction.directives)
+
     def has_user(self, name):
         return name in self._redis.users
 
@@ -172,7 +178,11 @@ class Store:
             before, keys = self._latest.get(pool), frozenset(watch.heartbeat_keys)
             if before is None or before.queues != queues or (is_round and not watch.resting):
                 beats = {k: beat() for k, beat in self._redis.heartbeats.items() if k in keys}
-                self._latest[pool] = Observation(now(), queues, beats, asked=keys)
+                limits = {
+                    q.limit.name: self._redis.limits.get(q.limit.name, LimitReading())
+                    for q in watch.limits
+                }
+                self._latest[pool] = Observation(now(), queues, beats, asked=keys, limits=limits)
                 self._listener.pools_changed([pool])
 
 

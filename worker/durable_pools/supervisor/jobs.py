@@ -241,8 +241,8 @@ class JobTable:
 
     def hand_back_all(self, now: float) -> None:
         """Call this only once the runners are dead, or two copies of a step could overlap."""
-        for entry, runner in self._running():
-            del runner.jobs[entry.ticket]
+        for entry, runner in list(self._running()):
+            self._take(runner, entry.ticket)
         self._hand_back(self.unended(), now)
 
     @property

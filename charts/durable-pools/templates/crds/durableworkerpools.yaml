@@ -176,6 +176,51 @@ spec:
                 minimum: 1
                 type: integer
                 description: A cap on the steps in one pod, across all of its names.
+              limits:
+                items:
+                  properties:
+                    name:
+                      description: Every pool of the engine namespace that uses this name shares the limit.
+                      maxLength: 100
+                      type: string
+                      x-kubernetes-validations:
+                      - message: may not be empty, or contain white space or any of * ? [ ] \ @ ,
+                        rule: self.matches(r'^[^\p{Z}\p{C}*?\[\]\\@,]+$')
+                    steps:
+                      items:
+                        maxLength: 200
+                        type: string
+                        x-kubernetes-validations:
+                        - message: may not be empty, or contain white space or any of * ? [ ] \ @ ,
+                          rule: self.matches(r'^[^\p{Z}\p{C}*?\[\]\\@,]+$')
+                      maxItems: 200
+                      type: array
+                      x-kubernetes-list-type: set
+                      description: Steps that get the limit, besides those that have it in their code.
+                    concurrency:
+                      maximum: 100000
+                      minimum: 1
+                      type: integer
+                      description: The most of its steps that run at once. Unset, it is the code's.
+                    rate:
+                      maxLength: 16
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a whole number from 1 to 999999999, a slash, and s, m or h, as
+                          in 20/s or 500/m
+                        rule: self.matches(r'^[1-9][0-9]{0,8}/[smh]$')
+                      description: The most starts and charges in any window, such as 500/m. Unset, it
+                        is the code's.
+                  required:
+                  - name
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+                description: Fleet-wide limits, which override the code's or add to them. A change replaces
+                  no pod.
               allowStartRuns:
                 default: false
                 description: Lets the steps start runs and ask about them, through durable_pools.client.Client.
@@ -262,6 +307,17 @@ spec:
                     type: integer
                     description: 'How often a job is rerun after its process dies. Unset: 1 on bullmq,
                       3 on adonis-queue.'
+                  maxRetryAfter:
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration in ms, s, m or h, such as 30s or 1h30m (a day is 24h)
+                      rule: self.matches(r'^(?:([0-9]{1,6}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$')
+                    - message: must be from 0s to 720h
+                      rule: '!self.matches(r''^(?:([0-9]{1,6}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$'') ||
+                        (duration(self) >= duration(''0s'') && duration(self) <= duration(''720h''))'
+                    description: 'How long RetryAfter may put one step off in all, before it is an ordinary
+                      failure. Unset: 1h.'
                   pollIntervalMs:
                     maximum: 60000
                     minimum: 1
@@ -692,12 +748,48 @@ spec:
                     paused:
                       type: boolean
                       description: Present while the queue is paused.
+                    batchSize:
+                      type: integer
+                      description: The most of its steps that share a slot, if they run in batches.
                   required:
                   - name
                   - key
                   type: object
                 type: array
                 description: Each queue that the pool serves.
+              limits:
+                items:
+                  properties:
+                    name:
+                      description: The limit.
+                      type: string
+                    steps:
+                      description: This pool's steps that have it.
+                      items:
+                        type: string
+                      type: array
+                    concurrency:
+                      type: integer
+                      description: The concurrency that this pool keeps to.
+                    rate:
+                      type: string
+                      description: The rate that this pool keeps to.
+                    running:
+                      type: integer
+                      description: Its steps that are running, in all pools.
+                    used:
+                      type: integer
+                      description: The starts and charges in the rate's window, in all pools. Above the
+                        rate, it is in debt.
+                    paused:
+                      type: boolean
+                      description: Present while a RetryAfter has paused it.
+                  required:
+                  - name
+                  - steps
+                  type: object
+                type: array
+                description: The fleet-wide limits that the pool's steps have, and their use.
               pods:
                 items:
                   properties:

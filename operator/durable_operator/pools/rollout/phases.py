@@ -158,6 +158,7 @@ def _prove(state: RolloutState, seen: Situation, candidate: Candidate) -> Rollou
         member
         for member in seen.candidate_fleet
         if member.state is PodState.WORKING and member.is_current
+        if member.latest or candidate.served is None  # only a heartbeat tells what it can do
     ]
     if not proven:
         assert state.status is not None

@@ -107,7 +107,7 @@ def _stable_pause(state: RolloutState, seen: Situation) -> float:
     spec, judging, observation = seen.pool.spec, state.judging, seen.observation
     fraction = share.fraction(spec.rollout)
     has_free_slot = any(
-        m.state is PodState.WORKING and m.latest and m.in_flight < (m.latest.limit or 1)
+        m.state is PodState.WORKING and m.latest and m.slots_in_use < (m.latest.limit or 1)
         for m in seen.candidate_fleet
     )
     has_backlog = observation is None or any(

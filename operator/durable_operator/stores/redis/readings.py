@@ -5,13 +5,13 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from durable_operator.model.objects import Key
 from durable_operator.pools.observation import Observation, Watch
 from durable_operator.stores.redis.survey import TIMEOUT
 from durable_pools.queues.errors import BrokerRefused
-from durable_pools.queues.readings import QueueReading
+from durable_pools.queues.readings import LimitQuery, LimitReading, QueueReading
 from durable_pools.queues.redis.connection import Connection
 from durable_pools.queues.redis.endpoint import Endpoint
 from durable_pools.queues.redis.observer import RedisObserver
@@ -42,6 +42,12 @@ class Observers:
     async def close(self) -> None:
         for observer in list(self._observers.values()):
             await observer.connection.close_when_idle()
+
+
+class _Fetched(NamedTuple):
+    queues: Mapping[str, QueueReading]
+    values: Mapping[str, Any]
+    limits: Mapping[LimitQuery, LimitReading]
 
 
 class _Group:
@@ -140,23 +146,14 @@ class Readings:
                 by_database[watch.database][pool] = watch
         for database, watches in by_database.items():
             began = time.monotonic()
-            readings, values = await _fetch(observers.of(database), watches.values())
+            fetched = await _fetch(observers.of(database), watches.values())
             news = [
-                pool
-                for pool, watch in watches.items()
-                if self._record(pool, watch, began, readings, values)
+                pool for pool, watch in watches.items() if self._record(pool, watch, began, fetched)
             ]
             if news:
                 self._on_news(news)
 
-    def _record(
-        self,
-        pool: Key,
-        watch: Watch,
-        began: float,
-        readings: Mapping[str, QueueReading],
-        values: Mapping[str, Any],
-    ) -> bool:
+    def _record(self, pool: Key, watch: Watch, began: float, fetched: _Fetched) -> bool:
         """Returns whether the pool should be planned again."""
         current = self._watches.get(pool)
         if current is None or current.database != watch.database:
@@ -164,9 +161,14 @@ class Readings:
         if began < self._read_at.get(pool, 0):  # a later reading has overtaken this one
             return False
         self._read_at[pool] = began
-        queues = {query.queue: readings[query.queue] for query in watch.queries}
-        before = self.latest.get(pool)
-        if pool not in self._awake and before and before.queues == queues:
+        queues = {query.queue: fetched.queues[query.queue] for query in watch.queries}
+        limits = {q.limit.name: fetched.limits[q] for q in watch.limits if q in fetched.limits}
+        before, values = self.latest.get(pool), fetched.values
+        if (
+            pool not in self._awake
+            and before
+            and (before.queues, before.limits) == (queues, limits)
+        ):
             return False
         beats = {key: values[key] for key in watch.heartbeat_keys if values.get(key)}
         texts = {key: value for key, value in beats.items() if isinstance(value, bytes)}
@@ -177,8 +179,11 @@ class Readings:
             frozenset(key for key in watch.starting_keys if values.get(key)),
             frozenset(watch.heartbeat_keys),
             {key: size for key, size in beats.items() if key not in texts},
+            limits,
         )
-        cost = len(queues) + sum(min(each.active, 1000) for each in queues.values())
+        cost = (
+            len(queues) + 10 * len(limits) + sum(min(each.active, 1000) for each in queues.values())
+        )
         cost += sum(map(len, texts.values())) // 1024
         has_error = any(each.error for each in queues.values())
         self._not_before[pool] = began + max(cost // _BUDGET, _AFTER_ERROR * has_error)
@@ -187,9 +192,8 @@ class Readings:
         return True
 
 
-async def _fetch(
-    observer: RedisObserver, watches: Collection[Watch]
-) -> tuple[dict[str, QueueReading], dict[str, Any]]:
+async def _fetch(observer: RedisObserver, watches: Collection[Watch]) -> _Fetched:
+    limit_queries = [query for watch in watches for query in watch.limits]
     queries = {query.queue: query for watch in watches for query in watch.queries}
     keys_by_limit: dict[int, list[str]] = defaultdict(list)
     for watch in watches:
@@ -199,6 +203,7 @@ async def _fetch(
         readings = await observer.read(list(queries.values()))
         for limit, keys in keys_by_limit.items():
             values.update(zip(keys, await observer.values(keys, limit), strict=True))
+        limits = dict(zip(limit_queries, await observer.read_limits(limit_queries), strict=True))
     except BrokerRefused as error:  # such as for a database that does not exist
-        return dict.fromkeys(queries, QueueReading(error=str(error))), {}
-    return dict(zip(queries, readings, strict=True)), values
+        return _Fetched(dict.fromkeys(queries, QueueReading(error=str(error))), {}, {})
+    return _Fetched(dict(zip(queries, readings, strict=True)), values, limits)

@@ -14,7 +14,8 @@ from durable_operator.model.identity import owner_of
 from durable_operator.model.objects import MANAGER, Key
 from durable_operator.model.problems import Problem, internal_error
 from durable_operator.model.users import FoundUser
-from durable_operator.pools.observation import DeadWorkers, Observation, Watch
+from durable_operator.pools.observation import DeadWorkers, Direction, Observation, Watch
+from durable_operator.stores.redis.directives import DirectiveWriter
 from durable_operator.stores.redis.node_users import NodeUsers
 from durable_operator.stores.redis.placeholders import Placeholders
 from durable_operator.stores.redis.readings import Observers, Readings
@@ -62,6 +63,7 @@ class RedisStore:
         self._transport = TRANSPORTS[settings.transport]
         self._readings = Readings(listener.pools_changed)
         self._placeholders = Placeholders()
+        self._directives = DirectiveWriter()
         # Apart, so that a wake-up never waits for the reading of a busy pool.
         self._for_waking = Observers(settings.endpoint, self._transport.observer)
         self._for_reading = Observers(settings.endpoint, self._transport.observer)
@@ -82,6 +84,9 @@ class RedisStore:
     def observation(self, pool: Key) -> Observation | None:
         return self._readings.latest.get(pool)
 
+    def direct(self, pool: Key, direction: Direction | None) -> None:
+        self._directives.direct(pool, direction)
+
     def requeue(self, pool: Key, dead: DeadWorkers) -> None:
         self._dead[pool] = dead
         self._has_dead.set()
@@ -100,7 +105,8 @@ class RedisStore:
         return None if found is None else found.get(name, FoundUser())
 
     async def run(self) -> None:
-        loops = [self._keep_surveying, self._keep_waking, self._keep_reading, self._keep_requeueing]
+        loops = [self._keep_surveying, self._keep_waking, self._keep_reading]
+        loops += [self._keep_directing, self._keep_requeueing]
         if self.settings.user_prefix is not None:
             loops.append(self._keep_users)
             self._wanted.listeners[self.settings.broker] = self._on_users_changed
@@ -150,6 +156,7 @@ class RedisStore:
         self._ids.extend(found.ids.difference(self._ids))
         if found != before:
             self._placeholders.write_all_soon()
+            self._directives.write_all_soon()
             self._users_changed.set()
         if before and (found.run_id is None or found.run_id != before.run_id):
             # The address may lead to another server now, while our connections are to the old one.
@@ -188,6 +195,15 @@ class RedisStore:
         if self._may_write():
             await self._placeholders.write(self._for_reading)
 
+    async def _keep_directing(self) -> NoReturn:
+        while True:
+            if self._may_write():
+                await self._attempt("directives", self._directives.write(self._for_reading))
+            await asyncio.sleep(_WAKE / 4)  # so that a burst of changes is sent together
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_READ):
+                    await self._directives.has_changes.wait()
+
     async def _keep_requeueing(self) -> NoReturn:
         while True:
             await self._has_dead.wait()
@@ -198,7 +214,7 @@ class RedisStore:
 
     async def _requeue(self, pool: Key, dead: DeadWorkers) -> None:
         endpoint = replace(self.settings.endpoint, db=dead.database)
-        options = LeaseOptions(MANAGER, TIMEOUT, dead.max_stalls, 0)
+        options = LeaseOptions(MANAGER, TIMEOUT, dead.max_stalls, 0, limit_scope=dead.limit_scope)
         queue = self._transport.queue(endpoint, dead.queues, options)
         try:
             for holder in dead.holders:

@@ -1,0 +1,136 @@
+"""Pods for the world's Deployments, and workers in them that obey the operator's directives.
+
+An image's name says how it behaves: throws, missing (it cannot be pulled), old (it reads no
+directives), limited (its code has a Limit) or batches. Any other is good.
+"""
+
+import asyncio
+from dataclasses import replace
+from itertools import count
+
+from durable_operator.cluster.client import DEPLOYMENTS, PODS
+from durable_operator.model.problems import timestamp
+from durable_pools.wire.directives import Directives
+from durable_pools.wire.limits import Limit, limits_in_force
+from durable_pools.wire.share import Share, worker_id
+from durable_pools.wire.status import Counters, Feature, Heartbeat
+from tests.unit.controllers.world import now
+
+NO_NODE = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "GPU."}
+_TICK = 0.5
+
+
+class Worker:
+    def __init__(self, world, name, template):
+        self.world, self.name, self.template = world, name, template
+        container = template["spec"]["containers"][0]
+        env = {each["name"]: each.get("value") for each in container["env"]}
+        self.image, self.steps = container["image"], env["DURABLE_STEPS"].split(",")
+        self.is_candidate, self.slots = "DURABLE_CANDIDATE" in env, env.get("DURABLE_CONCURRENCY")
+        self.has_node, self.started_ms = False, None
+        self.taken = dict.fromkeys(self.steps, 0)
+        self.directives = Directives()
+        world.put_pod(name, template)
+
+    def start(self):
+        self.has_node, state = True, {"waiting": {"reason": "ImagePullBackOff", "message": "No."}}
+        if self.image != "missing":
+            self.started_ms = round(now() * 1000)
+            state = {"running": {"startedAt": timestamp(now())}}
+            for step in self.steps:
+                self.world.redis.heartbeats[self._key(step)] = lambda s=step: self._beat(s)
+        worker = {
+            "name": "worker",
+            "image": self.image,
+            "ready": "running" in state,
+            "state": state,
+        }
+        self.world.put_pod(self.name, self.template, containerStatuses=[worker])
+
+    def stop(self):
+        self.world.delete(PODS, self.name)
+        for step in self.steps:
+            self.world.redis.heartbeats.pop(self._key(step), None)
+
+    def room(self, step):
+        key = f"bull:durable-tasks-{min(self.steps)}:pool:directives"
+        if self.image != "old":
+            self.directives = self.world.redis.directives.get(key, self.directives)
+        if self.started_ms is None or step not in self.steps:
+            return 0
+        if not self.is_candidate or self.image == "old":
+            return 10**9
+        allowances = (self.directives.share or Share()).allowances
+        own = allowances.get(worker_id(f"py-{self.name}", self.started_ms), {})
+        return max(own.get(step, 0) - self.taken[step], 0)
+
+    def _key(self, step):
+        return f"durable-worker-heartbeat:{step}:py-{self.name}"
+
+    def _beat(self, step):
+        self.room(step)
+        n = self.taken[step]
+        counters = Counters(0, n, 0, 100 * n, 100 * n, (n,))
+        if self.image == "throws":
+            counters = replace(counters, failed=n, errors=(("KeyError", n),))
+        declared = {step: [Limit("api", concurrency=8)] if self.image == "limited" else []}
+        return Heartbeat(
+            round(now() * 1000),
+            int(self.slots or 1),
+            started_ms=self.started_ms,
+            counters=counters,
+            features=frozenset(() if self.image == "old" else Feature),
+            limits=limits_in_force([step], declared, self.directives.limits),
+            batch_size=32 if self.image == "batches" else 1,
+        )
+
+
+class Workers:
+    def __init__(self, world):
+        self.world, self.all = world, []
+        self.rates = {}  # jobs a second, by step. Only these steps' queues are served.
+        self.nodes = 100  # each has room for one pod
+        self.started = []  # the image of each pod, in order
+        self.steps_by_image = {}
+        self._numbers = count()
+
+    def images(self):
+        return sorted(each.image for each in self.all)
+
+    async def begin(self):
+        await self.world.begin()
+        self.task = asyncio.create_task(self._run())
+
+    async def _run(self):
+        while True:
+            await asyncio.sleep(_TICK)
+            for worker in self.all:
+                if not worker.has_node and sum(x.has_node for x in self.all) < self.nodes:
+                    worker.start()
+                    self.started.append(worker.image)
+                elif not worker.has_node:
+                    self.world.put_pod(worker.name, worker.template, conditions=[NO_NODE])
+            self._follow_deployments()
+            for step, rate in self.rates.items() if self.world.redis.is_up else ():
+                self.world.send(step, round(rate * _TICK))
+                self._serve(step)
+
+    def _follow_deployments(self):
+        kept = []
+        for key, deployment in self.world.api.objects[DEPLOYMENTS].items():
+            template, replicas = deployment["spec"]["template"], deployment["spec"]["replicas"]
+            own = [each for each in self.all if each.template == template][:replicas]
+            for _ in range(replicas - len(own)):
+                own.append(Worker(self.world, f"{key.name}-{next(self._numbers)}", template))
+            kept += own
+        for worker in set(self.all).difference(kept):
+            worker.stop()
+        self.all = kept
+
+    def _serve(self, step):
+        waiting, queue = self.world.redis.waiting, f"bull:durable-tasks-{step}:"
+        for worker in sorted(self.all, key=lambda each: not each.is_candidate):
+            if jobs := min(worker.room(step), waiting[queue]):
+                waiting[queue] -= jobs
+                worker.taken[step] += jobs
+                self.steps_by_image[worker.image] = self.steps_by_image.get(worker.image, 0) + jobs
