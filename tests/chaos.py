@@ -5,12 +5,15 @@ import time
 from collections import Counter
 from itertools import count
 
+from tests import rollouts
 from tests.support import chart
 from tests.support.redis_server import answers
 from tests.support.waiting import until
 
 PACE_MS = 100  # between the runs of each team
 STEP_SECONDS = 3
+RATE = 15  # starts a second, for the team that has a limit. The other's steps run in batches.
+HARM = ("lost", "repeated without a kill", "starts over the rate")
 
 
 class Faults:
@@ -38,9 +41,14 @@ class Faults:
         body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
         self._kube.request("POST", "pods", team.name, f"{pod}/eviction", json=body)
 
-    def roll_out(self, team):
-        release = {"release": str(next(self._releases))}
-        team.edit_pool(podTemplate={"metadata": {"annotations": release}})
+    def make_a_good_release(self, team):
+        """It is judged while the next faults happen."""
+        rollouts.release(team, f"none-{next(self._releases)}")
+
+    def make_a_bad_release(self, team):
+        rollouts.release(team, "throws")
+        assert rollouts.ended(team, 180)["phase"] == "RolledBack"
+        self.make_a_good_release(team)
 
     def resize(self, team):
         size = 2 if team.replicas() < 2 else 1
@@ -69,28 +77,44 @@ def run(kube, admin, teams, seed, rounds, pause):
     faults = Faults(kube, admin, draw)
     kinds = [name for name in vars(Faults) if not name.startswith("_")]
     plan = [kind for _ in range(rounds) for kind in draw.sample(kinds, len(kinds))]
-    runs = round(len(plan) * (pause + 3) * 1000 / PACE_MS)
-    for team in teams:
-        scaling = {"maxReplicas": 2, "idleTimeout": "30s"}
-        team.add_pool(concurrency=48, worker={"leaseDuration": "10s"}, scaling=scaling)
+    common = {
+        "worker": {"leaseDuration": "10s"},
+        "scaling": {"maxReplicas": 2, "idleTimeout": "30s"},
+        "rollout": {
+            "strategy": "Guarded",
+            "retryOnStable": True,
+            "share": "50%",
+            "minJudgingTime": "5s",
+        },
+    }
+    limited, batching = teams
+    limit = {"name": "api", "steps": ["work"], "concurrency": 60, "rate": f"{RATE}/s"}
+    limited.add_pool(concurrency=48, limits=[limit], **common)
+    batching.add_pool(concurrency=16, steps=["work-in-batches"], **common)
     for team in teams:
         team.says("Idle")
-    options = {"pace_ms": PACE_MS, "wait": runs * PACE_MS // 1000 + 180}
+    options = {"pace_ms": PACE_MS, "wait": 800}
     options["connection"] = {"maxRetriesPerRequest": None}  # as `kubectl durable connect` has it
-    engines = [team.engine(runs, options=options, seconds=STEP_SECONDS) for team in teams]
+    engines = [
+        team.engine(8000, team.pool()["spec"]["steps"][0], options, seconds=STEP_SECONDS)
+        for team in teams
+    ]
 
     done = Counter()
     for kind in plan:
         time.sleep(pause)
-        if any(len({step for step, _ in team.starts()}) >= runs for team in teams):
-            break
         print(kind.replace("_", " "), flush=True)
         getattr(faults, kind)(draw.choice(teams))
         done[kind.replace("_", " ")] += 1
 
-    counts = Counter({"runs": runs * len(teams), "lost": 0, "repeated without a kill": 0})
+    time.sleep(pause)
+    for engine in engines:
+        engine.start_no_more()
+
+    counts = Counter({"runs": 0, "lost": 0, "repeated without a kill": 0})
     for team, engine in zip(teams, engines, strict=True):
         for n, outcome in enumerate(engine.runs()):
+            counts["runs"] += 1
             output = outcome.get("output", {})
             if (output.get("n"), output.get("book")) != (n, team.name):
                 print("lost:", outcome)
@@ -101,4 +125,8 @@ def run(kube, admin, teams, seed, rounds, pause):
                 by_a_kill = last_pod[step] in faults.killed
                 counts[f"repeated {'after' if by_a_kill else 'without'} a kill"] += 1
             last_pod[step] = pod
+    times = sorted(map(float, limited.witness.lrange(f"{limited.name}:times", 0, -1)))
+    counts["starts over the rate"] = sum(
+        b - a < 1 for a, b in zip(times, times[RATE:], strict=False)
+    )
     return {**counts, **done}

@@ -1,5 +1,6 @@
 """`make demo`, once the cluster is up: install, apply a pool, send it a burst, and watch."""
 
+import subprocess
 import sys
 import time
 
@@ -49,6 +50,22 @@ def watch(kube, engine, client):
     return max(pods)
 
 
+def roll_back(kube):
+    """Breaks the sleeping pool with a release that lacks a step, and then mends the spec."""
+
+    def edit(spec):
+        kube.patch("durableworkerpools", "default", "documents", {"spec": spec})
+
+    steps = kube.get("durableworkerpools", "default", "documents")["spec"]["steps"]
+    console.print("\nA guarded rollout of a spec that names a step which the image lacks\n")
+    edit({"rollout": {"strategy": "Guarded"}, "steps": [*steps, "documents.translate"]})
+    follow = ["kubectl", "durable", "rollout", "status", "documents", "--timeout=1m"]
+    subprocess.run(follow, check=False)
+    status = kube.get("durableworkerpools", "default", "documents")["status"]
+    edit({"steps": steps})
+    return status["reason"] == "RolledBack"
+
+
 def main():
     stage("Installing the chart", chart.install_command())
     stage("Applying the example pool", ["kubectl", "apply", "-f", "examples/documents/pool.yaml"])
@@ -72,12 +89,16 @@ def main():
     )
     verdict = "[green]✓[/]" if right == RUNS else "[red]✗[/]"
     console.print(f"\n{verdict} {right} of {RUNS} outputs are right. Pods went 0 → {peak} → 0.")
+    with connected() as kube:
+        is_guarded = roll_back(kube)
+    verdict = "[green]✓[/] It was" if is_guarded else "[red]✗[/] It was not"
+    console.print(f"\n{verdict} rolled back before any run could meet it.")
     console.print(
         "\nThe cluster is still running. To look around:\n\n"
         "  make shell\n  kubectl get dwp\n  kubectl describe dwp documents\n\n"
         "To stop it:\n\n  make cluster-down"
     )
-    return int(right != RUNS)
+    return int(right != RUNS or not is_guarded)
 
 
 if __name__ == "__main__":

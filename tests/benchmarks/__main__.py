@@ -9,7 +9,17 @@ from pathlib import Path
 
 from tests.support.redis_server import RedisServer
 
-BENCHMARKS = ["worker", "adonis", "fairness", "scaling", "operator", "replay"]
+BENCHMARKS = [
+    "worker",
+    "adonis",
+    "flow",
+    "fairness",
+    "judge",
+    "scaling",
+    "operator",
+    "replay",
+    "rollouts",
+]
 
 for name in sys.argv[1:] or BENCHMARKS:
     if name not in BENCHMARKS:

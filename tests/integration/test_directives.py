@@ -4,9 +4,14 @@ import json
 
 import pytest
 
+from durable_operator.pools.observation import Direction, Watch
 from durable_pools.queues.layouts import layout_of
+from durable_pools.queues.readings import LimitQuery, Query
+from durable_pools.wire.directives import Directives
+from durable_pools.wire.limits import LimitOverride
 from durable_pools.wire.names import Address
 from durable_pools.wire.status import read_heartbeat
+from tests.integration.test_redis_store import POOL, running, soon
 from tests.support.waiting import until
 
 
@@ -37,3 +42,47 @@ def test_a_worker_keeps_to_the_last_directives_that_it_could_read(launch, bus):
 
     direct(bus, names, {})
     until(lambda: limits_obeyed(bus, "hold") == [])
+
+
+async def test_the_operator_passes_on_a_limit_and_reads_its_use(launch, server, bus):
+    layout, limit = (
+        layout_of(Address(bus.transport)),
+        LimitOverride("api", steps=("hold",), rate="2/h"),
+    )
+    key = layout.directives_key(["hold"])
+    watch = Watch(0, (Query(bus.queue("hold")),), limits=(LimitQuery(layout.limit_scope, limit),))
+
+    def use():
+        seen = store.observation(POOL)
+        return seen and [(x.running, x.used, bool(x.holding_back)) for x in seen.limits.values()]
+
+    async with running(server.url, transport=bus.transport) as store:
+        store.watch(POOL, watch)
+        store.direct(POOL, Direction(0, frozenset([key]), Directives(limits=(limit,))))
+        await soon(lambda: bus.redis.exists(key))
+        launch("hold", concurrency=4)
+        for _ in range(3):
+            bus.dispatch("hold")
+        await soon(lambda: use() == [(2, 2, True)])
+
+
+async def test_directives_are_restored_replaced_and_left_to_expire(server):
+    def document(key="key"):
+        return server.client.hget(key, "json"), server.client.ttl(key) > 0
+
+    limited = Directives(limits=(LimitOverride("api", concurrency=1),))
+    text = limited.to_wire().decode()
+    async with running(server.url) as store:
+        store.direct(POOL, Direction(0, frozenset(["key"]), limited))
+        await soon(lambda: document() == (text, False))
+        server.client.flushall()
+        with server.away():
+            pass
+        await soon(lambda: document() == (text, False))
+        store.direct(POOL, None)
+        await soon(lambda: document() == (text, True))
+
+    async with running(server.url) as store:
+        store.direct(POOL, Direction(0, frozenset(["key", "never-written"]), Directives()))
+        await soon(lambda: document() == ("{}", True))
+        assert not server.client.exists("never-written")

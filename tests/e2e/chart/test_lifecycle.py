@@ -11,7 +11,7 @@ from tests.support.waiting import until
 @pytest.mark.timeout(400)
 def test_a_short_chaos_run_loses_nothing_and_repeats_only_what_was_killed(new_team, kube, admin):
     counts = chaos.run(kube, admin, [new_team(), new_team()], seed=1, rounds=1, pause=2)
-    assert (counts["lost"], counts["repeated without a kill"]) == (0, 0)
+    assert [counts[each] for each in chaos.HARM] == [0, 0, 0]
 
 
 @pytest.mark.timeout(300)

@@ -44,6 +44,22 @@ def refusal(kind, spec, name="it"):
                 ({"duration": "1d"}, "a day is 24h"),
             )
         ),
+        *(
+            ({"limits": [{"name": "a", "rate": rate}]}, "spec.limits[0].rate", "as in 20/s")
+            for rate in ("500/min", "0/s", "1.5/s", "20", "20 / s")
+        ),
+        ({"limits": [{"name": "a b"}]}, "spec.limits[0].name", "white space"),
+        ({"limits": [{"name": "a"}, {"name": "a"}]}, "spec.limits[1]", "Duplicate"),
+        *(
+            ({"rollout": {"share": share}}, "spec.rollout.share", "such as 10%")
+            for share in (10, "0%", "51%", "10")
+        ),
+        ({"rollout": {"maxSurge": "1"}}, "spec.rollout.maxSurge", "without quotes"),
+        (
+            {"rollout": {"maxSurge": 0, "maxUnavailable": "0%"}},
+            "spec.rollout.maxUnavailable",
+            "no pod could ever be replaced",
+        ),
         ({"scaling": {"targetWait": 10}}, "spec.scaling.targetWait", "must be of type string"),
         ({"worker": {"leaseDuration": "10ms"}}, "spec.worker.leaseDuration", "from 1s to 24h"),
         ({"worker": {"app": "steps.py"}}, "spec.worker.app", "module:attribute"),

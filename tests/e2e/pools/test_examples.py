@@ -3,7 +3,7 @@ import re
 import pytest
 
 from tests.cluster.tools import ROOT
-from tests.support import chart
+from tests.support import chart, tutorial
 from tests.support.kube import kubectl
 from tests.support.node import Engine
 from tests.support.waiting import until
@@ -20,6 +20,13 @@ def manifests():
 @pytest.mark.parametrize("text", list(manifests()))
 def test_every_manifest_is_accepted(installed, text):
     kubectl("apply", "--dry-run=server", "--validate=strict", "-f", "-", stdin=text)
+
+
+@pytest.mark.timeout(300)
+def test_the_tutorials_step_is_served_by_a_pool(installed, tmp_path):
+    _, write, _, serve = tutorial.commands()
+    assert "Hello, Grace" in tutorial.run([write, serve], tmp_path)
+    kubectl("delete", "dwp/greeter")
 
 
 def test_the_gpu_pools_pod_is_accepted_and_waits_for_its_node(team):
