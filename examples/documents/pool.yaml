@@ -10,4 +10,4 @@ spec:
   scaling:
     maxReplicas: 5
     targetWait: 5s
-    idleTimeout: 10s
+    idleTimeout: auto

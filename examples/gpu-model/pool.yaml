@@ -26,4 +26,4 @@ spec:
   scaling:
     maxReplicas: 4
     targetWait: 3m    # longer than a pod takes to start, or the first steps are always late
-    idleTimeout: 15m  # a cold start is dear, so sleep only after a real lull
+    idleTimeout: auto # the pool learns whether its lulls are long enough to sleep through

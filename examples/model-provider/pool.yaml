@@ -11,6 +11,8 @@ spec:
       - {name: PROVIDER_URL, value: "http://provider"}
   scaling:
     maxReplicas: 10
+    idleTimeout: auto
   limits:
     # The code has the same value. Change it here when your quota changes, and no pod is replaced.
-    - {name: provider-calls, concurrency: 8, rate: 150/m}
+    # With its steps named, the operator knows of the limit before the very first pod has started.
+    - {name: provider-calls, steps: [docs.summarise], concurrency: 8, rate: 150/m}

@@ -1,13 +1,16 @@
-"""The admin commands: what the kubectl plugin needs done in Redis, with the operator's login.
+"""The admin commands: what the kubectl plugin needs of the operator, or done with its Redis login.
 
 They run where the operator does. A request and its answer cross `kubectl exec`, and so are JSON.
 """
 
+import os
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
+
+import aiohttp
 
 from durable_operator.api.broker import Grant
 from durable_operator.brokers import grants
@@ -38,6 +41,8 @@ class _Impossible(Exception):
 async def run_command(api: Api, home: str, request: Json) -> Json:
     """`home` is the operator's namespace."""
     try:
+        if request["action"] == "traffic":
+            return await _traffic(request["namespace"], request["pool"])
         bodies = {Key.of(body).name: body for body in await _all(api, BROKERS)}
         if request["broker"] not in bodies:
             raise _Impossible(f"there is no DurableBroker {request['broker']}")
@@ -60,6 +65,18 @@ async def run_command(api: Api, home: str, request: Json) -> Json:
         return await _keys(in_database_of(grant, endpoint), layout_of(address), delete)
     except (_Impossible, BrokerError, ValueError) as error:
         return {"error": str(error)}
+
+
+async def _traffic(namespace: str, pool: str) -> Json:
+    """It is in the memory of the leader, which runs beside this command."""
+    if not (port := os.environ.get("DURABLE_HTTP_PORT")):
+        raise _Impossible("set DURABLE_HTTP_PORT to the --http-port of the operator.")
+    url, query = f"http://127.0.0.1:{port}/traffic", {"namespace": namespace, "pool": pool}
+    try:
+        async with aiohttp.request("GET", url, params=query, raise_for_status=True) as response:
+            return {"readings": await response.json()}
+    except aiohttp.ClientError as error:
+        raise _Impossible(f"no leading operator has answered. Try again soon. ({error})") from None
 
 
 async def _all(api: Api, resource: Resource) -> list[Any]:

@@ -7,6 +7,7 @@ import secrets
 import time
 from contextlib import AsyncExitStack
 from functools import partial
+from ipaddress import ip_address
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -17,7 +18,9 @@ from durable_operator.cluster.lease import Leadership
 from durable_operator.cluster.secrets import BrokerSecrets, load_installation
 from durable_operator.cluster.watches import Watches
 from durable_operator.controllers.manager import Manager
+from durable_operator.controllers.traffic import Traffic
 from durable_operator.metrics import Metrics
+from durable_operator.model.objects import Key
 from durable_operator.stores.redis.store import RedisStore
 
 log = logging.getLogger(__name__)
@@ -34,6 +37,7 @@ class Operator:
         self._watches = Watches(api, self._cache)
         self._secrets = BrokerSecrets(api, namespace, self._cache)
         self._metrics = Metrics()
+        self._traffic = Traffic()
         self._ticked_at = time.monotonic()
         identity = f"{os.uname().nodename}_{secrets.token_hex(4)}"
         self._leadership = Leadership(api, namespace, identity)
@@ -91,9 +95,9 @@ class Operator:
                 log.error("cannot load the installation's key: %s", error)
                 await asyncio.sleep(2)
         make_store = partial(RedisStore, may_write=is_leader)
-        await Manager(
-            api, installation, self._cache, self._secrets, self._metrics, make_store
-        ).run()
+        manager = Manager(api, installation, self._cache, self._secrets, self._metrics, make_store)
+        self._traffic = manager.pools.traffic
+        await manager.run()
 
     async def _serve_http(self, stack: AsyncExitStack, port: int) -> None:
         async def healthz(_: web.Request) -> web.Response:
@@ -112,8 +116,17 @@ class Operator:
             body = generate_latest(self._metrics.registry)
             return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
-        app = web.Application()
-        app.add_routes(web.get(f"/{each.__name__}", each) for each in (healthz, readyz, metrics))
+        async def traffic(request: web.Request) -> web.Response:
+            """For the admin command, which only those who may exec into this pod can run."""
+            if not ip_address(request.remote or "0.0.0.0").is_loopback:
+                raise web.HTTPForbidden
+            if not self._leadership.is_leader():
+                raise web.HTTPServiceUnavailable
+            pool = Key(request.query.get("namespace", ""), request.query.get("pool", ""))
+            return web.json_response(list(self._traffic.of(pool)))
+
+        app, pages = web.Application(), (healthz, readyz, metrics, traffic)
+        app.add_routes(web.get(f"/{each.__name__}", each) for each in pages)
         runner = web.AppRunner(app, access_log=None)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)

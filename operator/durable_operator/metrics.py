@@ -1,5 +1,6 @@
 """The operator's Prometheus metrics. A pool's series come from its last plan, and go with it."""
 
+import time
 from collections.abc import Iterator, Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
@@ -7,9 +8,11 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 from durable_operator.model.objects import Json, Key
 from durable_operator.pools.plan import Plan
+from durable_operator.scaling.usage import DAY, HOUR
 from durable_pools.wire.limits import parse_rate
 
 _POOL = ["pool_namespace", "pool"]  # Prometheus gives `namespace` to the operator's own
+_PERIOD = [*_POOL, "period"]
 _LIMIT = [*_POOL, "limit"]
 _GAUGES = {
     "desired_replicas": ("Pods wanted.", _POOL),
@@ -20,6 +23,11 @@ _GAUGES = {
     "waiting_jobs": ("Jobs that could start now.", [*_POOL, "step"]),
     "active_jobs": ("Jobs that the pool's working pods hold.", [*_POOL, "step"]),
     "oldest_wait_seconds": ("How long the oldest waiting job has waited.", [*_POOL, "step"]),
+    "scaling_rule": ("1 for the rule that the autoscaler follows.", [*_POOL, "rule"]),
+    "started_steps": ("Steps that started in the last hour or day.", _PERIOD),
+    "on_time_ratio": ("The part of those that started within targetWait.", _PERIOD),
+    "pod_hours": ("The pods' time in that period, with starting and draining.", _PERIOD),
+    "work_hours": ("What its steps would have taken on pods that were always full.", _PERIOD),
     "limit_running": ("Steps that hold the limit's permits, in all pools.", _LIMIT),
     "limit_concurrency": ("The limit's concurrency.", _LIMIT),
     "limit_used": ("Starts and charges in the window of the limit's rate, in all pools.", _LIMIT),
@@ -49,6 +57,7 @@ class Metrics:
             name: GaugeMetricFamily(f"durable_pool_{name}", text, labels=labels)
             for name, (text, labels) in _GAUGES.items()
         }
+        now = time.time()
         for key, plan in self.plans.items():
             gauges["desired_replicas"].add_metric(key, plan.replicas)
             gauges["ready_replicas"].add_metric(key, plan.status.get("readyReplicas", 0))
@@ -65,7 +74,23 @@ class Metrics:
             for limit in plan.status.get("limits", ()):
                 for name, value in _use_of(limit).items():
                     gauges[f"limit_{name}"].add_metric((*key, limit["name"]), value)
+            for name, label, value in _autoscaler_of(plan, now):
+                gauges[name].add_metric((*key, label), value)
         yield from gauges.values()
+
+
+def _autoscaler_of(plan: Plan, now: float) -> Iterator[tuple[str, str, float]]:
+    memory, report = plan.state.scaling, plan.state.report
+    if report.status is None or plan.target_wait is None:
+        return
+    yield "scaling_rule", memory.tuner.rule(plan.target_wait, memory.supply.start_time(())).name, 1
+    for label, period in (("hour", HOUR), ("day", DAY)):
+        use = report.usage.over(period, now)
+        yield "started_steps", label, use.steps
+        yield "pod_hours", label, use.pod_seconds / HOUR
+        yield "work_hours", label, use.work_seconds / HOUR
+        if use.on_time is not None:
+            yield "on_time_ratio", label, use.on_time
 
 
 def _use_of(limit: Json) -> dict[str, float]:

@@ -16,6 +16,7 @@ BENCHMARKS = [
     "fairness",
     "judge",
     "scaling",
+    "keda",
     "operator",
     "replay",
     "rollouts",

@@ -12,6 +12,9 @@ tests:
       - {series: 'durable_pool_oldest_wait_seconds{pool_namespace="n",pool="p"}', values: 0+60x30}
       - {series: 'durable_pool_target_wait_seconds{pool_namespace="n",pool="p"}', values: 10x30}
       - {series: 'durable_pool_condition{pool_namespace="n",pool="new",type="Ready",reason="Judging"}', values: 0x30}
+      - {series: 'durable_pool_on_time_ratio{pool_namespace="n",pool="p",period="hour"}', values: 0.9x30}
+      - {series: 'durable_pool_on_time_ratio{pool_namespace="n",pool="p",period="day"}', values: 0.97x30}
+      - {series: 'durable_pool_started_steps{pool_namespace="n",pool="p",period="hour"}', values: 500x30}
       - {series: 'durable_worker_runner_crashes_total{namespace="n",pool="p"}', values: 0x10 2x20}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 20m, exp_samples: []}
@@ -27,6 +30,9 @@ tests:
       - {series: 'durable_pool_condition{pool_namespace="n",pool="p",type="LimitsIgnored"}', values: 1x30}
       - {series: 'durable_pool_oldest_wait_seconds{pool_namespace="n",pool="p"}', values: 0+60x30}
       - {series: 'durable_pool_target_wait_seconds{pool_namespace="n",pool="p"}', values: 10x30}
+      - {series: 'durable_pool_on_time_ratio{pool_namespace="n",pool="p",period="hour"}', values: 0.8x30}
+      - {series: 'durable_pool_on_time_ratio{pool_namespace="n",pool="p",period="day"}', values: 0.9x30}
+      - {series: 'durable_pool_started_steps{pool_namespace="n",pool="p",period="hour"}', values: 500x30}
       - {series: 'durable_worker_runner_crashes_total{namespace="n",pool="p"}', values: 0+1x30}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
@@ -39,6 +45,7 @@ tests:
           - {labels: '{alertname="DurablePoolStepsFailing"}', value: 1}
           - {labels: '{alertname="DurablePoolLimitsIgnored"}', value: 1}
           - {labels: '{alertname="DurablePoolMissesTargetWait"}', value: 1}
+          - {labels: '{alertname="DurablePoolOftenLate"}', value: 1}
           - {labels: '{alertname="DurableEngineBehind"}', value: 1}
           - {labels: '{alertname="DurableRunnersCrashing"}', value: 1}
     alert_rule_test:

@@ -1,5 +1,6 @@
 """Traces for the autoscaler. All but the first are made up, from a seed."""
 
+import math
 import random
 from dataclasses import dataclass
 
@@ -45,3 +46,35 @@ def scenarios(seed=1):
         "5 ms steps": Traffic(steady(0.5, 0.005, 1800)),
         "4-minute pod start": Traffic(steady(60, 3, 3 * 3600), 10, Setup(4, 240, 100)),
     }
+
+
+def sessions(every, size, pace, mean, seconds, seed=1):
+    """Users who come `every` so many seconds, and send about `size` steps, `pace` seconds apart."""
+    draw, steps, began = random.Random(seed), [], 0
+    while (began := began + draw.expovariate(1 / every)) < seconds:
+        now, scale = began, mean * draw.lognormvariate(-0.32, 0.8)
+        for _ in range(math.ceil(draw.expovariate(1 / size))):
+            steps.append(Step(now, scale * draw.uniform(0.6, 1.4)))
+            now += draw.expovariate(1 / pace)
+    return sorted(steps)
+
+
+def held_back():
+    """Traces that played no part in choosing the autoscaler's constants. Keep it so."""
+    day = 86_400
+    wavering = poisson(lambda t: 25 + 6 * math.sin(t / 400) + 4 * math.sin(t / 61), 7, 5400, 21)
+    office = poisson(lambda t: 3 if 9 < t % day / 3600 < 18 else 0.05, 45, 7 * day, 22)
+    users = sessions(400, 8, 20, 25, 3 * day, 23)
+    training = sessions(1500, 2, 5, 3 * 3600, 5 * day, 24)
+    rare = poisson(lambda _: 0.01, 15, 4 * day, 25)
+    return [
+        (name, Traffic(steps, target, Setup(slots, start, 100)))
+        for name, steps, settings in (
+            ("Wavering, 7 s steps", wavering, [(4, 5, 10), (4, 20, 5)]),
+            ("A week of office hours", office, [(1, 40, 15), (2, 20, 60)]),
+            ("Users' sessions", users, [(1, 30, 20), (2, 15, 45)]),
+            ("Jobs of hours", training, [(1, 90, 300), (1, 180, 900)]),
+            ("A step every 25 minutes", rare, [(1, 8, 30), (1, 45, 10)]),
+        )
+        for slots, start, target in settings
+    ]

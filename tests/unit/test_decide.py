@@ -173,7 +173,7 @@ def test_a_saturated_downstream_holds_the_pool_near_its_peak_until_it_recovers()
 
     pool.duration = lambda busy: 1
     pool.run(400)
-    assert (pool.waiting < 30, pool.limited) == (True, None)
+    assert (pool.waiting / pool.rate < pool.policy.target_wait, pool.limited) == (True, None)
 
 
 def test_a_saturated_pool_backs_off_no_further_than_min_replicas():
@@ -230,12 +230,25 @@ def test_replicas_hold_while_redis_cannot_be_read_and_for_a_while_after(replicas
 
 
 def test_another_fleet_counts_as_capacity():
-    ours = {"active": 4, "started": 4, "finished": 4, "run_time": 4, "busy_time": 4}
+    ours = {"active": 4, "started": 0.4, "finished": 0.4, "run_time": 4, "busy_time": 4}
     alone, helped = (
-        Pool(1, concurrency=4).see(seconds=120, pods=pods(4), arrived=39, foreign=foreign, **ours)
-        for foreign in (0, 36)
+        Pool(1, concurrency=4).see(seconds=60, pods=pods(4), waiting=47, foreign=foreign, **ours)
+        for foreign in (0, 400)
     )
     assert (alone, helped) == (10, 1)
+
+
+def test_under_auto_a_pool_that_starts_in_time_sleeps_soon_and_a_slow_one_stays_for_a_day():
+    step = {"arrived": 1, "started": 1, "finished": 1, "run_time": 1, "busy_time": 1}
+    quick, slow = (Pool(1, idle_timeout=None, target_wait=target) for target in (10, 1))
+    for pool in (quick, slow):
+        pool.see(seconds=5, pods=pods(0), **step)
+    assert quick.see(seconds=5, pods=pods(0)) == 1
+    assert quick.see(seconds=5, pods=pods(0)) == 0
+    slow.now += 86_000
+    assert slow.see(pods=pods(0)) == 1
+    slow.now += 400
+    assert slow.see(pods=pods(0)) == 0
 
 
 def test_suspend_overrides_min_replicas_and_resuming_restores_it():

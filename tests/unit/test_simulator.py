@@ -5,8 +5,12 @@ from pathlib import Path
 
 import pytest
 
+from durable_operator.controllers.traffic import Reading, Traffic
+from durable_operator.model.objects import Key
 from durable_operator.plugin.errors import Refusal
 from durable_operator.plugin.trace import MAX_MIB, read_trace
+from durable_operator.plugin.traffic import steps_of
+from durable_operator.scaling.signals import QueueSignals
 from durable_operator.scaling.simulator.keda import Keda, Tuning
 from durable_operator.scaling.simulator.ours import Ours
 from durable_operator.scaling.simulator.world import Setup, Step, World
@@ -26,6 +30,9 @@ class Scripted:
 
     def replicas(self, _):
         return next(self._counts, 0)
+
+    def skip(self, *_):
+        return 0
 
 
 def test_starting_and_draining_pods_are_paid_for():
@@ -66,6 +73,34 @@ def test_steady_traffic_costs_little_more_than_its_work_and_does_not_flap():
     assert max(sizes) - min(sizes) <= 3
 
 
+def test_a_sweep_shows_what_each_target_would_cost(tmp_path):
+    rows = "".join(f"{n * 600},5\n" for n in range(40))
+    (trace := tmp_path / "t.csv").write_text(f"arrival_s,duration_s\n{rows}")
+    flags = "--sweep", "--idle-timeout=auto", "--start-time=20s"
+
+    sweep = json.loads(simulate(trace, *flags, "--json").stdout)["sweep"]
+    table = simulate(trace, *flags, "--plot", tmp_path / "p.svg").stdout
+
+    costs = {row["targetWaitSeconds"]: row["podSeconds"] for row in sweep if row["met"]}
+    assert list(costs) == [2, 5, 10, 20, 30, 60, 120, 300]
+    assert costs[10] > 39 * 600 > 10 * costs[60]
+    assert f"{costs[60]:,.0f}" in table
+    assert "targetWait" in (tmp_path / "p.svg").read_text()
+
+
+def test_a_trace_pairs_arrivals_with_durations_in_the_order_of_their_starts():
+    readings = [Reading(10, "a", 1, 0, 0), Reading(20, "a", 2, 0, 0), Reading(23, "a", 0, 2, 6)]
+    steps = list(steps_of([*readings, Reading(110, "a", 0, 1, 100)]))
+    assert steps == [(0, 100), (9.75, 3), (10.25, 3)]
+
+
+def test_only_the_newest_traffic_is_kept():
+    traffic, pool = Traffic(), Key("shop", "pool")
+    for second in range(10_500):
+        traffic.record(pool, [QueueSignals("a", arrived=1), QueueSignals("idle")], second)
+    assert [each.at for each in traffic.of(pool)] == list(range(500, 10_500))
+
+
 def test_the_table_labels_the_model_and_the_plot_is_drawn(tmp_path):
     (trace := tmp_path / "t.csv").write_text("arrival_s,duration_s\n0,1\n")
     assert "(a model)" in simulate(trace, "--plot", tmp_path / "p.svg").stdout
@@ -77,6 +112,7 @@ def test_the_table_labels_the_model_and_the_plot_is_drawn(tmp_path):
     [
         ("0,1\n1700000000000,1", [], "Check that the trace is in seconds"),
         ("0,1", ["--target-wait=1d"], "'1d' is not a duration"),
+        ("0,1", ["--idle-timeout=never"], "'never' is not a duration"),
         ("0,1", ["--min-replicas=11"], "above --max-replicas"),
         ("0,1", ["--plot=/nowhere/p.svg"], "the plot cannot be saved"),
     ],

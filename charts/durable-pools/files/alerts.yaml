@@ -47,6 +47,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Run: kubectl durable status -n {{ $labels.pool_namespace }} {{ $labels.pool }}"
+      - alert: DurablePoolOftenLate
+        expr: >-
+          max by (pool_namespace, pool) (durable_pool_on_time_ratio{period="hour"}) < 0.95
+          and max by (pool_namespace, pool) (durable_pool_on_time_ratio{period="day"}) < 0.95
+          and max by (pool_namespace, pool) (durable_pool_started_steps{period="hour"}) >= 20
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Run: kubectl durable status -n {{ $labels.pool_namespace }} {{ $labels.pool }}"
+          description: "{{ $value | humanizePercentage }} of the last hour's steps were on time."
       - alert: DurableEngineBehind
         expr: max by (pool_namespace, pool) (durable_pool_condition{type="EngineBehind"}) == 1
         for: 5m

@@ -45,7 +45,10 @@ spec:
       containers:
         - name: operator
           {{- include "durable-pools.operatorImage" . | nindent 10 }}
-          args: [--namespace={{ .Release.Namespace }}, --http-port=8080]
+          args: [--namespace={{ .Release.Namespace }}]
+          env:
+            # A variable, so that a command run with kubectl exec finds the port too.
+            - {name: DURABLE_HTTP_PORT, value: "8080"}
           ports:
             - {name: http, containerPort: 8080}
           readinessProbe:

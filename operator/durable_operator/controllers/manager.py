@@ -67,7 +67,7 @@ class Manager:
             Reporter(BROKER.kind, cache.brokers, api, writer, clock),
             clock,
         )
-        self._pools = PoolController(
+        self.pools = PoolController(
             installation,
             cache,
             directory,
@@ -85,7 +85,7 @@ class Manager:
         """Until cancelled."""
         with ExitStack() as stack:
             self._listen(stack)
-            self._metrics.plans = self._pools.plans
+            self._metrics.plans = self.pools.plans
             stack.callback(setattr, self._metrics, "plans", {})
             self._take_over()
             async with self._tasks:
@@ -96,11 +96,11 @@ class Manager:
         self._scheduler.reconcile([Key("", broker)])
 
     def pools_changed(self, pools: Collection[Key]) -> None:
-        self._scheduler.reconcile(filter(self._pools.is_asleep, pools), urgently=True)
+        self._scheduler.reconcile(filter(self.pools.is_asleep, pools), urgently=True)
         self._scheduler.reconcile(pools)
 
     def _controller_of(self, key: Key) -> PoolController | BrokerController:
-        return self._pools if key.namespace else self._brokers
+        return self.pools if key.namespace else self._brokers
 
     def _take_over(self) -> None:
         objects = [*self._cache.brokers.items.values(), *self._cache.pools.items.values()]

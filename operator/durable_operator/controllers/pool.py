@@ -14,6 +14,7 @@ from durable_operator.controllers.pool_logins import Logins
 from durable_operator.controllers.pool_writes import PoolWrites
 from durable_operator.controllers.reporter import Reporter
 from durable_operator.controllers.scheduling import Scheduler
+from durable_operator.controllers.traffic import Traffic
 from durable_operator.model.identity import Access, Installation
 from durable_operator.model.objects import Key, Pool, Unreadable
 from durable_operator.model.problems import Problem, internal_error, not_ready
@@ -43,6 +44,7 @@ class PoolController:
     candidates: CandidateWrites
     reporter: Reporter
     clock: Callable[[], float]
+    traffic: Traffic = field(default_factory=Traffic)
     plans: dict[Key, Plan] = field(default_factory=dict)  # the newest of each pool
     _stores: dict[Key, Store] = field(default_factory=dict)  # that is reading for each pool
 
@@ -100,6 +102,8 @@ class PoolController:
             store.direct(key, planned.direction)
             if planned.dead:
                 store.requeue(key, planned.dead)
+        if planned.signals and planned.signals.queues:
+            self.traffic.record(key, planned.signals.queues, snapshot.now)
         self.writes.submit(planned, outcome.wanted)
         self.candidates.submit(planned)
         self.reporter.report(pool.meta, planned.status, planned.events)
@@ -199,3 +203,4 @@ class PoolController:
         self.writes.forget(key)
         self.candidates.forget(key)
         self.reporter.forget(key)
+        self.traffic.forget(key)

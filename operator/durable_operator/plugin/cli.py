@@ -17,6 +17,7 @@ from durable_operator.plugin.purge import purge
 from durable_operator.plugin.rotate import rotate
 from durable_operator.plugin.simulate import simulate
 from durable_operator.plugin.status import status
+from durable_operator.plugin.traffic import trace
 
 app = typer.Typer(
     help="Look after Durable Pools.",
@@ -24,7 +25,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _verb in (status, doctor, connect, rotate, purge, simulate):
+for _verb in (status, doctor, connect, rotate, purge, trace, simulate):
     app.command()(_verb)
 app.add_typer(rollout.app, name="rollout")
 

@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,30 +11,32 @@ import typer
 from rich.console import Console
 from rich.table import Column, Table
 
+from durable_operator.api.scaling import AUTO
 from durable_operator.plugin.errors import Refusal
 from durable_operator.plugin.trace import read_trace
 from durable_operator.scaling.simulator.keda import Keda, Tuning
-from durable_operator.scaling.simulator.ours import Ours
+from durable_operator.scaling.simulator.ours import replay
 from durable_operator.scaling.simulator.world import Outcome, Setup, Step, World
 from durable_pools.wire.durations import format_duration, parse_duration
 
 MAX_DAYS = 8
 _OURS, _KEDA = "Durable Pools", "KEDA + HPA on defaults (a model)"
+_SWEEP = (0.2, 0.5, 1, 2, 3, 6, 12, 30)  # times --target-wait
 _PERCENTILES = {"p50": 50, "p95": 95, "p99": 99, "max": 100}
 
 
-def _seconds(text: str) -> float:
+def _seconds(text: str, flag: str | None = None) -> float:
     try:
         return parse_duration(text)
     except ValueError as error:
-        raise typer.BadParameter(str(error)) from None
+        raise typer.BadParameter(str(error), param_hint=flag) from None
 
 
 def _duration(default: str, meaning: str) -> Any:
     return typer.Option(
         default_factory=lambda: default,
         show_default=default,
-        parser=_seconds,
+        parser=lambda text: _seconds(text),
         metavar="DURATION",
         help=meaning,
     )
@@ -46,7 +50,11 @@ def simulate(
     min_replicas: Annotated[int, typer.Option(min=0, max=10_000)] = 0,
     max_replicas: Annotated[int, typer.Option(min=1, max=10_000)] = 10,
     target_wait: Annotated[float, _duration("10s", "95% of steps should start within this.")],
-    idle_timeout: Annotated[float, _duration("60s", "Quiet for this long, the last pod goes.")],
+    idle_timeout: Annotated[
+        str,
+        typer.Option(metavar="DURATION", help="Quiet for this long, the last pod goes. Or auto."),
+    ] = "60s",
+    sweep: Annotated[bool, typer.Option("--sweep", help="Try other target waits too.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     plot: Annotated[Path | None, typer.Option(help="Draw it to a .svg, .png or .pdf.")] = None,
 ) -> None:
@@ -56,10 +64,14 @@ def simulate(
     if not target_wait:
         raise Refusal("--target-wait must be more than 0s.")
     steps, setup = read_trace(trace), Setup(concurrency, start_time, max_replicas, min_replicas)
-    work = _work(steps, setup, idle_timeout)
+    idle = None if idle_timeout == AUTO else _seconds(idle_timeout, "--idle-timeout")
+    work = _work(steps, setup, idle or 0)
+    if sweep:
+        _sweep(steps, setup, target_wait, idle, work, as_json, plot)
+        return
     with Console(stderr=True).status(f"Replaying {len(steps):,} steps"):
-        ours = World(steps, setup).run(Ours(setup, target_wait, idle_timeout))
-        keda = World(steps, setup).run(Keda(Tuning()))
+        ours = replay(steps, setup, target_wait, idle)
+        keda = World(steps, setup).run(Keda(Tuning()), winds_down=idle is not None)
 
     if as_json:
         given = {"steps": len(steps), "workPodSeconds": round(work, 1)}
@@ -73,6 +85,45 @@ def simulate(
         from durable_operator.plugin import plot as drawing
 
         drawing.plot({_OURS: ours.history, _KEDA: keda.history}, plot)
+
+
+def _sweep(
+    steps: Sequence[Step],
+    setup: Setup,
+    target: float,
+    idle: float | None,
+    work: float,
+    as_json: bool,
+    plot: Path | None,
+) -> None:
+    targets = [round(target * multiple, 9) for multiple in _SWEEP]
+    working = Console(stderr=True).status(f"Replaying {len(steps):,} steps {len(targets)} times")
+    with ProcessPoolExecutor() as processes:
+        results = processes.map(partial(replay, steps, setup, idle_timeout=idle), targets)
+        with working:
+            outcomes = dict(zip(targets, results, strict=True))
+    if as_json:
+        rows = [
+            {"targetWaitSeconds": wait, "met": each.wait(95) <= wait, **_figures(each)}
+            for wait, each in outcomes.items()
+        ]
+        given = {"steps": len(steps), "workPodSeconds": round(work, 1)}
+        print(json.dumps({**given, "sweep": rows}, indent=2))
+    else:
+        titles = "targetWait", "Wait, p95", "Met", "Most pods", "Pod-seconds"
+        table = Table(*(Column(title, justify="right") for title in titles), "", box=None)
+        dearest = max(each.pod_seconds for each in outcomes.values()) or 1
+        for wait, each in outcomes.items():
+            waits = format_duration(wait), format_duration(each.wait(95))
+            costs = str(_figures(each)["peakReplicas"]), f"{each.pod_seconds:,.0f}"
+            bar = "#" * round(20 * each.pod_seconds / dearest)
+            table.add_row(*waits, "yes" if each.wait(95) <= wait else "no", *costs, bar)
+        Console().print(table)
+        print(f"The {len(steps):,} steps themselves take {work:,.0f} pod-seconds.")
+    if plot:
+        from durable_operator.plugin import plot as drawing
+
+        drawing.plot_sweep(outcomes, work, plot)
 
 
 def _work(steps: Sequence[Step], setup: Setup, idle_timeout: float) -> float:

@@ -75,6 +75,7 @@ def _parts(pool: Json) -> Iterator[RenderableType]:
     wait = f"95% within {pool['observedWait']}" if "observedWait" in pool else "no steps yet"
     yield Text(f"  Wait  {wait}, against a target of {pool['targetWait']}")
     yield Text(f"  Pods  {pool.get('ready', '0/0')} ready. {pool.get('scalingReason', '')}")
+    yield from map(Text, _autoscaler(pool.get("autoscaler")))
     if pool.get("rollout", {}).get("phase") in ("Proving", "Judging", "Promoting"):
         yield Text("\n    ".join(["  Rollout", *rollout.describe(pool["rollout"])]))
     queues = {"QUEUE": "name", "WAITING": "waiting", "ACTIVE": "active", "DELAYED": "delayed"}
@@ -85,6 +86,19 @@ def _parts(pool: Json) -> Iterator[RenderableType]:
         limits | {"USED": "used", "RATE": "rate", "PAUSED": "paused"}, pool.get("limits")
     )
     yield from _table(pods | {"MEMORY (MiB)": "memoryMib"}, pool.get("pods"))
+
+
+def _autoscaler(report: Json | None) -> Iterator[str]:
+    if not report:
+        return
+    yield f"  Rule  {report['rule']} {report['why']}"
+    for label, period in (("Hour", report.get("lastHour")), ("Day ", report.get("lastDay"))):
+        if period and period["steps"]:
+            yield (
+                f"  {label}  {period['onTimePercent']:g}% of {period['steps']:,} steps on time, in "
+                f"{period['podHours']:g} pod-hours for {period['workHours']:g} of work, "
+                f"up to {report['asOf']}"
+            )
 
 
 def _table(columns: dict[str, str], rows: Iterable[dict[str, Any]] | None) -> Iterator[Padding]:

@@ -12,6 +12,7 @@ from durable_operator.model.problems import Event, Problem
 from durable_operator.pools import annotations, counters, outcomes, release, troubles
 from durable_operator.pools.admission import Admission, Admitted, Held, Refused
 from durable_operator.pools.annotations import PodAnnotations
+from durable_operator.pools.autoscaler_report import Report, recall
 from durable_operator.pools.counters import Totals
 from durable_operator.pools.failures import Failures
 from durable_operator.pools.fleet import Evidence, LastBeat, Member, dead_workers, members
@@ -31,7 +32,6 @@ from durable_operator.pools.schedules import Scheduled, scheduled
 from durable_operator.pools.status import Findings, describe
 from durable_operator.scaling.decide import Memory, decide
 from durable_operator.scaling.signals import PodState, Policy, Signals
-from durable_operator.scaling.supply import Supply
 from durable_pools.queues.readings import LimitQuery
 from durable_pools.wire.directives import Directives
 from durable_pools.wire.durations import parse_duration
@@ -56,12 +56,13 @@ class PoolState:
     failures: Failures = field(default_factory=Failures)
     rollout: RolloutState = field(default_factory=RolloutState)
     flow: Flow = field(default_factory=Flow)
+    report: Report = field(default_factory=Report)
 
     @classmethod
     def fresh(cls, status: Json, now: float) -> "PoolState":
         """For a pool that this leader has not planned yet."""
         lost = (pod["name"] for pod in status.get("pods", ()) if pod["state"] == PodState.LOST)
-        scaling = Memory(Supply(status.get("startupSeconds")))
+        scaling, report = recall(status)
         return cls(
             scaling,
             Totals(now),
@@ -70,6 +71,7 @@ class PoolState:
             failures=Failures.from_status(status, now),
             rollout=RolloutState.from_status(status),
             flow=Flow.from_status(status),
+            report=report,
         )
 
 
@@ -141,6 +143,7 @@ def _stand_still(snapshot: Snapshot, admission: Refused | Held) -> Plan:
         failures=state.failures,
         rollout=state.rollout.to_status(),
         flow=state.flow,
+        autoscaler=state.report.status,
     )
     status, events = describe(findings, now)
     target = parse_duration(pool.spec.scaling.target_wait) if isinstance(pool, Pool) else None
@@ -179,6 +182,7 @@ def _scale(snapshot: Snapshot, pool: Pool, admitted: Admitted) -> Plan:
         refused=bool(deployment and deployment.failure),
     )
     decision = decide(policy, past.scaling, signals, now)
+    report = past.report.after(policy, signals, decision, now)
     ended = outcomes.since(past.totals, (member for member in fleet if not member.pod.candidate))
     failures = past.failures.after(access.steps, ended, now)
     rollout = _roll_out(snapshot, seen, decision.replicas, fleet, candidates, ended)
@@ -215,6 +219,7 @@ def _scale(snapshot: Snapshot, pool: Pool, admitted: Admitted) -> Plan:
         stage,
         candidates,
         flow,
+        report.status,
     )
     status, events = describe(findings, now)
     if decision.replicas != signals.replicas:
@@ -240,6 +245,7 @@ def _scale(snapshot: Snapshot, pool: Pool, admitted: Admitted) -> Plan:
         failures,
         rollout.state,
         flow,
+        report,
     )
     is_awake = decision.replicas or everyone or rollout.deployment  # judging takes time at zero too
     resting = seen is not None and not (is_awake or _has_jobs(access, seen))

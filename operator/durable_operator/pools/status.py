@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from durable_operator.api.base import Condition
 from durable_operator.api.pool import Credentials, PodStatus, PoolStatus, QueueStatus
 from durable_operator.api.rollout import RolloutStatus
+from durable_operator.api.scaling import AutoscalerStatus
 from durable_operator.model.identity import Access
 from durable_operator.model.objects import Json, Pool, Unreadable
 from durable_operator.model.problems import Conditions, Event, Problem, find
@@ -39,6 +40,7 @@ class Findings:
     rollout: RolloutStatus | None = None
     candidates: Sequence[Member] = ()
     flow: Flow = field(default_factory=Flow)
+    autoscaler: AutoscalerStatus | None = None
 
     @property
     def access(self) -> Access | None:
@@ -96,6 +98,7 @@ def describe(findings: Findings, now: float) -> tuple[Json, list[Event]]:
             else format_duration(findings.wait_p95)
         ),
         scaling_reason=decision.reason if decision else None,
+        autoscaler=findings.autoscaler,
         startup_seconds=pool.status.get("startupSeconds") if startup is None else round(startup, 1),
         queues=queues or None,
         limits=findings.flow.to_status(findings.seen) or None,

@@ -5,11 +5,10 @@ slower anyway. The proof is a probe: with fewer pods, the throughput stays.
 """
 
 import math
-from dataclasses import dataclass, replace
+import operator
 from enum import Enum, auto
 from typing import NamedTuple
 
-from durable_operator.scaling.load import Flow
 from durable_operator.scaling.signals import QueueSignals
 
 _GROWN = 1.2
@@ -33,6 +32,15 @@ class Point(NamedTuple):
         return self.busy / self.throughput
 
 
+class _Window(NamedTuple):
+    """Totals since the fleet last changed, or was last judged."""
+
+    seconds: float = 0
+    finished: float = 0
+    run_time: float = 0
+    busy_time: float = 0
+
+
 class Phase(Enum):
     WATCHING = auto()
     DOUBTING = auto()  # the first downward probe
@@ -49,8 +57,7 @@ class Fleet(NamedTuple):
     braked: bool  # short of memory or CPU, which more pods do mend
 
 
-@dataclass(frozen=True, slots=True)
-class Saturation:
+class Saturation(NamedTuple):
     phase: Phase = Phase.WATCHING
     cap: int | None = None
     reference: Point | None = None
@@ -58,7 +65,7 @@ class Saturation:
     best: float = 0  # the highest throughput in the downward probes
     since: float = 0  # when the fleet last changed, or the hold began
     pods: int = 0
-    window: Flow = Flow()  # noqa: RUF009
+    window: _Window = _Window()
 
     @property
     def is_proven(self) -> bool:
@@ -77,24 +84,24 @@ class Saturation:
         unsettled = self.cap and (fleet.draining or fleet.working != min(self.cap, fleet.wanted))
         if fleet.working != self.pods or unsettled:
             since = self.since if self.phase is Phase.HOLDING else now
-            return replace(self, since=since, pods=fleet.working, window=Flow())
+            return self._replace(since=since, pods=fleet.working, window=_Window())
 
         finishing = self.reference.service if self.cap is not None and self.reference else 0
         if now - self.since <= finishing + _STALE:
             return self  # the counters still tell of steps from before the change
         # A short window can catch one heartbeat more or fewer, which would decide a probe.
         span = elapsed if queue.span is None else queue.span
-        flow = Flow(span, 0, queue.finished, queue.run_time, queue.busy_time)
-        window = self.window.plus(flow)
+        news = (span, queue.finished, queue.run_time, queue.busy_time)
+        window = _Window(*map(operator.add, self.window, news))
         if not (fleet.working and _is_enough(window)):
-            return replace(self, window=window if queue.active or queue.finished else Flow())
+            return self._replace(window=window if queue.active or queue.finished else _Window())
         seconds = window.seconds
         point = Point(fleet.working, window.busy_time / seconds, window.finished / seconds)
-        judged = replace(self, window=Flow())._judge(point, behind and not fleet.braked, now)
+        judged = self._replace(window=_Window())._judge(point, behind and not fleet.braked, now)
         if judged.cap is None or judged.cap >= fleet.least:
             return judged
         if point.pods > fleet.least:
-            return replace(judged, cap=fleet.least)
+            return judged._replace(cap=fleet.least)
         if judged.is_proven:
             return judged._trying(Phase.HOLDING, fleet.least, now)
         return Saturation(reference=point, pods=self.pods)
@@ -102,7 +109,7 @@ class Saturation:
     def _judge(self, point: Point, behind: bool, now: float) -> "Saturation":
         known = self.reference
         if known is None or self.phase is Phase.HOLDING:
-            return replace(self, reference=point)
+            return self._replace(reference=point)
         if self.phase is Phase.WATCHING:
             return self._watch(known, point, behind, now)
         if self.phase is Phase.PROBING:
@@ -125,17 +132,17 @@ class Saturation:
         doubtful = slowed or (not grown and now - self.since > _UNTRIED)
         if behind and doubtful and not is_cleared:
             return self._descend(Phase.DOUBTING, point, now)
-        return replace(self, reference=point, cleared=point if grown and not slowed else cleared)
+        return self._replace(reference=point, cleared=point if grown and not slowed else cleared)
 
     def _descend(self, phase: Phase, point: Point, now: float) -> "Saturation":
-        noted = replace(self, reference=point, best=max(self.best, point.throughput))
+        noted = self._replace(reference=point, best=max(self.best, point.throughput))
         return noted._trying(phase, min(round(point.pods * _STEP), point.pods - 1), now)
 
     def _trying(self, phase: Phase, cap: int, now: float) -> "Saturation":
-        return replace(self, phase=phase, cap=cap, since=now, window=Flow())
+        return self._replace(phase=phase, cap=cap, since=now, window=_Window())
 
 
-def _is_enough(window: Flow) -> bool:
+def _is_enough(window: _Window) -> bool:
     if window.finished < 20 or not window.busy_time:
         return False
     least = max(5 if window.finished >= 100 else 20, 3 * window.run_time / window.finished)

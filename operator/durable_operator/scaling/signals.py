@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import NamedTuple
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,6 +17,11 @@ class Policy:
     detect_saturation: bool = True
     must_stay_awake: bool = False  # the engine refuses its work while it has no pod
     min_reason: str = ""  # why min_replicas is what it is, when a schedule has raised it
+
+    @property
+    def longest_idle(self) -> float:
+        """Not even a rule's spare pods outlast this much quiet."""
+        return 86_400 if self.idle_timeout is None else self.idle_timeout
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,8 +72,7 @@ class PodState(StrEnum):
     DRAINING = "draining"
 
 
-@dataclass(frozen=True, slots=True)
-class PodSignals:
+class PodSignals(NamedTuple):
     name: str
     state: PodState
     age: float = 0

@@ -45,16 +45,6 @@ class Supply:
             return self.startup
         return max([_STARTUP, *(pod.age for pod in pods if pod.state is PodState.STARTING)])
 
-    def pods_ahead(self, pods: Sequence[PodSignals]) -> float:
-        """How many will be working over the next start-up time, on average."""
-        startup = self.start_time(pods) or 1
-        return sum(
-            min(pod.age / startup, 1)
-            if pod.state is PodState.STARTING
-            else pod.state is PodState.WORKING
-            for pod in pods
-        )
-
 
 def _climb(before: _Climb | None, pod: PodSignals, now: float) -> _Climb:
     assert pod.limit is not None

@@ -42,7 +42,8 @@ def prometheus(folder, kube, targets):
 
 
 def test_every_query_of_the_dashboard_returns_data(team, kube, tmp_path):
-    team.add_pool(concurrency=4, scaling={"minReplicas": 1, "maxReplicas": 1})
+    limits = [{"name": "api", "steps": ["work"], "concurrency": 4, "rate": "100/s"}]
+    team.add_pool(concurrency=4, limits=limits, scaling={"minReplicas": 1, "maxReplicas": 1})
     team.says("Serving")
     labels = {"namespace": team.name, "pool": "pool"}
     targets = [(team.name, pod, labels) for pod in team.pods()]
@@ -60,4 +61,4 @@ def test_every_query_of_the_dashboard_returns_data(team, kube, tmp_path):
             def has_data(expression=target["expr"]):
                 return any(series["value"][1] != "NaN" for series in query(expression))
 
-            until(has_data, what=target["expr"], every=0.5)
+            until(has_data, 60, what=target["expr"], every=0.5)

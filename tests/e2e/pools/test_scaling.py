@@ -69,3 +69,18 @@ def test_an_adonis_pool_scales_from_zero_for_the_real_adapter(new_team, admin):
     assert sorted(outputs) == list(range(8))
     until(lambda: team.replicas() == 0, 60, every=0.2)
     assert [entry for entry in admin.acl_log(100) if f"pool_{team.name}" in entry["username"]] == []
+
+
+def test_a_pool_explains_its_scaling_and_its_traffic_can_be_replayed(team, tmp_path):
+    team.add_pool(concurrency=4, scaling={"maxReplicas": 1, "idleTimeout": "auto"})
+    team.says("Idle")
+    assert "has seen no step" in team.plugin("trace", "pool").stderr
+    team.engine(12, seconds=0.5).outputs()
+
+    until(lambda: "of 12 steps on time" in team.plugin("status", "pool").stdout, 60, every=1)
+    traced = team.plugin("trace", "pool")
+    (tmp_path / "t.csv").write_text(traced.stdout)
+    flags = traced.stderr.partition("--sweep")[2].split()
+    figures = json.loads(team.plugin("simulate", str(tmp_path / "t.csv"), "--json", *flags).stdout)
+    assert figures["steps"] == 12
+    assert figures["workPodSeconds"] == pytest.approx(12 * 0.5 / 4, rel=0.5)

@@ -167,7 +167,7 @@ def _prove(state: RolloutState, seen: Situation, candidate: Candidate) -> Rollou
         return _check_pods(state, seen, candidate, is_proving=True)
     if why := _why_not_judged(state, seen, candidate, proven[0]):
         return state.moved("Promoting", why.reason, why.message)
-    return state.moved("Judging", "Judging", _JUDGING)
+    return replace(state.moved("Judging", "Judging", _JUDGING), busy_at=seen.now)
 
 
 def _judge(
@@ -181,7 +181,7 @@ def _judge(
     elapsed = min(max(read_at - (state.read_at or read_at), 0), _LONGEST_GAP)
     judging = state.judging.after(own, theirs, elapsed, rules)
     is_busy = any(each.ended or each.running for each in (*own.values(), *theirs.values()))
-    busy_at = seen.now if is_busy else state.busy_at
+    busy_at = seen.now if is_busy or state.read_at is None else state.busy_at
     state = replace(state, judging=judging, read_at=read_at, busy_at=busy_at)
 
     verdict = judge.verdict(judging, rules)

@@ -47,6 +47,9 @@ class Keda:
         self._sized_at = period
         return replicas
 
+    def skip(self, world: World, most: int) -> int:
+        return 0
+
     def _size(self, jobs: int, replicas: int, now: float) -> int:
         tuning, proposals = self._tuning, self._proposals
         exact = jobs / tuning.jobs_per_pod

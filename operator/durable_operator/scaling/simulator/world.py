@@ -58,6 +58,9 @@ class Autoscaler(Protocol):
 
     def replicas(self, world: "World") -> int: ...
 
+    def skip(self, world: "World", most: int) -> int:
+        """Nothing will happen for `most` seconds. Returns how many it need not be asked in."""
+
 
 class World:
     def __init__(self, steps: Sequence[Step], setup: Setup) -> None:
@@ -85,24 +88,33 @@ class World:
     def oldest(self) -> float:
         return self.now - self.steps[len(self.waits)].arrival if self.waiting else 0
 
-    def run(self, autoscaler: Autoscaler) -> Outcome:
-        """Until every step has finished, and the pool is back at its smallest."""
+    def run(self, autoscaler: Autoscaler, winds_down: bool = True) -> Outcome:
+        """Until every step has finished and, if it `winds_down`, the pool is at its smallest."""
         least, history = self.setup.min_replicas, []
         self._scale(least, spare_busy=True, ready_at=self.now)
-        while self.finished < len(self.steps) or len(self.pods) > least:
+        while self.finished < len(self.steps) or (winds_down and len(self.pods) > least):
             began, wanted = self.now, autoscaler.replicas(self)
             history.append(Sample(began, self.waiting, wanted))
+            pause = 1.0
             if wanted != self.replicas:
                 self._advance(began + _WRITE)
                 ready_at = self.now + self.setup.start_time
                 self._scale(wanted, autoscaler.spares_busy_pods, ready_at)
-            pause = 1.0
+            elif self.pods and not self.waiting:
+                pause += autoscaler.skip(self, int(min(self._next_event() - began, 86_400)) - 1)
             if not (self.pods or self.waiting) and self.arrived < len(self.steps):
                 quiet, poll = self.steps[self.arrived].arrival - began, autoscaler.poll_at_rest
                 pause = (quiet // poll + 1) * poll
             self._advance(began + pause)
         cost = self.pod_seconds + sum(self.now - pod.created for pod in self.pods)
         return Outcome(sorted(self.waits), cost, history)
+
+    def _next_event(self) -> float:
+        return min(
+            self.steps[self.arrived].arrival if self.arrived < len(self.steps) else math.inf,
+            self._ends[0][0] if self._ends else math.inf,
+            self._starting[0][0] if self._starting else math.inf,
+        )
 
     def _scale(self, replicas: int, spare_busy: bool, ready_at: float) -> None:
         for _ in range(replicas - self.replicas):
