@@ -1,4 +1,4 @@
-"""Our autoscaler, with idleTimeout: auto, against the cheapest simple rule chosen with hindsight."""
+"""Our autoscaler, under idleTimeout: auto, against the best simple rule chosen with hindsight."""
 
 import math
 import time

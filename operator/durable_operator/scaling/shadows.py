@@ -90,7 +90,7 @@ class Shadows(NamedTuple):
         return any(queue.waiting.any() for queue in self.queues.values())
 
     def unfinished(self, setting: Setting) -> Values:
-        """The pod-seconds that each shadow's waiting jobs will take. Putting them off saves none."""
+        """The pod-seconds that each shadow's waiting jobs will take, however long they wait."""
         owed = _NONE
         for name, queue in self.queues.items():
             if work := setting.work.get(name):

@@ -2,7 +2,10 @@
 
 import json
 
+import pytest
+
 from tests.support.bus import BullBus
+from tests.support.kube import kubectl
 from tests.support.node import Adapter
 from tests.support.waiting import until
 
@@ -81,6 +84,7 @@ def test_a_pool_explains_its_scaling_and_its_traffic_can_be_replayed(team, tmp_p
     traced = team.plugin("trace", "pool")
     (tmp_path / "t.csv").write_text(traced.stdout)
     flags = traced.stderr.partition("--sweep")[2].split()
-    figures = json.loads(team.plugin("simulate", str(tmp_path / "t.csv"), "--json", *flags).stdout)
+    simulated = kubectl("durable", "simulate", str(tmp_path / "t.csv"), "--json", *flags)
+    figures = json.loads(simulated.stdout)
     assert figures["steps"] == 12
     assert figures["workPodSeconds"] == pytest.approx(12 * 0.5 / 4, rel=0.5)

@@ -174,7 +174,7 @@ class Store:
     def _read(self, is_round):
         for pool, watch in list(self._watches.items()):
             waiting = {query.queue: self._redis.waiting[query.queue] for query in watch.queries}
-            queues = {queue: QueueReading(n, waiting=n) for queue, n in waiting.items()}
+            queues = {queue: QueueReading(waiting=n) for queue, n in waiting.items()}
             before, keys = self._latest.get(pool), frozenset(watch.heartbeat_keys)
             if before is None or before.queues != queues or (is_round and not watch.resting):
                 beats = {k: beat() for k, beat in self._redis.heartbeats.items() if k in keys}
@@ -200,10 +200,10 @@ class World:
             return Store(settings, listener, wanted, self.servers[str(settings.endpoint)])
 
         secrets = BrokerSecrets(self.api, "operator", self.cache)
-        manager = Manager(
+        self.manager = Manager(
             self.api, INSTALLATION, self.cache, secrets, self.metrics, make_store, now
         )
-        self._leader = asyncio.create_task(manager.run())
+        self._leader = asyncio.create_task(self.manager.run())
 
     async def stop_leader(self):
         self._leader.cancel()
