@@ -18,6 +18,7 @@ BENCHMARKS = [
     "scaling",
     "keda",
     "operator",
+    "busy",
     "replay",
     "rollouts",
 ]

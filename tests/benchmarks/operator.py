@@ -113,6 +113,17 @@ def add_strangers(kube, namespace):
         kube.create("pods", manifest("Pod", f"p{number}", namespace, spec=pod))
 
 
+def wake_one_by_one(wakings, bus, numbers):
+    """Seconds from each pool's first job to its first replica."""
+    draw, delays = random.Random(1), []
+    for number in track(numbers, "Waking one at a time"):
+        time.sleep(draw.random() / 2)
+        began = time.perf_counter()
+        bus.dispatch(f"p{number}.b")
+        delays.append(until(lambda n=number: wakings.at.get(f"p{n}")) - began)
+    return delays
+
+
 def failovers(folder, report):
     for how, goal in ((signal.SIGTERM, 3), (signal.SIGKILL, 20)):
         with OperatorProcess(folder) as first:
@@ -161,12 +172,8 @@ def at_scale(kube, operator, server, report):
     report.add("Seconds to restore 1,000 users", "", time.perf_counter() - began, at_most=5)
     fill(tenant, operator, range(1000, 1000))
 
-    wakings, draw, delays = Wakings(kube, tenant.name), random.Random(1), []
-    for number in track(range(40), "Waking one at a time"):
-        time.sleep(draw.random() / 2)
-        began = time.perf_counter()
-        bus.dispatch(f"p{number}.b")
-        delays.append(until(lambda n=number: wakings.at.get(f"p{n}")) - began)
+    wakings = Wakings(kube, tenant.name)
+    delays = wake_one_by_one(wakings, bus, range(40))
     report.add("p95 seconds from a job to its replica", "", percentile(delays, 0.95), at_most=0.3)
 
     pipeline = server.client.pipeline()

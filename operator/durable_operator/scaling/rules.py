@@ -33,7 +33,8 @@ class Rule(NamedTuple):
         queued = format_duration(round(self.backlog * target, 1))
         parts = [f"Lets {queued} of work queue" if self.backlog else "Gives every job a slot"]
         if self.headroom != _NO_HEADROOM:
-            parts.append(f"keeps slots for the usual load plus {self.headroom:g} times its spread")
+            more = f" plus {self.headroom:g} times its spread" if self.headroom else ""
+            parts.append(f"keeps slots for the usual load{more}")
         if self.spare:
             parts.append(f"keeps {self.spare} spare pod{'s' * (self.spare > 1)}")
         half_life = format_duration(round(self.hold_seconds(startup) * math.log(2)))
@@ -42,7 +43,7 @@ class Rule(NamedTuple):
 
 _RESERVES = [  # headroom and spare
     *product((_NO_HEADROOM, 0.5), (0, 1, 2)),
-    *product((1, 2, 3), (0,)),
+    *product((0, 1, 2, 3), (0,)),
     (2, 1),
 ]
 # What a pool has learned is stored in this order.
@@ -69,7 +70,7 @@ def safe_rule(target: float, startup: float) -> Rule:
 
 def unfit_rules(target: float, startup: float) -> Any:
     """Where new pods come too late, running with no headroom looks cheap until it is too late."""
-    return (ALL.headroom == _NO_HEADROOM) & (startup - 1 > target)  # as measured, a second late
+    return (ALL.headroom <= 0) & (startup - 1 > target)  # as measured, a second late
 
 
 def slots_for_jobs(rule: Rule, jobs: Any, work: Work, target: float, startup: float) -> Any:
