@@ -69,6 +69,10 @@ def roll_back(kube):
 def main():
     stage("Installing the chart", chart.install_command())
     stage("Applying the example pool", ["kubectl", "apply", "-f", "examples/documents/pool.yaml"])
+    # Under idleTimeout: auto, a pool that has seen only one burst may keep a pod for the next.
+    impatient = '--patch={"spec": {"scaling": {"idleTimeout": "10s"}}}'
+    edit = ["kubectl", "patch", "dwp/documents", "--type=merge", impatient]
+    stage("Telling it to sleep after 10 s", edit)
     ready = ["kubectl", "wait", "--for=condition=Ready", "--timeout=2m", "dwp/documents"]
     stage("Waiting for it to be Ready, with no pods", ready)
     chart.expose_redis()
