@@ -320,7 +320,9 @@ async def test_a_job_id_need_not_be_text(store, action):
     store.bus.expire_lease("a", job.id)
     assert await store.sweep(queue) == (1, [])
     assert (await queue.renew([job])).outcomes == [DONE]
-    assert await settle(queue, store.result(job, action)) == [DONE]
+    has_result = action in (Action.COMPLETE, Action.FAIL)
+    settlement = store.result(job, action) if has_result else Settlement(action, job, delay=60)
+    assert await settle(queue, settlement) == [DONE]
     assert store.bus.active("a") == 0
 
 

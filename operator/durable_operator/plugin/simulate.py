@@ -15,7 +15,6 @@ from durable_operator.api.scaling import AUTO
 from durable_operator.plugin.errors import Refusal
 from durable_operator.plugin.trace import read_trace
 from durable_operator.scaling.simulator.keda import Keda, Tuning
-from durable_operator.scaling.simulator.ours import replay
 from durable_operator.scaling.simulator.world import Outcome, Setup, Step, World
 from durable_pools.wire.durations import format_duration, parse_duration
 
@@ -70,7 +69,7 @@ def simulate(
         _sweep(steps, setup, target_wait, idle, work, as_json, plot)
         return
     with Console(stderr=True).status(f"Replaying {len(steps):,} steps"):
-        ours = replay(steps, setup, target_wait, idle)
+        ours = _replay(steps, setup, target_wait, idle)
         keda = World(steps, setup).run(Keda(Tuning()), winds_down=idle is not None)
 
     if as_json:
@@ -87,6 +86,15 @@ def simulate(
         drawing.plot({_OURS: ours.history, _KEDA: keda.history}, plot)
 
 
+def _replay(
+    steps: Sequence[Step], setup: Setup, target_wait: float, idle_timeout: float | None
+) -> Outcome:
+    # It needs NumPy, which would slow the start of every other verb.
+    from durable_operator.scaling.simulator.ours import replay
+
+    return replay(steps, setup, target_wait, idle_timeout)
+
+
 def _sweep(
     steps: Sequence[Step],
     setup: Setup,
@@ -99,7 +107,7 @@ def _sweep(
     targets = [round(target * multiple, 9) for multiple in _SWEEP]
     working = Console(stderr=True).status(f"Replaying {len(steps):,} steps {len(targets)} times")
     with ProcessPoolExecutor() as processes:
-        results = processes.map(partial(replay, steps, setup, idle_timeout=idle), targets)
+        results = processes.map(partial(_replay, steps, setup, idle_timeout=idle), targets)
         with working:
             outcomes = dict(zip(targets, results, strict=True))
     if as_json:

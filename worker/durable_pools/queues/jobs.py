@@ -50,7 +50,7 @@ class Settlement(Struct):
 
     action: Action
     job: Job
-    message: Message | None = None
+    message: Message | None = None  # for Action.COMPLETE and Action.FAIL
     reason: str = ""  # for Action.FAIL
     delay: float = 0  # seconds, for Action.DELAY
 
