@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Annotated
 
-import numpy as np
 import typer
 
 from durable_operator.controllers.traffic import Reading
@@ -66,6 +65,8 @@ def steps_of(readings: Sequence[Reading]) -> Iterator[Step]:
     A reading has only counts. Its arrivals are spread over the second before it, and the steps that
     it saw finish share their run time. Jobs start in order, which pairs the two.
     """
+    import numpy as np  # here, so that the other verbs start without it
+
     ended = sorted(
         (each.at - each.run_time / each.finished, each.finished, each.run_time / each.finished)
         for each in readings
