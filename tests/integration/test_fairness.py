@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.integration.test_contract import claim, settle, store  # noqa: F401
+from tests.integration.stores import claim
 from tests.integration.test_fairness_contract import customer, fair, of  # noqa: F401
 from tests.support.waiting import until
 

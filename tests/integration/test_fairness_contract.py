@@ -10,19 +10,19 @@ import pytest
 from durable_pools.queues.jobs import Action, ClaimRequest, Settlement
 from durable_pools.queues.readings import Query
 from durable_pools.wire.fairness import key_of, parse_path
-from tests.integration.test_contract import claim, run_of, settle, store  # noqa: F401
+from tests.integration.stores import claim, run_of, settle
 from tests.support.bus import now_ms
 
 
 @pytest.fixture
-def fair(store):  # noqa: F811
+def fair(store):
     return Backlog(store)
 
 
 class Backlog:
     """Queue `a` is fair. A run's id is its customer's letter, and its number among their runs."""
 
-    def __init__(self, store):  # noqa: F811
+    def __init__(self, store):
         self.store, self.bus, self.counts = store, store.bus, Counter()
         self.queue = self.worker()
 

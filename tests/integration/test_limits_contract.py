@@ -11,7 +11,7 @@ from durable_pools.queues.jobs import Action, ClaimRequest, LimitUpdates, Permit
 from durable_pools.queues.layouts import layout_of
 from durable_pools.queues.readings import Holder, LimitQuery
 from durable_pools.wire.names import Address
-from tests.integration.test_contract import Store
+from tests.integration.stores import Store
 
 
 class Limited(Store):

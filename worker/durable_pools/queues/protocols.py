@@ -2,7 +2,7 @@
 
 Any call may raise BrokerError, and may then have taken effect or not. No call is sent twice, and
 each ends by itself once the store stops making progress, so a caller needs no timeout of its own.
-tests/integration/test_contract.py holds every implementation to what is said here.
+The contract tests in tests/integration hold every implementation to what is said here.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence

@@ -1,115 +1,19 @@
-"""What every Queue, Presence and Observer must do, as queues/protocols.py describes it.
-
-A new store joins by giving `Store` its own way to connect, and a Bus for the engine's side.
-"""
+"""What every Queue must do, as queues/protocols.py describes it."""
 
 import asyncio
 import json
 import math
 import time
-from contextlib import AsyncExitStack
-from dataclasses import replace
 
 import pytest
 
 from durable_pools.queues.errors import BrokerError
 from durable_pools.queues.jobs import Action, ClaimRequest, Message, Outcome, Settlement
-from durable_pools.queues.layouts import layout_of
-from durable_pools.queues.options import LeaseOptions
 from durable_pools.queues.readings import Query
-from durable_pools.queues.redis.connection import Connection
-from durable_pools.queues.redis.endpoint import Endpoint
-from durable_pools.queues.transports import TRANSPORTS
-from durable_pools.wire.descriptor import describe
-from durable_pools.wire.messages import HEAD_BYTES, Kind, read_head
-from durable_pools.wire.names import Address
-from durable_pools.wire.payloads import Limits, dumps
-from tests.support import release
-from tests.support.proxy import Proxy
+from durable_pools.wire.messages import HEAD_BYTES, Kind
+from tests.integration.stores import claim, run_of, settle
 
 DONE, GONE, TAKEN, REFUSED = Outcome
-
-
-class Store:
-    """Opens the implementations under test, as a user with a worker's rights and no more."""
-
-    def __init__(self, server, bus, rights, stack):
-        self.server, self.bus, self._stack = server, bus, stack
-        self.layout, self._transport = layout_of(Address(bus.transport)), TRANSPORTS[bus.transport]
-        self.a, self.b = self.layout.task_queue("a"), self.layout.task_queue("b")
-        server.client.execute_command("ACL", "SETUSER", "worker", "on", ">secret", *rights)
-
-    def queue(self, instance="py-1", port=None, **options):
-        options = replace(LeaseOptions(instance, 60, 1, 2**25, poll_interval=0.01), **options)
-        return self._keep(self._transport.queue(self._login(port), [self.a, self.b], options))
-
-    def presence(self, admin=False):
-        endpoint = Endpoint.parse(self.server.url) if admin else self._login()
-        options = LeaseOptions("py-1", 60, 1, 2**20)
-        return self._keep(self._transport.presence(endpoint, self.layout, options))
-
-    def observer(self):
-        return self._transport.observer(self._keep(Connection(Endpoint.parse(self.server.url))))
-
-    def proxy(self):
-        return self._stack.enter_context(Proxy(self.server.port))
-
-    def bytes_received(self):
-        return self.server.client.info("stats")["total_net_input_bytes"]
-
-    def fill(self):
-        self.server.client.config_set("maxmemory", 1)
-
-    def lose_all_data(self):
-        self.server.client.flushall()
-
-    def result(self, job, action=Action.COMPLETE, **fields):
-        payload = json.dumps({"runId": run_of(job), **fields}).encode()
-        return Settlement(
-            action, job, Message(Kind.RESULT, self.layout.queue(Kind.RESULT), payload)
-        )
-
-    async def sweep(self, queue):
-        """As often as it takes to recover a job. Returns the jobs requeued, and those doomed."""
-        requeued, doomed = 0, []
-        for _ in range(3):
-            self.bus.allow_sweep("a")
-            swept = await queue.sweep()
-            assert swept.errors == []
-            requeued, doomed = requeued + swept.requeued, doomed + swept.doomed
-        return requeued, doomed
-
-    def _login(self, port=None):
-        return Endpoint.parse(f"redis://worker:secret@127.0.0.1:{port or self.server.port}")
-
-    def _keep(self, opened):
-        self._stack.push_async_callback(opened.close)
-        return opened
-
-
-@pytest.fixture(params=["today's rights", "the first release's rights"])
-async def store(server, bus, request):
-    """Where users are made by hand, they have the rights that an earlier release printed."""
-    rights = layout_of(Address(bus.transport)).worker_rights(["a", "b"], [])
-    if "first" in request.param:
-        rights = release.worker_rights(bus.transport, ("a", "b"))
-    async with AsyncExitStack() as stack:
-        yield Store(server, bus, rights, stack)
-    assert server.client.acl_log() == []
-
-
-def run_of(job):
-    return read_head(job.data, Limits()).run_id
-
-
-async def claim(queue, count=1):
-    reply = await queue.exchange([], [ClaimRequest(queue.queues[0], count)], count)
-    assert reply.errors == []
-    return reply.jobs
-
-
-async def settle(queue, *settlements):
-    return (await queue.exchange(settlements, [], 0)).outcomes
 
 
 async def test_jobs_are_claimed_by_priority_and_then_by_age(store):
@@ -401,102 +305,3 @@ async def test_a_wait_can_be_interrupted(store):
     await queue.interrupt_wait()
     async with asyncio.timeout(3):
         assert not await waiting
-
-
-async def test_an_observer_counts_each_kind_of_job(store):
-    for delay_ms in (0, 0, 0, 0, 0, 60_000, 3_600_000):
-        store.bus.dispatch("a", delay_ms=delay_ms)
-    jobs = await claim(store.queue(), 3)
-    store.bus.expire_lease("a", jobs[0].id)
-
-    busy, idle = await store.observer().read([Query(store.a, ahead_ms=120_000), Query(store.b)])
-
-    assert (busy.waiting, busy.active, busy.delayed, busy.upcoming) == (2, 3, 2, 1)
-    assert busy.orphaned == 1
-    assert [(holder.instance, count) for holder, count in busy.holders.items()] == [("py-1", 2)]
-    assert busy.oldest_ms == pytest.approx(time.time() * 1000, abs=60_000)
-    assert (idle.depth, idle.error) == (0, None)
-
-
-@pytest.mark.parametrize("skew", [-3600, 3600])
-async def test_an_observer_judges_leases_and_delays_by_the_stores_clock(store, skew, monkeypatch):
-    for delay_ms in (0, 0, 60_000):
-        store.bus.dispatch("a", delay_ms=delay_ms)
-    jobs, real = await claim(store.queue(), 2), time.time_ns
-    store.bus.expire_lease("a", jobs[0].id)
-    monkeypatch.setattr(time, "time_ns", lambda: real() + skew * 10**9)
-
-    (reading,) = await store.observer().read([Query(store.a, ahead_ms=120_000)])
-
-    assert (reading.waiting, reading.delayed, reading.upcoming, reading.orphaned) == (0, 1, 1, 1)
-
-
-async def test_an_observer_says_which_groups_have_a_waiting_or_a_delayed_job(store):
-    groups = [tuple(map(store.layout.task_queue, tokens)) for tokens in ("a", "b", "c", "d", "ab")]
-    observer = store.observer()
-    assert await observer.have_jobs(groups) == [False] * 5
-
-    store.bus.dispatch("a")
-    await claim(store.queue())
-    store.bus.dispatch("b")
-    store.bus.dispatch("c", priority=1)
-    store.bus.dispatch("d", delay_ms=60_000)
-
-    assert await observer.have_jobs(groups) == [False, True, True, True, True]
-    assert await observer.have_jobs(groups[1::-1]) == [True, False]
-
-
-async def test_an_observer_reads_what_workers_wrote_up_to_a_size(store):
-    small, large = b'{"ts":1}', b'{"ts":10}'
-    await store.presence().advertise({"a": small, "b": large}, descriptor_of("ab"))
-    keys = [store.layout.heartbeat_key(token, "py-1") for token in "abc"]
-
-    values = await store.observer().values(keys * 200, max_bytes=len(small))
-
-    assert values == [small, len(large), None] * 200
-
-
-def descriptor_of(names, started_ms=1):
-    return dumps(describe("py-1", "1", Address(), names, [], started_ms))
-
-
-async def test_a_worker_is_advertised_until_it_withdraws(store):
-    presence, heartbeats = store.presence(), {"a": b'{"ts":1}', "b": b'{"ts":2}'}
-
-    def seen(token):
-        return store.bus.heartbeats(token), store.bus.descriptor(token, "py-1")
-
-    for descriptor in (descriptor_of("ab"), descriptor_of("ab"), descriptor_of("ab", 2)):
-        await presence.advertise(heartbeats, descriptor)
-        assert seen("b") == ([{"ts": 2}], json.loads(descriptor))
-    store.lose_all_data()
-    await presence.advertise(heartbeats, descriptor)
-    await presence.advertise({"a": b'{"ts":3}'}, None)
-    assert seen("a") == ([{"ts": 3}], json.loads(descriptor))
-
-    await presence.withdraw(["a", "b"])
-    assert seen("a") == seen("b") == ([], None)
-
-
-@pytest.mark.parametrize("store", ["today's rights"], indirect=True)
-async def test_an_idle_workers_traffic_is_in_proportion_to_its_names(store):
-    async def bytes_a_round(count):
-        names = [f"step-{number:04}" for number in range(count)]
-        presence, heartbeats = store.presence(admin=True), dict.fromkeys(names, b'{"ts":1}')
-        await presence.advertise(heartbeats, descriptor_of(names))
-        before = store.bytes_received()
-        await presence.advertise(heartbeats, descriptor_of(names))
-        received = store.bytes_received() - before
-        assert names[-1] in store.bus.descriptor(names[-1], "py-1")["steps"]
-        return received
-
-    assert await bytes_a_round(2000) < 11 * await bytes_a_round(200)
-
-
-async def test_beats_and_control_messages_arrive_in_order(store):
-    presence, beats = store.presence(), store.bus.beats()
-    await presence.control.open()
-    await presence.beat([b'{"n":1}', b'{"n":2}'])
-    await presence.broadcast([b"one", b"two"])
-    assert [await presence.control.next() for _ in range(2)] == [b"one", b"two"]
-    assert beats() == [{"n": 1}, {"n": 2}]
