@@ -39,7 +39,8 @@ def no_default_class(kube):
 
 def refusal(*values):
     command = ["helm", "template", chart.CHART, "--dry-run=server", "--namespace=storage-check"]
-    flags = [f"--set={value}" for value in values]
+    # The CRDs that these tests share were made by kubectl, and Helm would object to them too.
+    flags = ["--take-ownership", *(f"--set={value}" for value in values)]
     return subprocess.run([*command, *flags], capture_output=True, text=True).stderr
 
 
