@@ -186,6 +186,7 @@ class Deployment:
     restarted_at: str | None = None  # from `kubectl rollout restart`
     signed_access: str = ""  # that of its pod template
     signed_release: str = ""
+    failed_at: float | None = None  # when `failure` began
 
     @classmethod
     def of(cls, body: Json) -> Self:
@@ -200,6 +201,7 @@ class Deployment:
             annotations.get(RESTART_ANNOTATION),
             annotations.get(ACCESS_ANNOTATION, ""),
             body["metadata"].get("annotations", {}).get(RELEASE_ANNOTATION, ""),
+            _time(failure.get("lastTransitionTime")),
         )
 
 

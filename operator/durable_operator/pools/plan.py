@@ -57,6 +57,7 @@ class PoolState:
     rollout: RolloutState = field(default_factory=RolloutState)
     flow: Flow = field(default_factory=Flow)
     report: Report = field(default_factory=Report)
+    room_by: float = 0  # see troubles.room_expected_by
 
     @classmethod
     def fresh(cls, status: Json, now: float) -> "PoolState":
@@ -203,7 +204,8 @@ def _scale(snapshot: Snapshot, pool: Pool, admitted: Admitted) -> Plan:
     problem, stage = snapshot.store_problem or unreadable, rollout.state.to_status()
     if stage and stage.phase == "RolledBack":
         problem = problem or Problem("RolledBack", rolled_back(stage))
-    problem = problem or troubles.first(pool, admitted, deployment, fleet, decision, now)
+    room_by = troubles.room_expected_by(past.room_by, pool, deployment, fleet, now)
+    problem = problem or troubles.first(pool, admitted, deployment, fleet, decision, room_by, now)
     problem = problem or window.problem
     findings = Findings(
         pool,
@@ -246,6 +248,7 @@ def _scale(snapshot: Snapshot, pool: Pool, admitted: Admitted) -> Plan:
         rollout.state,
         flow,
         report,
+        room_by,
     )
     is_awake = decision.replicas or everyone or rollout.deployment  # judging takes time at zero too
     resting = seen is not None and not (is_awake or _has_jobs(access, seen))

@@ -14,6 +14,7 @@ from durable_pools.wire.durations import parse_duration
 from durable_pools.wire.status import Poison
 
 _LEAST_START = 120  # seconds allowed for a first container to start, whatever startupTimeout is
+_QUOTA_LAG = 15  # seconds in which a quota should notice that a pod has gone
 
 
 def first(
@@ -22,12 +23,16 @@ def first(
     deployment: Deployment | None,
     fleet: Sequence[Member],
     decision: Decision,
+    room_by: float,
     now: float,
 ) -> Problem | None:
     """Of all that is wrong, the one to mend first."""
     if isinstance(admitted.deployment, Problem):
         return admitted.deployment
-    if problem := of_pods(pool, deployment if decision.replicas else None, fleet, now):
+    problem = of_pods(pool, deployment if decision.replicas else None, fleet, now)
+    if problem and problem.reason == "QuotaExceeded" and now < room_by:
+        problem = of_pods(pool, None, fleet, now)
+    if problem:
         return problem
     if decision.not_consuming:
         return Problem(
@@ -36,6 +41,23 @@ def first(
             f"Redis error on the queue: kubectl logs deployment/{pool.meta.key.name}",
         )
     return None
+
+
+def room_expected_by(
+    before: float, pool: Pool, deployment: Deployment | None, fleet: Sequence[Member], now: float
+) -> float:
+    """Until when a quota's refusal is no trouble, since an old release's pod is making room.
+
+    Kubernetes asks for a new pod while the one that it replaces still counts against the quota. Its
+    retries back off, so the next may come only after as long again as it has been refused.
+    """
+    if pool.status.get("reason") == "QuotaExceeded":
+        return 0
+    old = (member for member in fleet if member.pod.candidate or not member.is_current)
+    if not any(member.state is PodState.DRAINING for member in old):
+        return before
+    failed_at = deployment.failed_at if deployment and deployment.failure else None
+    return now + _QUOTA_LAG + (now - (failed_at or now))
 
 
 def of_pods(

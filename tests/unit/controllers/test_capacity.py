@@ -4,10 +4,11 @@ import asyncio
 
 import pytest
 
-from durable_operator.cluster.client import PODS, ApiError
+from durable_operator.cluster.client import DEPLOYMENTS, PODS, ApiError
 from durable_operator.model.objects import DELETION_COST_ANNOTATION
 from durable_operator.model.problems import timestamp
 from durable_pools.wire.status import Heartbeat
+from tests.e2e.tenant import merged
 from tests.unit.controllers.workers import NO_NODE
 from tests.unit.controllers.world import now, seconds_until, settle
 
@@ -131,3 +132,34 @@ async def test_pods_that_cannot_be_patched_delay_no_growth_and_little_shrinking(
     assert await seconds_until(lambda: world.replicas() == 3) < 0.1
     world.put_pool(scaling={"minReplicas": 1, "maxReplicas": 1})
     assert await seconds_until(lambda: world.replicas() == 1) < 5
+
+
+def refuse_pods(world):
+    failure = {"type": "ReplicaFailure", "status": "True", "message": "exceeded quota: pods"}
+    conditions = [failure | {"lastTransitionTime": timestamp(now())}]
+    world.api.store(DEPLOYMENTS, world.get(DEPLOYMENTS) | {"status": {"conditions": conditions}})
+
+
+async def test_a_quota_is_no_trouble_while_an_old_pod_drains_to_make_room(world):
+    await pool_of(world, 2)
+    run_pod(world, "leaving")
+    run_pod(world, "staying")
+    world.put_pool(worker={"image": "new"}, scaling={"minReplicas": 2, "maxReplicas": 2})
+    await settle()
+    deleted = {"metadata": {"deletionTimestamp": timestamp(now() + 300)}}
+    world.api.store(PODS, merged(world.get(PODS, "leaving"), deleted))
+    refuse_pods(world)
+
+    await settle(100)
+    assert world.condition()["status"] != "False"
+
+    # Kubernetes may wait as long again before it next tries to make the pod.
+    world.delete(PODS, "leaving")
+    assert 100 < await seconds_until(lambda: world.reason() == "QuotaExceeded") < 130
+
+
+async def test_a_quota_is_reported_at_once_if_no_pod_is_making_room(world):
+    await pool_of(world, 2)
+    run_pod(world, "only")
+    refuse_pods(world)
+    assert await seconds_until(lambda: world.reason() == "QuotaExceeded") < 3
