@@ -12,6 +12,7 @@ from collections import Counter
 
 import psutil
 
+from durable_operator.model.problems import timestamp
 from durable_pools.wire.status import Counters
 from tests.benchmarks.operator import Wakings, cpu_seconds, fill, percent_since, wake_one_by_one
 from tests.benchmarks.report import Report, percentile
@@ -29,7 +30,7 @@ _READY = {
     "conditions": [{"type": "Ready", "status": "True"}],
     "containerStatuses": [
         {"name": "worker", "image": "i", "imageID": "", "ready": True, "restartCount": 0}
-        | {"state": {"running": {}}}
+        | {"state": {"running": {"startedAt": timestamp(time.time())}}}
     ],
 }
 
