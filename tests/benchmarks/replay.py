@@ -66,4 +66,8 @@ def run(_server):
     for name, each in outcomes.items():
         figures = {"p50": each.wait(50), "p95": each.wait(95), "pod-seconds": each.pod_seconds}
         print(name, json.dumps({key: round(value, 1) for key, value in figures.items()}))
+    # A moment's difference can change which rule wins, or which pod has a long step when it goes.
+    nearby = [setup._replace(start_time=start_time + tenths / 10) for tenths in range(-5, 6)]
+    costs = [World(steps, each).run(Ours(each, TARGET, IDLE)).pod_seconds for each in nearby]
+    print(f"With a start within 0.5 s of that: {min(costs):.0f} to {max(costs):.0f} pod-seconds")
     plot({name: each.history for name, each in outcomes.items()}, PICTURE)

@@ -158,3 +158,9 @@ def test_a_bad_trace_is_refused_with_its_line_and_cause(tmp_path, rows, message)
     (trace := tmp_path / "t.csv").write_bytes(b"arrival_s,duration_s\n" + rows)
     with pytest.raises(Refusal, match=message):
         read_trace(trace)
+
+
+def test_a_count_of_pods_is_never_a_bool():
+    """It would show in Events, as "From 2 to True pods"."""
+    outcome = World(read_trace(BURSTY), SETUP).run(Ours(SETUP, 10, None), winds_down=False)
+    assert {type(sample.replicas) for sample in outcome.history} == {int}

@@ -169,7 +169,7 @@ def _grow(need: Need, signals: Signals, ignored: bool) -> tuple[int, str]:
 
 def _shrink(need: Need, signals: Signals, held: float, is_active: bool) -> tuple[int, str]:
     have = signals.replicas
-    kept = min(max(need.pods, is_active, 0 if need.capped else math.floor(held + 0.5)), have)
+    kept = min(max(need.pods, int(is_active), 0 if need.capped else math.floor(held + 0.5)), have)
     busy = sum(pod.state is PodState.WORKING and pod.in_flight > 0 for pod in signals.pods)
     if need.spare_busy and min(busy, have) > kept:
         return min(busy, have), f"{need.reason} Keeping the {count_pods(busy)} with long steps."
