@@ -103,7 +103,7 @@ def run(kube, admin, teams, seed, rounds, pause):
     done = Counter()
     for kind in plan:
         time.sleep(pause)
-        print(kind.replace("_", " "), flush=True)
+        print(time.strftime("%X"), kind.replace("_", " "), flush=True)
         getattr(faults, kind)(draw.choice(teams))
         done[kind.replace("_", " ")] += 1
 
@@ -124,6 +124,8 @@ def run(kube, admin, teams, seed, rounds, pause):
             if step in last_pod:
                 by_a_kill = last_pod[step] in faults.killed
                 counts[f"repeated {'after' if by_a_kill else 'without'} a kill"] += 1
+                if not by_a_kill:
+                    print(f"repeated: {step} of {team.name}, on {last_pod[step]} and then {pod}")
             last_pod[step] = pod
     times = sorted(map(float, limited.witness.lrange(f"{limited.name}:times", 0, -1)))
     counts["starts over the rate"] = sum(
