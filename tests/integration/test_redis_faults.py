@@ -132,8 +132,21 @@ def test_with_redis_down_at_the_start_it_waits_and_is_not_ready(launch, bus, ser
     assert bus.result(bus.dispatch("echo", 1))["output"] == 1
 
 
+def test_a_draining_worker_keeps_its_results_until_redis_is_back(launch, bus, journal, server):
+    worker = launch("hold", drain_timeout="60s")
+    run = bus.dispatch("hold")
+    until(journal.starts)
+
+    with server.away():
+        worker.drain()
+        journal.open()
+        throughout(2 * LEASE, lambda: worker.process.poll() is None)
+
+    assert (bus.result(run)["status"], worker.exit_code()) == ("completed", 0)
+
+
 def test_sigterm_with_redis_down_ends_and_says_what_was_left(launch, bus, journal, server):
-    worker = launch("hold")
+    worker = launch("hold", drain_timeout="1s")
     bus.dispatch("hold")
     until(journal.starts)
 

@@ -22,7 +22,8 @@ from durable_pools.supervisor.service import Service
 
 log = logging.getLogger(__name__)
 
-# Seconds to wait for Redis to take the last results. A pod's grace period allows for it.
+# Seconds to wait for Redis to take the last jobs, after a drain's time is up. A pod's grace period
+# allows for it.
 _LAST_DELIVERY = 30
 
 
@@ -82,6 +83,7 @@ class Supervisor:
         working, table = tasks.create_task(service.run()), service.table
         await self._until(lambda: pool.failure or self._stopping)
         self.stop()
+        drain_ends_at = time.monotonic() + settings.drain_timeout
         await self._until(
             lambda: table.is_finished or self._hurrying or pool.is_beyond_repair,
             settings.drain_timeout,
@@ -91,6 +93,10 @@ class Supervisor:
             log.warning("handing back %d unfinished steps", len(table.entries))
         table.hand_back_all(time.monotonic())
         service.lease_loop.wake()
+        # If Redis is away, leaving would have finished steps run again.
+        await self._until(
+            lambda: not table.leases.held or self._hurrying, drain_ends_at - time.monotonic()
+        )
         patience = min(settings.lease_duration, _LAST_DELIVERY)
         await self._until(lambda: service.lease_loop.is_quiet, patience)
         if left := len(table.leases.held):
