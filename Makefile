@@ -4,7 +4,7 @@ BIN := $(CURDIR)/.venv/bin
 CLUSTER := $(BIN)/python -m tests.cluster
 export UV := $(CURDIR)/.uv/bin/uv
 
-.PHONY: help demo test check lint integration e2e chaos bench images cluster-up cluster-down load shell crds
+.PHONY: help demo test check lint integration e2e chaos bench images test-images cluster-up cluster-down load shell crds
 
 help: ## Show this list
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
@@ -12,9 +12,11 @@ help: ## Show this list
 demo: .venv/.synced ## Start a cluster, and watch real workflows scale a pool up from zero
 	@$(CLUSTER) demo
 
-test: check integration e2e ## Everything: lint, types, import rules and all the tests
+test: .venv/.synced ## Everything: lint, types, import rules and all the tests
+	@$(MAKE) -j2 check test-images
+	@$(MAKE) integration e2e
 
-check: lint ## Lint, types, import rules and the unit tests, in seconds
+check: lint ## Lint, types, import rules and the unit tests
 	$(BIN)/pytest -q tests/unit
 
 lint: .venv/.synced
@@ -37,6 +39,10 @@ bench: .venv/.synced ## The benchmarks; ONLY=worker runs just one
 
 images: .venv/.synced ## Build the worker, operator and example images
 	@$(CLUSTER) images
+
+# The unit tests keep one core busy, so `make test` builds the cluster's images on another.
+test-images: .venv/.synced
+	@$(CLUSTER) test-images
 
 cluster-up: .venv/.synced ## Start a new, empty cluster with the images loaded
 	@$(CLUSTER) up

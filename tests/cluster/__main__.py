@@ -1,4 +1,4 @@
-"""python -m tests.cluster images | up | down | demo | load FOLDER TAG
+"""python -m tests.cluster images | test-images | up | down | demo | load FOLDER TAG
 | (exec | with | with-no-node) COMMAND..."""
 
 import sys
@@ -21,6 +21,8 @@ def main(verb="", *command):
     match verb:
         case "images":
             return stages.build_images(backend, [stages.OPERATOR, stages.EXAMPLE])
+        case "test-images":
+            return stages.build_images(backend, EVERYTHING)
         case "up":
             return stages.start(backend, EVERYTHING)
         case "down":
