@@ -11,6 +11,7 @@ from tests.support.waiting import until
 pytestmark = pytest.mark.timeout(400)
 
 
+@pytest.mark.waits
 @pytest.mark.parametrize(("fault", "reason"), [("none", "Passed"), *rollouts.BAD_RELEASES.items()])
 def test_no_release_fails_a_run_and_only_a_good_one_stays(team, admin, fault, reason):
     rollout = rollouts.run(team, admin, fault, timeout=180 if fault == "none" else 120)

@@ -30,6 +30,7 @@ def test_scale_down_takes_the_idle_pods_and_spares_the_busy_one(team):
     assert engine.outputs()[0]["pod"] == busy
 
 
+@pytest.mark.throughput
 def test_a_saturated_downstream_is_found_and_the_pool_backs_off(team, admin):
     team.add_pool(steps=["contend"], concurrency=8, scaling={"maxReplicas": 1})
     team.says("Idle")
