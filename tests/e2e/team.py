@@ -63,6 +63,7 @@ class Team(Tenant):
 
     def engine(self, count=1, step="work", options=None, **task):
         """The real engine, under this tenant's own login."""
+        assert not any(each.is_running for each in self.engines), "they would share their results"
         options = {"wait": 150} | (options or {})
         engine = Engine(self.url, step, count, namespace=self.name, input=task, **options)
         self.engines.append(engine)

@@ -13,16 +13,18 @@ from tests.support.waiting import throughout, until
 
 
 @pytest.fixture
-def team(kube):
+def teams(kube):
     witness, tag = start_witness(kube), stages.FIRST_OPERATOR.partition(":")[2]
     folder = release.source() / "charts" / "durable-pools"
     run(*chart.install_command(f"--set-string=operator.image.tag={tag}", folder=folder))
     chart.expose_redis()
     until(lambda: answers(redis.Redis(port=chart.REDIS_PORT)), what="the node port to open")
-    team = Team(kube, witness, "upgraded")
-    team.defaults["worker"]["image"] = stages.FIRST_TESTS
-    yield team
-    team.close()
+    teams = [Team(kube, witness, name) for name in ("running", "queued")]
+    for team in teams:
+        team.defaults["worker"]["image"] = stages.FIRST_TESTS
+    yield teams
+    for team in teams:
+        team.close()
     run("helm", "uninstall", "durable-pools", "--wait", f"--namespace={chart.NAMESPACE}")
     remove_crds()
     kubectl("delete", "namespace", chart.NAMESPACE)
@@ -44,23 +46,23 @@ def stored(team):
 
 
 @pytest.mark.timeout(500)
-def test_an_upgrade_rolls_no_pod_changes_no_secret_and_the_old_image_goes_on_working(team, kube):
-    pinned = {"minReplicas": 1, "maxReplicas": 1}
+def test_an_upgrade_rolls_no_pod_changes_no_secret_and_the_old_image_goes_on_working(teams, kube):
+    (team, paused), pinned = teams, {"minReplicas": 1, "maxReplicas": 1}
     team.add_pool("busy", workflows=["pyflow"], concurrency="adaptive", scaling=pinned)
-    team.add_pool("paused", steps=["other"], suspend=True, allowStartRuns=True)
+    paused.add_pool("paused", steps=["other"], suspend=True, allowStartRuns=True)
     team.says("Serving", "busy")
-    team.says("Idle", "paused")
+    paused.says("Idle", "paused")
     running, queued = (
         team.engine(hold=True, options={"wait": 400}),
-        team.engine(3, "other", {"wait": 400}),
+        paused.engine(3, "other", {"wait": 400}),
     )
     until(team.starts)
     # That step's pod is left draining, with a password that has since been rotated.
     old = team.secret("busy-redis")
     kubectl("annotate", "-n", team.name, "dwp/busy", "durablepools.dev/rotate=1")
     until(lambda: team.pods("busy", draining=True), 90, every=0.2)
-    until(lambda: team.status("paused").get("waiting") == 3)
-    before = stored(team)
+    until(lambda: paused.status("paused").get("waiting") == 3)
+    before = list(map(stored, teams))
 
     run(*chart.install_command())
 
@@ -69,15 +71,15 @@ def test_an_upgrade_rolls_no_pod_changes_no_secret_and_the_old_image_goes_on_wor
         return {pod["spec"]["containers"][0]["image"] for pod in pods} == {stages.OPERATOR}
 
     until(is_new, 90, every=0.5)
-    until(lambda: team.broker()["status"].get("grantedNamespaces") == [team.name], 60)
+    until(lambda: all(t.broker()["status"].get("grantedNamespaces") == [t.name] for t in teams), 60)
     team.edit_pool("busy", scaling={"targetWait": "3s"})
     team.says("Serving", "busy")
-    throughout(3, lambda: stored(team) == before, every=0.3)
+    throughout(3, lambda: list(map(stored, teams)) == before, every=0.3)
     assert redis.Redis.from_url(chart.outside_url(old)).ping()
 
     team.release()
     assert (len(running.outputs()), len(team.starts())) == (1, 1)
-    team.edit_pool("paused", suspend=False)
+    paused.edit_pool("paused", suspend=False)
     assert sorted(output["n"] for output in queued.outputs()) == [0, 1, 2]
-    until(lambda: not team.pods("paused"), 90, every=0.5)
-    assert len(team.engine(2, "other").outputs()) == 2
+    until(lambda: not paused.pods("paused"), 90, every=0.5)
+    assert len(paused.engine(2, "other").outputs()) == 2
