@@ -25,8 +25,8 @@ lint: .venv/.synced
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-integration: .venv/.synced ## The tests that need Redis and the real engine, but no cluster
-	$(BIN)/pytest -q -n 4 --dist worksteal tests/integration tests/interop tests/packaging
+integration: .venv/.synced ## The tests that need real brokers and the real engine, but no cluster
+	$(BIN)/pytest -q -n 4 --dist worksteal tests/integration tests/interop tests/postgres tests/packaging
 
 e2e: .venv/.synced ## The tests that need a cluster, on a new one that is stopped afterwards
 	$(CLUSTER) with tests/e2e/run

@@ -6,7 +6,8 @@ ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 WORKDIR /src
 RUN pip install uv==0.13.15 hatchling && python -m venv /opt/venv
 COPY pyproject.toml uv.lock ./
-RUN uv export --quiet --frozen --no-dev --no-emit-project --extra tracing -o requirements.txt \
+RUN uv export --quiet --frozen --no-dev --no-emit-project --extra postgres --extra tracing \
+        -o requirements.txt \
     && /opt/venv/bin/pip install --require-hashes -r requirements.txt
 COPY LICENSE README.md ./
 COPY worker/durable_pools worker/durable_pools

@@ -8,7 +8,7 @@ from tests.support.node import node
 
 _FIRST_RELEASE = (stages.FIRST_OPERATOR, stages.FIRST_TESTS)
 EVERYTHING = (*stages.FOR_THE_DEMO, stages.PROVIDER, stages.TESTS, *_FIRST_RELEASE)
-FOR_THE_TESTS = ("redis", "redis-7", "valkey", "prometheus")
+FOR_THE_TESTS = ("redis", "redis-7", "valkey", "prometheus", "postgres")
 
 
 def main(verb="", *command):

@@ -24,6 +24,7 @@ GROUPS = {
     "redis-6": ["redis-server=6.2"],  # only to see it refused
     "redis-7": ["redis-server=7.0"],
     "valkey": ["valkey-server=9.1"],
+    "postgres": ["postgresql=18", "libevent=2.1", "c-ares=1"],  # the last two are for PgBouncer
     "node": ["nodejs=24"],
     "clients": [f"kubernetes-client={KUBERNETES}", "kubernetes-helm=4.2"],
     "linters": ["actionlint=1.7", "shellcheck=0.11"],
@@ -36,13 +37,17 @@ GROUPS = {
         "coredns",
     ],
 }
-# conda-forge has no Prometheus server. These are unpacked, not installed, so root is not needed.
-DEBIAN_GROUPS = {"prometheus": ["prometheus"]}
+# conda-forge lacks these. They are unpacked, not installed, so root is not needed.
+DEBIAN_GROUPS = {"prometheus": ["prometheus"], "pgbouncer": ["pgbouncer"]}
+# These refuse to run as root, and the user that they run as instead cannot read root's home.
+NOT_FOR_ROOT = ("postgres", "pgbouncer")
 
 
 def install(group):
     """The group's prefix, installed first if it is absent or its package list has changed."""
     prefix = CACHE / "tools" / group
+    if group in NOT_FOR_ROOT and os.geteuid() == 0:
+        prefix = Path("/var/cache/durable-pools") / group
     stamp = prefix / ".installed"
     wanted = " ".join((GROUPS | DEBIAN_GROUPS)[group])
     prefix.parent.mkdir(parents=True, exist_ok=True)

@@ -1,12 +1,10 @@
 // Calls the real AdonisJS queue adapter: each input line is [method, ...arguments], as JSON.
 //
-//   node adapter.mjs <redis-url> <key-prefix>
+//   node adapter.mjs <redis-or-postgres-url> <key-prefix-or-table>
 import { createInterface } from 'node:readline';
-import { redis } from '@boringnode/queue/drivers/redis_adapter';
-import { Redis } from 'ioredis';
+import { openAdapter } from './open-adapter.mjs';
 
-const [url, keyPrefix] = process.argv.slice(2);
-const adapter = redis(new Redis(url, { keyPrefix }))();
+const adapter = await openAdapter(...process.argv.slice(2));
 adapter.setWorkerId('node-peer');
 
 const revive = (_, value) => (value?.$date ? new Date(value.$date) : value);

@@ -1,14 +1,13 @@
 // A Node worker on the real adapter, with the loop that the AdonisJS engine documents: claim, beat,
 // run, push the result, complete. Each step returns its input.
 //
-//   node adonis-worker.mjs <redis-port> <prefix> <concurrency> <step-name>...
+//   node adonis-worker.mjs <redis-port-or-postgres-url> <prefix> <concurrency> <step-name>...
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { redis } from '@boringnode/queue/drivers/redis_adapter';
-import { Redis } from 'ioredis';
+import { openAdapter } from './open-adapter.mjs';
 
-const [port, prefix, concurrency, ...names] = process.argv.slice(2);
-const adapter = redis(new Redis(Number(port)))();
+const [server, prefix, concurrency, ...names] = process.argv.slice(2);
+const adapter = await openAdapter(Number(server) ? `redis://127.0.0.1:${server}` : server);
 adapter.setWorkerId(randomUUID());
 
 const push = (queue, name, payload) =>

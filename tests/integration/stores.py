@@ -48,6 +48,16 @@ class Store:
     def fill(self):
         self.server.client.config_set("maxmemory", 1)
 
+    def stored_limit(self, name):
+        return self.server.client.execute_command(
+            "GET", f"{self.layout.limit_scope}state:{name}", NEVER_DECODE=True
+        )
+
+    def spoil_limit(self, name):
+        """Returns words of the error that follows."""
+        self.server.client.rpush(f"{self.layout.limit_scope}state:{name}", "not a state")
+        return "WRONGTYPE"
+
     def lose_all_data(self):
         self.server.client.flushall()
 

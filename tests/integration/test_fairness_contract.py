@@ -205,7 +205,7 @@ SAME_KEY = [
             r'"half a pair: \ud83d"',
             r'"\"customer\":{\"id\":8},\\"',
             '{"customer":{"id":9},"text":"]}{["}',
-            "[" * 1500 + "]" * 1500,
+            "[" * 500 + "]" * 500,  # about the most that a worker accepts
             json.dumps("long " * 400_000),
             json.dumps([0.25] * 200_000),
         )

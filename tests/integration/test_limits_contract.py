@@ -119,7 +119,7 @@ async def test_a_huge_debt_is_no_work_for_the_store(store):
     limit, queue = Limit("tokens", rate="1/s"), store.queue()
     await store.ask(queue, limit, count=1)
     assert (await store.ask(queue, limit, charges={"tokens": 10**12})).jobs == []
-    assert store.server.client.strlen(f"{store.layout.limit_scope}state:tokens") < 500
+    assert 0 < len(store.stored_limit("tokens")) < 500
 
 
 async def test_a_pause_holds_every_queue_of_the_limit_and_no_other(store):
@@ -186,12 +186,12 @@ async def test_workers_with_different_values_each_hold_their_own_against_the_sha
 
 
 async def test_a_limit_that_cannot_be_read_lets_nothing_through_and_stops_nothing_else(store):
-    store.server.client.rpush(f"{store.layout.limit_scope}state:api", "not a state")
+    words = store.spoil_limit("api")
     queue, limit = store.queue(), Limit("api", concurrency=1)
     requests = [ClaimRequest(store.a, 1, (limit,)), ClaimRequest(store.b, 1)]
     reply = await queue.exchange([], requests, 2, (), LimitUpdates(charges={"api": 1}))
     assert [job.queue for job in reply.jobs] == [store.b]
-    assert all("WRONGTYPE" in error for error in [*reply.errors, (await store.read(limit)).error])
+    assert all(words in error for error in [*reply.errors, (await store.read(limit)).error])
 
 
 async def test_a_delayed_job_is_not_claimed_before_its_time(store):

@@ -79,11 +79,11 @@ class Engine:
 
 
 class Adapter:
-    """The real @boringnode/queue Redis adapter. Each of its methods can be called on this."""
+    """The real @boringnode/queue adapter. Each of its methods can be called on this."""
 
-    def __init__(self, url, key_prefix=""):
+    def __init__(self, url, key_prefix_or_table=""):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        self._process = subprocess.Popen(command("adapter.mjs", url, key_prefix), **pipes)
+        self._process = subprocess.Popen(command("adapter.mjs", url, key_prefix_or_table), **pipes)
 
     def __getattr__(self, method):
         def call(*arguments):

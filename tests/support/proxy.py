@@ -14,6 +14,7 @@ class Proxy:
         self.lose_reply_with = None  # the next reply to hold these bytes ends its connection
         self.lose_reply_to = None  # likewise for the reply to a request that holds these
         self.bytes_a_second = None  # for each connection, in each direction
+        self.request_bytes = 0  # so far
         self._target = ("127.0.0.1", target_port)
         self._listener = socket.create_server(("127.0.0.1", self.port))
         self._sockets = []
@@ -53,6 +54,8 @@ class Proxy:
     def _carry(self, source, sink, is_reply):
         with suppress(OSError):
             while data := source.recv(2**16):
+                if not is_reply:
+                    self.request_bytes += len(data)
                 if not is_reply and self.lose_reply_to and self.lose_reply_to in data:
                     self.lose_reply_to = None
                     self._doomed.add(sink)

@@ -8,6 +8,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 from durable_pools.concurrency import ConcurrencyOption, resolve
@@ -15,10 +16,13 @@ from durable_pools.declarations import Choice, Duration, Names, Number, PoolFiel
 from durable_pools.errors import StartupError
 from durable_pools.queues.layouts import LAYOUTS
 from durable_pools.queues.options import LeaseOptions
+from durable_pools.queues.postgres.database import DEFAULT_JOBS_TABLE, Database
 from durable_pools.queues.redis.endpoint import Endpoint
-from durable_pools.wire.names import DEFAULT, DEFAULT_PREFIX, Address, check_name
+from durable_pools.queues.servers import Servers
+from durable_pools.wire.names import DEFAULT, DEFAULT_PREFIX, POSTGRES, REDIS, Address, check_name
 from durable_pools.wire.payloads import Limits
 
+LOCAL_REDIS = "redis://localhost:6379"
 _WHERE = "Where the work is"
 _where = partial(setting, group=_WHERE)
 _load = partial(setting, group="What to run, and how much at once")
@@ -34,14 +38,27 @@ def own_instance() -> str:
 class Settings:
     """None leaves a choice to the app, or else to the transport. Durations are in seconds."""
 
-    redis_url: str = _where(
-        "redis://localhost:6379", "redis://, rediss:// or unix://, with any login.", repr=False
+    redis_url: str | None = _where(
+        None,
+        f"redis://, rediss:// or unix://, with any login. Unset, it is {LOCAL_REDIS}, or none "
+        "for queues in a database.",
+        repr=False,
     )
     redis_ca_file: str | None = _where(None, "A file of CA certificates, as PEM.")
     redis_cert_file: str | None = _where(None, "A client certificate for Redis, as a PEM file.")
     redis_key_file: str | None = _where(None, "Its key, unless the certificate's file holds it.")
     redis_credentials: str | None = _where(
         None, "A function that gives a fresh Redis password for each connection, as module:name."
+    )
+    database_url: str | None = _where(
+        None, "On adonis-queue, the app's PostgreSQL, as postgresql:// with any login.", repr=False
+    )
+    database_ca_file: str | None = _where(None, "A file of CA certificates for it, as PEM.")
+    jobs_table: str = _where(DEFAULT_JOBS_TABLE, "Its table of jobs, as TABLE or SCHEMA.TABLE.")
+    queue_adapter: str = _where(
+        "auto",
+        "On adonis-queue, where the queues are. auto is the database, if there is one.",
+        Choice(("auto", "redis", "database")),
     )
     transport: str = _where("bullmq", "The engine's transport.", Choice(tuple(LAYOUTS)))
     prefix: str | None = _where(None, "The engine's prefix, if it is not durable.")
@@ -145,7 +162,7 @@ class Settings:
         Number(8, 512),  # Python's parser gives out near 1000
     )
 
-    instance_id: str = _output("", "The worker's name in Redis. Unset, it is `py-HOST-PID`.")
+    instance_id: str = _output("", "The worker's name in the broker. Unset, it is `py-HOST-PID`.")
     http_port: int | None = _output(
         None, "The port for /healthz, /readyz and /metrics.", Number(1, 65_535)
     )
@@ -164,6 +181,11 @@ class Settings:
             raise StartupError(str(error)) from None
 
     def _check(self) -> None:
+        if self.transport == "db":
+            raise ValueError(
+                "the engines' db transports are not supported: for queues in PostgreSQL, give the "
+                "app the queue transport on its database adapter, and use adonis-queue"
+            )
         for each in SETTINGS.values():
             value = getattr(self, each.name)
             if value is not None and (problem := each.kind.problem(value)):
@@ -177,14 +199,41 @@ class Settings:
             raise ValueError("redis-key-file needs redis-cert-file")
         if endpoint.cert_file and not endpoint.tls:
             raise ValueError("redis-cert-file needs a Redis URL that starts with rediss://")
+        self._check_database()
         self.address({})
         check_name("the instance id", self.instance_id, ":")
         if self.concurrency is not None:
             resolve(self.concurrency)
 
+    def _check_database(self) -> None:
+        if self.database is None:
+            has_own_table = self.jobs_table != DEFAULT_JOBS_TABLE
+            if self.queue_adapter == "database" or self.database_ca_file or has_own_table:
+                raise ValueError("queue-adapter, database-ca-file and jobs-table need database-url")
+        elif self.transport != "adonis-queue":
+            raise ValueError("database-url is only for the transport adonis-queue")
+        elif self.database_ca_file and not Path(self.database_ca_file).is_file():
+            raise ValueError(f"database-ca-file: there is no file {self.database_ca_file}")
+        elif find_spec("psycopg") is None:
+            raise ValueError("database-url needs a driver: pip install 'durable-pools[postgres]'")
+
+    @property
+    def servers(self) -> Servers:
+        database = self.database
+        if database is None or self.queue_adapter == "redis":
+            return Servers(self.endpoint, self.endpoint, database)
+        return Servers(database, self.endpoint if self.redis_url else None, database)
+
+    @property
+    def database(self) -> Database | None:
+        if not self.database_url:
+            return None
+        in_url = Database.parse(self.database_url)
+        return replace(in_url, jobs_table=self.jobs_table, ca_file=self.database_ca_file)
+
     @property
     def endpoint(self) -> Endpoint:
-        in_url = Endpoint.parse(self.redis_url)
+        in_url = Endpoint.parse(LOCAL_REDIS if self.redis_url is None else self.redis_url)
         return replace(
             in_url,
             ca_file=self.redis_ca_file or in_url.ca_file,
@@ -217,6 +266,7 @@ class Settings:
             partition=self.partition or from_app.get("partition", DEFAULT),
             key_prefix=self.key_prefix,
             control_prefix=self.control_prefix,
+            store=POSTGRES if isinstance(self.servers.queues, Database) else REDIS,
         )
 
 

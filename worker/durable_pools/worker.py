@@ -19,6 +19,10 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 AnyMiddleware = TypeVar("AnyMiddleware", bound=Middleware)
 
 
+class _Unset(str):
+    """A default that can be told from the same text given by a caller."""
+
+
 class Worker(StepRegistry):
     """A set of steps.
 
@@ -157,7 +161,7 @@ class Worker(StepRegistry):
 
     async def serve(
         self,
-        redis_url: str = "redis://localhost:6379",
+        redis_url: str = _Unset("redis://localhost:6379"),
         *,
         stop: "asyncio.Event | None" = None,
         **settings: Any,
@@ -170,4 +174,5 @@ class Worker(StepRegistry):
         from durable_pools.launch.embedded import serve
         from durable_pools.settings import Settings
 
-        await serve(self, Settings(redis_url=redis_url, **settings), stop)
+        given = None if isinstance(redis_url, _Unset) else redis_url
+        await serve(self, Settings(redis_url=given, **settings), stop)

@@ -39,7 +39,7 @@ def health(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     **location: str | None,
 ) -> None:
-    """Show each queue's depth and workers. It needs an engine's Redis login."""
+    """Show each queue's depth and workers. It needs an engine's login."""
     from durable_pools.cli import views
 
     with one_line_errors():

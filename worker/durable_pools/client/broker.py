@@ -1,14 +1,14 @@
-"""One address on one Redis, as a client uses it."""
+"""One address on one broker, as a client uses it."""
 
 import os
 from collections.abc import Iterable
 from typing import Any
 
 from durable_pools.errors import StartupError
+from durable_pools.queues.backend import Backend
 from durable_pools.queues.errors import BrokerError, BrokerRefused
 from durable_pools.queues.jobs import Message
 from durable_pools.queues.layouts import layout_of
-from durable_pools.queues.transports import TRANSPORTS
 from durable_pools.settings import LOCATION, Settings, own_instance
 from durable_pools.wire.messages import Json, Kind
 from durable_pools.wire.payloads import PayloadError, encode
@@ -25,11 +25,11 @@ class Broker:
             self.settings = Settings(**found | {k: v for k, v in given.items() if v is not None})
         except StartupError as error:
             raise ValueError(str(error)) from None
-        self.endpoint, self.options = self.settings.endpoint, self.settings.lease_options
+        self.servers, self.options = self.settings.servers, self.settings.lease_options
         self.layout = layout_of(self.settings.address({}))
-        self.transport = TRANSPORTS[self.settings.transport]
+        self.backend = Backend(self.servers, self.layout)
         results = [self.layout.queue(Kind.RESULT)]
-        self._sender = self.transport.queue(self.endpoint, results, self.options)
+        self._sender = self.backend.queue(results, self.options)
 
     def encode(self, fields: Json) -> bytes:
         """Absent fields are left out, but an input of None is null."""
@@ -52,4 +52,5 @@ class Broker:
 
 def with_hint(error: BrokerRefused, hint: str) -> BrokerError:
     denied = any(word in str(error) for word in ("ACL", "permission", "can't access"))
-    return BrokerRefused(f"{error}. {hint}") if denied and hint else error
+    is_redis = str(error).startswith("Redis")  # a database's grants are not the operator's to make
+    return BrokerRefused(f"{error}. {hint}") if denied and is_redis and hint else error

@@ -7,9 +7,10 @@ from typing import Any, NoReturn, Self
 from uuid import uuid4
 
 from durable_pools.client.broker import Broker
-from durable_pools.client.health import GroupHealth, all_groups, health
+from durable_pools.client.health import GroupHealth, health
 from durable_pools.client.listener import Listener
 from durable_pools.client.results import Handler, ResultConsumer
+from durable_pools.queues.errors import BrokerUnsupported
 from durable_pools.queues.jobs import Message
 from durable_pools.queues.redis.connection import Connection
 from durable_pools.queues.redis.feed import Subscription
@@ -18,7 +19,7 @@ from durable_pools.wire.names import check_name
 
 
 class Dispatcher:
-    """Use it with `async with`, on one event loop, under an engine's Redis login.
+    """Use it with `async with`, on one event loop, under an engine's login.
 
     `settings` are the options of `durable-pools run` that say where the work is. Those not given
     come from the DURABLE_* variables. A namespace has one queue of results, so do not consume it
@@ -29,8 +30,9 @@ class Dispatcher:
         self, redis_url: str | None = None, *, result_concurrency: float = 1, **settings: Any
     ) -> None:
         self._broker = Broker(redis_url, settings)
-        self._connection = Connection(self._broker.endpoint, ping_if_idle=True)
-        self._observer = self._broker.transport.observer(self._connection)
+        self._inspector = self._broker.backend.inspector()
+        redis = self._broker.servers.control_plane
+        self._publisher = Connection(redis, ping_if_idle=True) if redis else None
         self._concurrency = int(result_concurrency) if 1 <= result_concurrency < math.inf else 1
 
     async def __aenter__(self) -> Self:
@@ -40,7 +42,9 @@ class Dispatcher:
         await self.close()
 
     async def close(self) -> None:
-        await self._connection.close()
+        if self._publisher:
+            await self._publisher.close()
+        await self._inspector.close()
         await self._broker.close()
 
     async def dispatch(
@@ -67,7 +71,7 @@ class Dispatcher:
         """Await `handler(result)` for each result, until cancelled.
 
         If it raises, it is retried five times, from 500 ms on. Then the result is logged, and kept
-        in Redis for 24 hours.
+        in the broker for 24 hours.
         """
         await ResultConsumer(self._broker, handler, self._concurrency).run()
 
@@ -78,12 +82,12 @@ class Dispatcher:
     async def publish_control(self, message: Json) -> None:
         broker = self._broker
         payload = broker.encode({"from": broker.options.instance, **message})
-        await self._connection.call("PUBLISH", broker.layout.control_channel, payload)
+        await self._control_plane().call("PUBLISH", broker.layout.control_channel, payload)
 
     def control_events(self) -> AbstractAsyncContextManager[AsyncIterator[Json]]:
         """`async with` gives the control messages from then on, live progress included."""
-        broker = self._broker
-        feed = Subscription(broker.endpoint, broker.layout.control_channel, broker.options.timeout)
+        broker, redis = self._broker, self._control_plane().endpoint
+        feed = Subscription(redis, broker.layout.control_channel, broker.options.timeout)
         return Listener(feed, broker.settings.limits)
 
     async def group_health(self, name: str) -> GroupHealth:
@@ -92,10 +96,15 @@ class Dispatcher:
 
     async def health(self, *names: str) -> list[GroupHealth]:
         """With no names, of every queue in the namespace. It scans the database."""
-        layout = self._broker.layout
-        groups = [layout.tokens(name) for name in names]
-        groups = groups or [(token,) for token in await all_groups(self._observer, layout)]
-        return await health(self._observer, layout, groups)
+        return await health(self._inspector, self._broker.layout, names)
+
+    def _control_plane(self) -> Connection:
+        if self._publisher is None:
+            raise BrokerUnsupported(
+                "cancellations and other control messages travel over Redis, not PostgreSQL: "
+                "give redis_url too"
+            )
+        return self._publisher
 
 
 def task(

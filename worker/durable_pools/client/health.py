@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from durable_pools.queues.errors import BrokerRefused
+from durable_pools.queues.layout import Layout
+from durable_pools.queues.protocols import Inspector
 from durable_pools.queues.readings import Query
-from durable_pools.queues.redis.layout import RedisLayout
-from durable_pools.queues.redis.observer import RedisObserver
 from durable_pools.wire.messages import Json
 from durable_pools.wire.names import PLACEHOLDER
-from durable_pools.wire.status import MAX_HEARTBEAT_BYTES, read_heartbeat
+from durable_pools.wire.status import read_heartbeat
 
 
 @dataclass(frozen=True)
@@ -30,31 +30,23 @@ class GroupHealth:
     live_workers: tuple[LiveWorker, ...]
 
 
-async def all_groups(observer: RedisObserver, layout: RedisLayout) -> list[str]:
-    """The tokens that have a queue or a worker."""
-    tokens = set()
-    for pattern in (f"{layout.task_queue('*')}*", layout.heartbeat_key("*", "*")):
-        start = pattern.index("*")
-        async for keys in observer.scan(pattern):
-            tokens |= {key[start:].partition(":")[0] for key in keys}
-    return sorted(tokens)
-
-
-async def health(
-    observer: RedisObserver, layout: RedisLayout, groups: Sequence[Sequence[str]]
-) -> list[GroupHealth]:
-    """Each group is the tokens that one name is served under."""
+async def health(inspector: Inspector, layout: Layout, names: Sequence[str]) -> list[GroupHealth]:
+    """With no names, of each token that has a queue or a worker."""
     start = len(layout.heartbeat_key("", "")) - 1
-    keys = [key async for some in observer.scan(layout.heartbeat_key("*", "*")) for key in some]
     workers: dict[str, dict[str, LiveWorker]] = {}
-    for key, value in zip(keys, await observer.values(keys, MAX_HEARTBEAT_BYTES), strict=True):
+    for key, value in (await inspector.heartbeats()).items():
         token, _, instance = key[start:].partition(":")
-        if value is not None and instance != PLACEHOLDER:
-            workers.setdefault(token, {})[instance] = _worker(instance, value)
+        on_token = workers.setdefault(token, {})
+        if instance != PLACEHOLDER:
+            on_token[instance] = _worker(instance, value)
+    groups = [layout.tokens(name) for name in names]
+    groups = groups or [(token,) for token in sorted({*await inspector.tokens(), *workers})]
 
     found = []
     for tokens in groups:
-        readings = await observer.read([Query(layout.task_queue(token)) for token in tokens])
+        readings = await inspector.observer.read(
+            [Query(layout.task_queue(token)) for token in tokens]
+        )
         if error := next((each.error for each in readings if each.error), None):
             raise BrokerRefused(f"the queue of {tokens[0]} cannot be read: {error}")
         parts = ("depth", "waiting", "active", "delayed")

@@ -67,7 +67,7 @@ class ResultConsumer:
         self._queue = broker.layout.queue(Kind.RESULT)
         # Every result is on its run's critical path, so polling never backs off.
         terms = replace(broker.options, idle_backoff_max=1, max_stalls=_MAX_STALLS)
-        self._consumer = broker.transport.queue(broker.endpoint, [self._queue], terms)
+        self._consumer = broker.backend.queue([self._queue], terms)
         self._leases = Leases()
         self._lease_loop = LeaseLoop(self._consumer, self._leases, self)
         self._most = concurrency + _LOOKAHEAD

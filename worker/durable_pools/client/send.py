@@ -3,13 +3,13 @@
 import os
 import time
 from collections.abc import AsyncGenerator
+from contextlib import AsyncExitStack
 from typing import Any
 
 from durable_pools.client.broker import Broker
 from durable_pools.client.dispatcher import task
 from durable_pools.client.errors import MalformedReply, ReplyTimeout
 from durable_pools.client.results import StepResult, read_result
-from durable_pools.queues.redis.connection import Connection
 from durable_pools.wire.payloads import PayloadError
 from durable_pools.wire.send import send_run_id
 
@@ -27,22 +27,21 @@ async def try_step(
     step = min(max(_BATCH_BYTES // len(sample.payload), 1), _BATCH)
     unsent = (range(start, min(start + step, count)) for start in range(0, count, step))
     answered, heard_at = 0, time.monotonic()
-    async with Connection(broker.endpoint) as connection:
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback((inspector := broker.backend.inspector()).close)
         while answered < count:
             if run_ids := [send_run_id(batch, number) for number in next(unsent, ())]:
                 sent_at |= dict.fromkeys(run_ids, heard_at := time.monotonic())
                 await broker.send(
                     task(broker, name, value, run, 0, None, extras) for run in run_ids
                 )
-            replies = await connection.call("LPOP", key, 1000) or []
-            if not (replies or run_ids):
-                if time.monotonic() > heard_at + patience:
-                    raise ReplyTimeout(
-                        f"{count - answered} of {count} steps got no result in {patience:g}s, and "
-                        f"stay queued at {sample.queue}. Check that a durable-pools worker serves "
-                        "that queue, or raise --timeout."
-                    )
-                replies = (await connection.call("BLPOP", key, 0.25, blocking=1) or [])[1:]
+            replies = await inspector.send_replies(key, wait=not run_ids)
+            if not (replies or run_ids) and time.monotonic() > heard_at + patience:
+                raise ReplyTimeout(
+                    f"{count - answered} of {count} steps got no result in {patience:g}s, and "
+                    f"stay queued at {sample.queue}. Check that a durable-pools worker serves "
+                    "that queue, or raise --timeout."
+                )
             for data in replies:
                 try:
                     result = read_result(data, broker.settings.limits)

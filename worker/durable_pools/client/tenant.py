@@ -12,7 +12,7 @@ from durable_pools.client.broker import Broker, with_hint
 from durable_pools.client.errors import MalformedReply, ReplyTimeout, RequestFailed
 from durable_pools.client.listener import Listener
 from durable_pools.client.run_events import tenantless_events
-from durable_pools.queues.errors import BrokerRefused
+from durable_pools.queues.errors import BrokerRefused, BrokerUnsupported
 from durable_pools.queues.jobs import Message
 from durable_pools.wire.messages import Json, Kind
 from durable_pools.wire.names import DEFAULT
@@ -154,14 +154,19 @@ class Client:
                 return
             # The engines send the default tenant no events, but broadcast all of them to workers.
             broker = self._broker
-            presence = broker.transport.presence(broker.endpoint, broker.layout, broker.options)
+            if broker.servers.control_plane is None:
+                raise BrokerUnsupported(
+                    "the default tenant's events travel over Redis, not PostgreSQL: give redis_url "
+                    "too, or a partition"
+                )
+            presence = broker.backend.presence(broker.options)
             stack.push_async_callback(presence.close)
             listener = Listener(presence.control, broker.settings.limits)
             yield tenantless_events(await stack.enter_async_context(listener))
 
     async def _open(self, stack: AsyncExitStack, tenant: str | None) -> Listener:
         broker = self._broker
-        feed = broker.transport.tenant_feed(broker.endpoint, broker.layout, broker.options, tenant)
+        feed = broker.backend.tenant_feed(broker.options, tenant)
         try:
             listener = Listener(feed, broker.settings.limits, tenant and "event")
             return await stack.enter_async_context(listener)

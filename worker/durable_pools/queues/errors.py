@@ -2,15 +2,15 @@
 
 
 class BrokerError(Exception):
-    """A call to Redis failed. It may or may not have taken effect."""
+    """A call to the broker failed. It may or may not have taken effect."""
 
 
 class BrokerAuthFailed(BrokerError):
-    """Redis refused the login."""
+    """The server refused the login."""
 
 
 class BrokerRefused(BrokerError):
-    """Redis answered a command with an error."""
+    """The server answered a command with an error."""
 
 
 class BrokerUnsupported(BrokerError):

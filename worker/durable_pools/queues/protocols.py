@@ -29,6 +29,10 @@ class Queue(Protocol):
     """
 
     @property
+    def server(self) -> str:
+        """The store's name, for a log."""
+
+    @property
     def queues(self) -> Sequence[str]: ...
 
     @property
@@ -60,10 +64,11 @@ class Queue(Protocol):
         messages: Sequence[Message] = (),
         updates: LimitUpdates | None = None,
     ) -> ExchangeResult:
-        """Send the messages, settle, then claim at most `limit` jobs, in one atomic call.
+        """Send the messages, settle, then claim at most `limit` jobs.
 
-        A settlement acts only while its job's lease is ours, so it is safe to give again. If one
-        is refused, nothing is claimed. The limit is shared evenly among the queues that have jobs,
+        A settlement and its message are one atomic step, which is taken only while the job's lease
+        is ours, so it is safe to give again. If one is refused, nothing is claimed.
+        The limit is shared evenly among the queues that have jobs,
         and the first in `claims` get any remainder. `updates` are applied before anything is
         claimed. A permit lasts until it is returned there, or until its job's lease ends.
         """
@@ -137,7 +142,10 @@ class Presence(Protocol):
         """Remove what `advertise` wrote."""
 
     async def directives(self, key: str) -> bytes | None:
-        """What the operator has written under a Layout's `directives_key`."""
+        """What the operator has written under a Layout's `directives_key`.
+
+        It may raise ValueError for a document that is too large to read.
+        """
 
     async def beat(self, beats: Sequence[bytes]) -> None:
         """Tell the engine that these steps are still running."""
@@ -168,3 +176,21 @@ class Observer(Protocol):
 
         A value that is over `max_bytes` is not read: its size stands in its place.
         """
+
+
+class Inspector(Protocol):
+    """What the client tools read of one address. It may search the whole store, unlike a loop."""
+
+    @property
+    def observer(self) -> Observer: ...
+
+    async def tokens(self) -> set[str]:
+        """Those that have a task queue."""
+
+    async def heartbeats(self) -> dict[str, bytes | int]:
+        """Each live one by its key. One that is too large has its size in its place."""
+
+    async def send_replies(self, queue: str, wait: bool) -> list[bytes]:
+        """Take results of `durable-pools send`. With `wait`, it pauses briefly if there is none."""
+
+    async def close(self) -> None: ...

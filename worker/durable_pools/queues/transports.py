@@ -1,4 +1,4 @@
-"""The implementation of each transport."""
+"""The implementation of each transport on Redis."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from durable_pools.queues.layout import Layout
 from durable_pools.queues.options import LeaseOptions
 from durable_pools.queues.protocols import Feed, Presence, Queue
-from durable_pools.queues.redis.adonis.feeds import Inbox
+from durable_pools.queues.redis.adonis.feeds import RedisInbox
 from durable_pools.queues.redis.adonis.observer import AdonisObserver
 from durable_pools.queues.redis.adonis.presence import AdonisPresence
 from durable_pools.queues.redis.adonis.queue import AdonisQueue
@@ -32,5 +32,5 @@ class Transport:
 
 TRANSPORTS = {
     "bullmq": Transport(BullQueue, BullPresence, BullObserver, tenant_feed, permitted_layout),
-    "adonis-queue": Transport(AdonisQueue, AdonisPresence, AdonisObserver, Inbox),
+    "adonis-queue": Transport(AdonisQueue, AdonisPresence, AdonisObserver, RedisInbox),
 }

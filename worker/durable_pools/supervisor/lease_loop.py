@@ -156,7 +156,7 @@ class LeaseLoop:
         if released := await self._queue.release_unknown(self._leases.held):
             log.info("handed back %d jobs that were claimed as the connection failed", released)
         await self._renew()
-        self._throttled.resolve("outage", "Redis is back")
+        self._throttled.resolve("outage", f"{self._queue.server} is back")
         self.connected = True
         self.connections += 1
         self._recheck_at = 0
@@ -279,4 +279,6 @@ class LeaseLoop:
 
     def _warn_of(self, errors: list[str], what: str) -> None:
         for error in errors:
-            self._throttled.warn(error.partition(" ")[0], f"Redis refused {what} {error}")
+            self._throttled.warn(
+                error.partition(" ")[0], f"{self._queue.server} refused {what} {error}"
+            )

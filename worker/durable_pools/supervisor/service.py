@@ -9,9 +9,9 @@ from typing import NoReturn
 
 from durable_pools.concurrency import resolve
 from durable_pools.errors import StartupError
+from durable_pools.queues.backend import Backend
 from durable_pools.queues.jobs import Job
 from durable_pools.queues.layout import Layout
-from durable_pools.queues.transports import TRANSPORTS
 from durable_pools.runner.messages import (
     Charge,
     Deferred,
@@ -70,9 +70,9 @@ class Service:
         self._routes.apply_limits(())
 
         names, options = self._routes.names, self._routes.lease_options
-        transport = TRANSPORTS[settings.transport]
-        self._queue = transport.queue(settings.endpoint, list(names), options)
-        self._presence = transport.presence(settings.endpoint, layout, options)
+        backend = Backend(settings.servers, layout)
+        self._queue = backend.queue(list(names), options)
+        self._presence = backend.presence(options)
         rules = Rules(
             limits=settings.limits,
             max_stalls=self._queue.max_stalls,
@@ -93,7 +93,7 @@ class Service:
         self._heartbeats = Heartbeats(self._presence, self.table, descriptor, self._status)
         tokens = ", ".join(dict.fromkeys(each for name in names.values() for each in name.tokens))
         prefix = layout.address.effective_prefix
-        log.info("serving %s from %s at %s", tokens, prefix, settings.endpoint)
+        log.info("serving %s from %s at %s", tokens, prefix, settings.servers)
 
     async def run(self) -> None:
         """Work until cancelled, then take the worker's heartbeats out of the store."""

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 
 from durable_pools.errors import StartupError
+from durable_pools.queues.backend import Backend
 from durable_pools.queues.errors import BrokerUnsupported
 from durable_pools.queues.layout import Layout
 from durable_pools.queues.layouts import layout_of
-from durable_pools.queues.transports import TRANSPORTS
 from durable_pools.runner.messages import Manifest
 from durable_pools.settings import Settings
 from durable_pools.supervisor.heartbeats import announce_starting
@@ -100,7 +100,8 @@ class Supervisor:
         patience = min(settings.lease_duration, _LAST_DELIVERY)
         await self._until(lambda: service.lease_loop.is_quiet, patience)
         if left := len(table.leases.held):
-            log.error("Redis did not take back %d jobs, so they will run again", left)
+            server = settings.servers.product
+            log.error("%s did not take back %d jobs, so they will run again", server, left)
         working.cancel()
         return not left
 
@@ -114,8 +115,8 @@ class Supervisor:
     async def _announce_starting(self) -> None:
         settings = self._settings
         if names := settings.steps or settings.workflows:  # else only the app knows its queues
-            layout, transport = layout_of(settings.address({})), TRANSPORTS[settings.transport]
-            presence = transport.presence(settings.endpoint, layout, settings.lease_options)
+            layout = layout_of(settings.address({}))
+            presence = Backend(settings.servers, layout).presence(settings.lease_options)
             await announce_starting(presence, layout.tokens(min(names))[0])
 
     async def _until(self, condition: Callable[[], object], timeout: float = math.inf) -> None:
@@ -139,7 +140,7 @@ class Supervisor:
         if not self._pool.is_serving:
             return "the app is starting"
         is_connected = self._service and self._service.lease_loop.connected
-        return None if is_connected else "not connected to Redis"
+        return None if is_connected else f"not connected to {self._settings.servers.product}"
 
     def _metrics(self) -> bytes:
         from durable_pools.supervisor.metrics import Metrics  # slow to import

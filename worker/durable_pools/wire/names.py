@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 DEFAULT = "default"
 DEFAULT_PREFIX = "durable"
+REDIS, POSTGRES = "redis", "postgres"  # what can hold the queues
 PLACEHOLDER = "durable-operator"  # the instance whose heartbeat stands in for a pool with no pods
 
 # The engine puts names into SCAN patterns and we put them into ACL patterns, both unescaped.
@@ -22,7 +23,7 @@ def check_name(what: str, name: str, also_reserved: str = "") -> None:
 
 @dataclass(frozen=True, slots=True)
 class Address:
-    """Where one engine's work is found on a Redis server."""
+    """Where one engine's work is found on a server."""
 
     transport: str = "bullmq"
     prefix: str = DEFAULT_PREFIX
@@ -30,6 +31,7 @@ class Address:
     partition: str = DEFAULT
     key_prefix: str = ""  # these two are adonis-queue's
     control_prefix: str = ""
+    store: str = REDIS
 
     def __post_init__(self) -> None:
         check_name("the prefix", self.prefix, ":")
@@ -43,6 +45,8 @@ class Address:
                 raise ValueError(f"a {what} is only for the transport adonis-queue")
             if name:
                 check_name(f"the {what}", name)
+        if self.store == POSTGRES and self.key_prefix:
+            raise ValueError("a key prefix is only for queues in Redis, not in PostgreSQL")
 
     @property
     def effective_prefix(self) -> str:

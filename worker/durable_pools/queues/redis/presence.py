@@ -9,9 +9,8 @@ from durable_pools.queues.redis.connection import Connection
 from durable_pools.queues.redis.endpoint import Endpoint
 from durable_pools.queues.redis.feed import Subscription
 from durable_pools.queues.redis.layout import DIRECTIVES_FIELD, RedisLayout
+from durable_pools.queues.worker_keys import KEY_LIFE_SECONDS, STARTING_LIFE_SECONDS
 
-KEY_LIFE_SECONDS = 35
-_STARTING_LIFE_SECONDS = 6
 _WRITE_BYTES = 2**20  # of descriptors in one round trip
 
 
@@ -31,7 +30,7 @@ class RedisPresence(ABC):
 
     async def announce_starting(self, token: str) -> None:
         key = self.layout.starting_key(token, self._instance)
-        await self._connection.call("SET", key, 1, "EX", _STARTING_LIFE_SECONDS)
+        await self._connection.call("SET", key, 1, "EX", STARTING_LIFE_SECONDS)
 
     async def advertise(self, heartbeats: Mapping[str, bytes], descriptor: bytes | None) -> None:
         if descriptor is not None:

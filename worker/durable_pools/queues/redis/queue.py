@@ -53,6 +53,7 @@ class _PendingClaim(Struct):
 class RedisQueue(ABC):
     """A transport supplies the Lua that header.lua asks for, and a way to wait."""
 
+    server = "Redis"
     operations: ClassVar[tuple[str, ...]]  # its Lua files, in order
     fairness: ClassVar[str]  # the one that fills in what fairness/rounds.lua asks for
     default_max_stalls: ClassVar[int]

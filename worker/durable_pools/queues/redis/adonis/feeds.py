@@ -1,62 +1,32 @@
-"""On the adapter, a tenant hears from the engine on queues of its own."""
+"""A tenant's queues of replies and of events, in Redis."""
 
-import asyncio
-import time
-from collections import deque
-from contextlib import suppress
-
-from durable_pools.queues.errors import BrokerError
+from durable_pools.queues.inbox import Inbox
 from durable_pools.queues.layout import Layout
 from durable_pools.queues.options import LeaseOptions
 from durable_pools.queues.redis.adonis import lua
-from durable_pools.queues.redis.adonis.layout import AdonisLayout
 from durable_pools.queues.redis.adonis.registrar import Registrar
 from durable_pools.queues.redis.connection import Connection, Script
 from durable_pools.queues.redis.endpoint import Endpoint
 from durable_pools.wire.messages import Json
 
-_LIFE = 30  # seconds for which the engine keeps a registration
 
-
-class Inbox:
-    """Implements Feed."""
-
+class RedisInbox(Inbox):
     def __init__(
         self, endpoint: Endpoint, layout: Layout, options: LeaseOptions, tenant: str | None
     ) -> None:
-        assert isinstance(layout, AdonisLayout)
+        super().__init__(layout, options, tenant)
         self._connection = Connection(endpoint, options.timeout)
-        self._terms = options
-        self._tenants = [] if tenant is None else [tenant]
-        self._queue = layout.inbox(options.instance, for_events=tenant is not None)
-        self._registrar = Registrar(self._connection, layout.registrations)
-        self._collect = Script(lua("collect"))
-        self._unread: deque[bytes] = deque()
-        self._register_at = 0.0
+        self._registrar = Registrar(self._connection, self._registrations)
+        self._script = Script(lua("collect"))
 
-    async def open(self) -> None:
-        await self._register({"inbox": True, "tenants": self._tenants})
-        self._register_at = time.monotonic() + _LIFE / 3
+    async def _register(self, message: Json) -> None:
+        await self._registrar.send([message])
 
-    async def next(self) -> bytes:
-        pause = self._terms.poll_interval
-        longest = pause * self._terms.idle_backoff_max if self._tenants else pause
-        while not self._unread:
-            if time.monotonic() >= self._register_at:
-                await self.open()
-            self._unread += await self._connection.run(self._collect, self._queue)
-            if not self._unread:
-                await asyncio.sleep(pause)
-                pause = min(2 * pause, longest)
-        return self._unread.popleft()
+    async def _collect(self) -> list[bytes]:
+        return list(await self._connection.run(self._script, self._queue))
 
-    async def close(self) -> None:
-        with suppress(BrokerError):  # the engine clears up after a registration that has run out
-            if self._tenants and self._register_at:
-                await self._register({"inbox": True, "tenants": [], "withdraw": self._tenants})
-            await self._connection.call("DEL", f"{self._queue}pending", f"{self._queue}data")
+    async def _discard(self) -> None:
+        await self._connection.call("DEL", f"{self._queue}pending", f"{self._queue}data")
+
+    async def _disconnect(self) -> None:
         await self._connection.close()
-
-    async def _register(self, wishes: Json) -> None:
-        sender = {"instanceId": self._terms.instance, "ttlMs": _LIFE * 1000}
-        await self._registrar.send([sender | wishes])

@@ -1,6 +1,5 @@
 """On the adapter, beats and advertisements are jobs for the engine."""
 
-import json
 from collections.abc import Mapping, Sequence
 from uuid import uuid4
 
@@ -11,13 +10,11 @@ from durable_pools.queues.redis.adonis.layout import AdonisLayout
 from durable_pools.queues.redis.adonis.registrar import Registrar
 from durable_pools.queues.redis.connection import Script
 from durable_pools.queues.redis.endpoint import Endpoint
-from durable_pools.queues.redis.presence import KEY_LIFE_SECONDS, RedisPresence
-from durable_pools.wire.descriptor import split_by_token
+from durable_pools.queues.redis.presence import RedisPresence
+from durable_pools.queues.worker_keys import KEY_LIFE_SECONDS, row_key, worker_key_rows
 from durable_pools.wire.messages import Json, Kind, now_ms
-from durable_pools.wire.payloads import dumps
 
 _MAX_ENTRIES = 1000  # in one advertisement, or one call of beats
-_WHOLE_DESCRIPTORS_BYTES = 128 * 1024  # in one round
 
 
 class AdonisPresence(RedisPresence):
@@ -38,33 +35,17 @@ class AdonisPresence(RedisPresence):
     async def advertise(self, heartbeats: Mapping[str, bytes], descriptor: bytes | None) -> None:
         """The engine gets only the full rounds. The keys in Redis are for the operator."""
         if descriptor is not None:
-            layout, instance, values = self.layout, self._instance, {}
-            for token, own in self._descriptors(list(heartbeats), descriptor).items():
-                values[layout.heartbeat_key(token, instance)] = heartbeats[token]
-                values[layout.descriptor_key(token, instance)] = own
+            values = worker_key_rows(self.layout, self._instance, heartbeats, descriptor)
             rows = [
-                {"key": self._row(key), "value": value.decode(), "ttlMs": KEY_LIFE_SECONDS * 1000}
+                {"key": key, "value": value.decode(), "ttlMs": KEY_LIFE_SECONDS * 1000}
                 for key, value in values.items()
             ]
             await self._tell("put", rows)
         await super().advertise(heartbeats, None)
 
     async def withdraw(self, tokens: Sequence[str]) -> None:
-        await self._tell("remove", [self._row(key) for key in self._keys(tokens)])
+        await self._tell("remove", [row_key(self.layout, key) for key in self._keys(tokens)])
         await super().withdraw(tokens)
-
-    def _descriptors(self, tokens: Sequence[str], descriptor: bytes) -> dict[str, bytes]:
-        """The engine's rows cannot be extended, only written again. So that the traffic does not
-        grow with the square of the names, a worker with many lists under each token only its own.
-        The engine routes by the rest of a descriptor, which is the same in all.
-        """
-        if len(descriptor) * len(tokens) <= _WHOLE_DESCRIPTORS_BYTES:
-            return dict.fromkeys(tokens, descriptor)
-        parts = split_by_token(json.loads(descriptor), self.layout.tokens)
-        return {token: dumps(parts[token]) if token in parts else descriptor for token in tokens}
-
-    def _row(self, key: str) -> str:
-        return key.removeprefix(self.layout.address.key_prefix)
 
     async def _tell(self, what: str, entries: Sequence[Json | str]) -> None:
         empty: Json = {"kind": "advertise", "put": [], "remove": []}

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from uuid import uuid4
 
+from durable_pools.queues.inbox import REGISTRATION_MARK
 from durable_pools.queues.redis.adonis import lua
 from durable_pools.queues.redis.connection import Connection, Script
 from durable_pools.wire.messages import Json, now_ms
 from durable_pools.wire.payloads import dumps
-
-_MARK = "d0ab1e00"  # the start of each of our ids
 
 
 class Registrar:
@@ -22,6 +21,8 @@ class Registrar:
         arguments: list[str | bytes] = []
         for place, message in enumerate(messages):
             last = self._last_ids.get(place, "")
-            self._last_ids[place] = _MARK + str(uuid4())[len(_MARK) :]
+            self._last_ids[place] = REGISTRATION_MARK + str(uuid4())[len(REGISTRATION_MARK) :]
             arguments += (last, self._last_ids[place], dumps(message))
-        await self._connection.run(self._script, self._queue, now_ms(), _MARK, *arguments)
+        await self._connection.run(
+            self._script, self._queue, now_ms(), REGISTRATION_MARK, *arguments
+        )

@@ -1,0 +1,71 @@
+"""Messages as rows of the jobs table."""
+
+import math
+import os
+import time
+from collections.abc import Iterable, Sequence
+from itertools import count
+from uuid import uuid4
+
+from durable_pools.queues.jobs import Message
+from durable_pools.queues.postgres import values
+from durable_pools.queues.postgres.connection import Connection, Statement
+from durable_pools.queues.postgres.sql import USUAL_PRIORITY
+from durable_pools.wire.messages import Kind
+
+_SEND_REPLY_SECONDS = 600  # for which the results of `durable-pools send` wait for it
+_MOST_BEATS = 10_000
+
+
+class Ids:
+    """UUIDs that count upwards, so that one sender's rows lie together in the primary key."""
+
+    def __init__(self, mark: str = "") -> None:
+        self._start = mark + str(uuid4())[len(mark) : 24]
+        self._numbers = count(int.from_bytes(os.urandom(5)))
+
+    def next(self) -> str:
+        return f"{self._start}{next(self._numbers):012x}"
+
+
+class BeatGate:
+    """An engine that has stopped reading beats has no use for more."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._is_open = True
+        self._ask_at = 0.0
+
+    async def is_open(self, queue: str) -> bool:
+        if time.monotonic() >= self._ask_at:
+            rows = await self._connection.fetch("has_more_than", queue=queue, count=_MOST_BEATS - 1)
+            self._is_open, self._ask_at = not rows, time.monotonic() + 1
+        return self._is_open
+
+
+def envelope_start(job_id: str, kind: str, payload: bytes) -> str:
+    """An envelope up to its time of creation, which the server adds."""
+    return (
+        f'{{"id":"{job_id}","name":"{kind}","payload":{payload.decode()},"attempts":0,"createdAt":'
+    )
+
+
+def add(messages: Sequence[Message], ids: Sequence[str]) -> Statement:
+    starts = [envelope_start(i, m.kind, m.payload) for i, m in zip(ids, messages, strict=True)]
+    queues, priorities = [each.queue for each in messages], list(map(_priority, messages))
+    values = {"ids": list(ids), "queues": queues, "starts": starts, "priorities": priorities}
+    keep_order = [each.kind is Kind.STEP_EVENT for each in messages]
+    return Statement("add", {**values, "keep_order": keep_order})
+
+
+def expiry_of_replies(messages: Iterable[Message]) -> list[Statement]:
+    """A row of our own for each queue of replies to `durable-pools send`, which ends with it."""
+    queues = sorted({each.queue for each in messages if each.kind is Kind.SEND_REPLY})
+    return [values.put(dict.fromkeys(queues, b"{}"), _SEND_REPLY_SECONDS)] if queues else []
+
+
+def _priority(message: Message) -> int | None:
+    """For the engine a higher priority is more urgent, and for the adapter a lower one is."""
+    if message.priority is None:
+        return None
+    return min(max(math.floor(USUAL_PRIORITY - message.priority + 0.5), 1), 10)

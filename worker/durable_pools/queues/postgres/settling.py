@@ -1,0 +1,54 @@
+"""The statements that end claims."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from durable_pools.queues.jobs import Action, Settlement
+from durable_pools.queues.postgres.claims import columns_of, released_tail
+from durable_pools.queues.postgres.connection import Rows, Statement
+from durable_pools.queues.postgres.messages import Ids, envelope_start, expiry_of_replies
+
+
+class Settling:
+    """Settlements by their numbers, as one statement for each action."""
+
+    def __init__(self, settlements: Mapping[int, Settlement], ids: Ids, explains: bool) -> None:
+        """With `explains`, the table has a column for the reason of a failure."""
+        by_action: dict[Action, list[int]] = {}
+        for number, each in settlements.items():
+            by_action.setdefault(each.action, []).append(number)
+        self._numbers: dict[int, list[int]] = {}  # by the place of their statement
+        self.statements: list[Statement] = []
+        for action, numbers in by_action.items():
+            values = _values([settlements[number] for number in numbers], ids)
+            if action is Action.FAIL and explains:
+                self.statements.append(Statement("explain_failure", values))
+            if action is Action.DELAY:
+                values["delays"] = [math.ceil(settlements[n].delay * 1000) for n in numbers]
+            self._numbers[len(self.statements)] = numbers
+            self.statements.append(Statement(action.value, values))
+        self.statements += expiry_of_replies(s.message for s in settlements.values() if s.message)
+
+    def done(self, results: list[Rows]) -> set[int]:
+        """`results` start with those of `statements`."""
+        return {
+            numbers[place - 1] for at, numbers in self._numbers.items() for (place,) in results[at]
+        }
+
+
+def _values(settlements: list[Settlement], ids: Ids) -> dict[str, Any]:
+    messages = [(ids.next(), each.message) for each in settlements]
+    return columns_of([each.job for each in settlements]) | {
+        "notes": list(map(_note, settlements)),
+        "message_ids": [job_id for job_id, _ in messages],
+        "targets": [each.queue if each else "" for _, each in messages],
+        "starts": [envelope_start(i, m.kind, m.payload) if m else "" for i, m in messages],
+    }
+
+
+def _note(settlement: Settlement) -> str:
+    if settlement.action in (Action.RELEASE, Action.DELAY):
+        return released_tail(settlement.job)
+    # PostgreSQL's text holds neither a NUL nor half a surrogate pair.
+    return settlement.reason.replace("\0", "?").encode(errors="replace").decode()

@@ -1,0 +1,2 @@
+WITH {claim_rows}
+SELECT * FROM claimed

@@ -1,0 +1,10 @@
+-- A job's note is its new tail.
+{settlements},
+ended AS (
+  UPDATE {jobs} job
+  SET status = 'delayed', worker_id = NULL, acquired_at = NULL, score = NULL,
+      execute_at = {now} + (%(delays)s::bigint[])[given.number],
+      data = CASE WHEN given.note = '' THEN data ELSE left(data, -length({tail})) || given.note END
+  FROM given WHERE {is_ours} RETURNING given.*
+),
+{send_messages}

@@ -1,0 +1,37 @@
+"""What the client tools read in Redis."""
+
+from durable_pools.queues.layout import Layout
+from durable_pools.queues.redis.connection import Connection
+from durable_pools.queues.redis.endpoint import Endpoint
+from durable_pools.queues.redis.observer import RedisObserver
+from durable_pools.wire.status import MAX_HEARTBEAT_BYTES
+
+
+class RedisInspector:
+    """Implements Inspector."""
+
+    def __init__(self, endpoint: Endpoint, kind: type[RedisObserver], layout: Layout) -> None:
+        self._connection = Connection(endpoint, ping_if_idle=True)
+        self._layout = layout
+        self.observer = kind(self._connection)
+
+    async def tokens(self) -> set[str]:
+        pattern = f"{self._layout.task_queue('*')}*"
+        return {key[pattern.index("*") :].partition(":")[0] for key in await self._keys(pattern)}
+
+    async def heartbeats(self) -> dict[str, bytes | int]:
+        keys = await self._keys(self._layout.heartbeat_key("*", "*"))
+        values = zip(keys, await self.observer.values(keys, MAX_HEARTBEAT_BYTES), strict=True)
+        return {key: value for key, value in values if value is not None}
+
+    async def send_replies(self, queue: str, wait: bool) -> list[bytes]:
+        replies: list[bytes] = await self._connection.call("LPOP", queue, 1000) or []
+        if wait and not replies:
+            replies = (await self._connection.call("BLPOP", queue, 0.25, blocking=1) or [])[1:]
+        return replies
+
+    async def close(self) -> None:
+        await self._connection.close()
+
+    async def _keys(self, pattern: str) -> list[str]:
+        return [key async for keys in self.observer.scan(pattern) for key in keys]
