@@ -96,7 +96,7 @@ spec:
                 description: The Python workflows that these pods replay.
               broker:
                 default: default
-                description: The DurableBroker whose Redis holds the queues.
+                description: The DurableBroker that holds the queues.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
@@ -649,7 +649,8 @@ spec:
                 description: readyReplicas/replicas.
               waiting:
                 type: integer
-                description: Jobs that could start now, in all queues. Absent while Redis cannot be read.
+                description: Jobs that could start now, in all queues. Absent while the broker cannot
+                  be read.
               active:
                 type: integer
                 description: Jobs that some worker holds, in all queues.
@@ -733,7 +734,7 @@ spec:
                       description: The step or workflow.
                       type: string
                     key:
-                      description: The Redis key in which its jobs wait.
+                      description: The Redis key in which its jobs wait, or their queue in a jobs table.
                       type: string
                     waiting:
                       type: integer

@@ -1,4 +1,4 @@
-"""The admin commands: what the kubectl plugin needs of the operator, or done with its Redis login.
+"""The admin commands: what the kubectl plugin needs of the operator, or done with its own login.
 
 They run where the operator does. A request and its answer cross `kubectl exec`, and so are JSON.
 """
@@ -14,7 +14,13 @@ import aiohttp
 
 from durable_operator.api.broker import Grant
 from durable_operator.brokers import grants
-from durable_operator.brokers.connection import in_database_of, operator_endpoint, secrets_named
+from durable_operator.brokers.connection import (
+    SecretData,
+    in_database_of,
+    operator_endpoint,
+    secrets_named,
+    worker_endpoint,
+)
 from durable_operator.brokers.keyspace import Footprint, Server
 from durable_operator.cluster.client import BROKERS, NAMESPACES, POOLS, SECRETS, Api, Resource
 from durable_operator.model.objects import Broker, Json, Key, Namespace
@@ -23,10 +29,12 @@ from durable_operator.model.problems import Problem
 from durable_operator.stores.redis.survey import survey
 from durable_pools.queues.errors import BrokerError
 from durable_pools.queues.layouts import LAYOUTS, layout_of
+from durable_pools.queues.postgres.database import Database
 from durable_pools.queues.readings import Query
 from durable_pools.queues.redis.connection import Connection
 from durable_pools.queues.redis.endpoint import Endpoint
 from durable_pools.queues.redis.layout import RedisLayout
+from durable_pools.queues.servers import QueueServer
 from durable_pools.queues.transports import TRANSPORTS
 from durable_pools.wire.names import Address
 
@@ -53,6 +61,9 @@ async def run_command(api: Api, home: str, request: Json) -> Json:
             each for each in broker.spec.namespaces or () if each.name == request["namespace"]
         )
         grant = next(listed, None) or Grant(name=request["namespace"], **request.get("grant", {}))
+        if isinstance(endpoint, Database):
+            login = worker_endpoint(endpoint, grant, await _secrets(api, home, broker))
+            return await _on_postgres(request["action"], endpoint, login)
         if request["action"] == "waiting":
             return await _waiting({endpoint, in_database_of(grant, endpoint)})
 
@@ -79,14 +90,34 @@ async def _traffic(namespace: str, pool: str) -> Json:
         raise _Impossible(f"no leading operator has answered. Try again soon. ({error})") from None
 
 
+async def _on_postgres(action: str, operators: Database, workers: QueueServer | Problem) -> Json:
+    from durable_operator.stores.postgres import diagnosis  # see stores/factory.py
+
+    if action == "waiting":
+        return await diagnosis.waiting(operators)
+    if action != "login":
+        raise _Impossible(
+            "purge is only for Redis: the jobs table is the app's, and so is its upkeep."
+        )
+    if isinstance(workers, Problem):
+        return {"findings": [("problem", workers.message)]}
+    assert isinstance(workers, Database)
+    if workers.username is None:
+        raise _Impossible("the broker does not list this namespace, so it has no login to try.")
+    return await diagnosis.try_login(workers)
+
+
 async def _all(api: Api, resource: Resource) -> list[Any]:
     return [body async for page in api.pages(resource) for body in page["items"]]
 
 
-async def _endpoint(api: Api, home: str, broker: Broker) -> Endpoint | Problem:
+async def _secrets(api: Api, home: str, broker: Broker) -> SecretData:
     found = {name: await api.get(SECRETS, Key(home, name)) for name in secrets_named(broker.spec)}
-    secrets = {name: body.get("data", {}) for name, body in found.items() if body}
-    return operator_endpoint(broker.spec, secrets)
+    return {name: body.get("data", {}) for name, body in found.items() if body}
+
+
+async def _endpoint(api: Api, home: str, broker: Broker) -> QueueServer | Problem:
+    return operator_endpoint(broker.spec, await _secrets(api, home, broker))
 
 
 async def _waiting(endpoints: set[Endpoint]) -> Json:
@@ -142,7 +173,7 @@ async def _server(api: Api, home: str, broker: Broker) -> Server:
     if isinstance(endpoint := await _endpoint(api, home, broker), Endpoint):
         with suppress(BrokerError):  # it is then taken to be possibly any server
             ids = (await survey(endpoint)).ids
-    return Server(grants.server_address(broker), ids, identified=bool(ids))
+    return grants.server_of(broker, ids, identified=bool(ids))
 
 
 async def _check_no_pool_uses(address: Address, api: Api, broker: Broker) -> None:

@@ -21,7 +21,7 @@ from durable_operator.controllers.manager import Manager
 from durable_operator.controllers.traffic import Traffic
 from durable_operator.metrics import Metrics
 from durable_operator.model.objects import Key
-from durable_operator.stores.redis.store import RedisStore
+from durable_operator.stores.factory import make_store
 
 log = logging.getLogger(__name__)
 
@@ -94,8 +94,8 @@ class Operator:
             except ApiError as error:
                 log.error("cannot load the installation's key: %s", error)
                 await asyncio.sleep(2)
-        make_store = partial(RedisStore, may_write=is_leader)
-        manager = Manager(api, installation, self._cache, self._secrets, self._metrics, make_store)
+        stores = partial(make_store, may_write=is_leader)
+        manager = Manager(api, installation, self._cache, self._secrets, self._metrics, stores)
         self._traffic = manager.pools.traffic
         await manager.run()
 

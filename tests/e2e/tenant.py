@@ -23,7 +23,7 @@ class Tenant:
         kube.create("namespaces", manifest("Namespace", name, labels=labels))
         secret = {"namespace": name, "name": "durable-engine"}
         grant = {"name": name, "allowFrom": [name], "engineSecret": secret}
-        spec = {"redis": redis, "namespaces": [grant]} | broker
+        spec = ({"redis": redis} if redis else {}) | {"namespaces": [grant]} | broker
         kube.create(BROKERS, manifest("DurableBroker", name, spec=spec))
 
     def add_pool(self, name="pool", **spec):

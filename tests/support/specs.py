@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from durable_operator.api.crds import BROKER, POOL
 
 # Go's classes as Python can write them. Each allows at least what the API server does.
-_CLASSES = {r"\p{Z}\p{C}": r"\s\x00-\x1f\x7f", r"\pL": "a-zé", r"\pN": "0-9"}
+_CLASSES = {r"\p{Z}": r"\s", r"\p{C}": r"\x00-\x1f\x7f", r"\pL": "a-zé", r"\pN": "0-9"}
 _ODD_TEXT = ["\U0001fa77", "\U000efff0", "é", "$(HOME)", "a.b", "%", "{0}", "redis://redis..infra"]
 _QUANTITIES = ["512Mi", "512MB", "512m", "1e99", "-1", "", "Mi", "½", 0.5, 10**18]
 # The names that the operator looks for in a pod template, so that random ones reach that code.
@@ -97,7 +97,11 @@ def _as_pool_rules_demand(spec):
 
 
 def _as_broker_rules_demand(spec):
-    redis = spec["redis"]
+    if "postgres" in spec and "redis" not in spec:
+        spec |= {"transport": "adonis-queue", "isolation": "External"}
+    else:
+        spec.pop("postgres", None)
+    redis = {} if "postgres" in spec else spec.setdefault("redis", {})
     redis.pop("sentinel" if "url" in redis else "url", None)
     if "sentinel" not in redis:
         redis.setdefault("url", "redis://redis")
@@ -114,6 +118,9 @@ def _as_broker_rules_demand(spec):
         if spec.get("transport") != "adonis-queue":
             grant.pop("keyPrefix", None)
             grant.pop("controlPrefix", None)
+        if "postgres" in spec:
+            grant.pop("keyPrefix", None)
+            grant.pop("database", None)
     return spec
 
 

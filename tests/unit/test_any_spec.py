@@ -17,7 +17,15 @@ from durable_pools.queues.readings import QueueReading
 from tests.support.objects import INSTALLATION, body, broker, namespace, plan_broker
 from tests.support.specs import broker_specs, pool_specs
 
-SECRETS = {"default": {"password": "cGFzcw==", "ca.crt": "/w==", "tls.crt": "", "tls.key": "eA=="}}
+SECRETS = {
+    "default": {
+        "username": "bWU=",
+        "password": "cGFzcw==",
+        "ca.crt": "/w==",
+        "tls.crt": "",
+        "tls.key": "eA==",
+    }
+}
 RUNNING = {"name": "worker", "state": {"running": {"startedAt": "2026-01-01T00:00:00Z"}}}
 POD = Pod.of(body("pod", "shop", status={"containerStatuses": [RUNNING]}))
 

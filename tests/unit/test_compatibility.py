@@ -21,6 +21,7 @@ from durable_pools import cli, client, testing
 from durable_pools.supervisor.metrics import Metrics as WorkerMetrics
 from tests.cluster.tools import ROOT
 from tests.support.objects import admit, broker
+from tests.unit.test_postgres_brokers import SECRETS, on_postgres
 
 
 def deployments():
@@ -28,6 +29,7 @@ def deployments():
     grant = {"name": "staging", "allowFrom": ["shop"], "keyPrefix": "app:"}
     full = {"namespace": "staging", "workflows": ["w"], "concurrency": "adaptive", "adaptive": {}}
     admissions = admit({}), admit(full, broker(transport="adonis-queue", namespaces=[grant]))
+    admissions += (admit({}, on_postgres(), SECRETS),)
     return yaml.safe_dump_all(part for a in admissions for part in (a.deployment, a.secret))
 
 

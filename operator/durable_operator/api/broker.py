@@ -16,6 +16,7 @@ from durable_operator.api.base import (
     schema,
     text,
 )
+from durable_pools.queues.postgres.database import DEFAULT_JOBS_TABLE
 
 _HOST = r"([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\])"
 Url = Annotated[
@@ -27,6 +28,26 @@ Url = Annotated[
             "must be redis://host[:port][/db] or rediss://; a login goes in credentialsSecretRef",
         ),
     ),
+]
+_ADDRESS = f"{_HOST}(:[0-9]{{1,5}})?"
+DatabaseUrl = Annotated[
+    str,
+    text(
+        500,
+        matches(
+            f"^postgres(ql)?://{_ADDRESS}(,{_ADDRESS})*/[A-Za-z0-9_.$%-]+"
+            "([?]sslmode=(disable|prefer|require|verify-ca|verify-full))?$",
+            "must be postgresql://host[:port]/database, with no option but sslmode; a login goes "
+            "in credentialsSecretRef",
+        ),
+        rule(
+            "!self.matches(r'^(?i)[a-z0-9+-]*(mysql|mariadb|sqlite|libsql)')",
+            "MySQL and SQLite are not supported: the database must be PostgreSQL",
+        ),
+    ),
+]
+TableName = Annotated[
+    str, text(127, matches(r"^[^.\p{C}]+([.][^.\p{C}]+)?$", "must be table or schema.table"))
 ]
 HostPort = Annotated[str, text(300, matches(f"^{_HOST}(:[0-9]{{1,5}})?$", "must be host:port"))]
 KeyPrefix = Annotated[
@@ -81,6 +102,18 @@ class Redis(Model):
     engines are given both, so the certificate must not log in as a user by itself."""
 
 
+class Postgres(Model):
+    url: DatabaseUrl
+    """The app's database, as postgresql://host:port/database. Pods use the same address."""
+    credentials_secret_ref: SecretRef
+    """The operator's own login, in the keys username and password. It never reaches a pod."""
+    ca_secret_ref: SecretRef | None = None
+    """One CA certificate or several, in the key ca.crt. The server's certificate is then checked,
+    by pods too."""
+    jobs_table: TableName = DEFAULT_JOBS_TABLE
+    """The table that the app's queue migration made, as table or schema.table."""
+
+
 class Requirement(Model):
     key: str
     """A label."""
@@ -131,6 +164,23 @@ class Grant(Model):
 
 class BrokerSpec(Model):
     rules = (
+        rule("has(self.redis) != has(self.postgres)", "set either redis or postgres", "redis"),
+        rule(
+            "!has(self.postgres) || self.transport == 'adonis-queue'",
+            "must be adonis-queue with postgres; the engines' db transports are not supported",
+            "transport",
+        ),
+        rule(
+            "!has(self.postgres) || self.isolation == 'External'",
+            "must be External with postgres, because the operator makes no roles there",
+            "isolation",
+        ),
+        rule(
+            "!has(self.postgres) || !has(self.namespaces) || "
+            "self.namespaces.all(n, !has(n.keyPrefix) && !has(n.database))",
+            "keyPrefix and database are for redis, not postgres",
+            "namespaces",
+        ),
         rule(
             "self.isolation == 'ACL' || !has(self.selfService)",
             "needs isolation: ACL, because the operator must make the users",
@@ -159,8 +209,10 @@ class BrokerSpec(Model):
     """The engine's transport."""
     prefix: KeyPart = "durable"
     """The engine's prefix."""
-    redis: Redis
+    redis: Redis | None = None
     """The server. Redis 7.0 or later, or Valkey; not Redis Cluster."""
+    postgres: Postgres | None = None
+    """In the place of redis, for an AdonisJS app whose queues are in PostgreSQL 14 or later."""
     isolation: Literal["ACL", "External"] = "ACL"
     """ACL has the operator make a user for each pool. With External, users are made elsewhere."""
     self_service: SelfService | None = None

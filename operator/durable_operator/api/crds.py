@@ -128,7 +128,7 @@ BROKER = Definition(
     "DurableBroker",
     "dbr",
     "Cluster",
-    "A Redis server that engines use, and who may run workers for which of its namespaces.",
+    "A server that holds engines' queues, and who may run workers for which namespaces.",
     BrokerSpec,
     BrokerStatus,
     (

@@ -161,7 +161,7 @@ class PoolSpec(Model):
     workflows: Names | None = None
     """The Python workflows that these pods replay."""
     broker: ObjectName = "default"
-    """The DurableBroker whose Redis holds the queues."""
+    """The DurableBroker that holds the queues."""
     namespace: EngineNamespace = "default"
     """The engine's namespace. The broker must grant it to this Kubernetes namespace."""
     partition: KeyPart | None = None
@@ -193,7 +193,7 @@ class QueueStatus(Model):
     name: str
     """The step or workflow."""
     key: str
-    """The Redis key in which its jobs wait."""
+    """The Redis key in which its jobs wait, or their queue in a jobs table."""
     waiting: int | None = None
     """Jobs that could start now."""
     active: int | None = None
@@ -249,7 +249,7 @@ class PoolStatus(Model):
     ready: str | None = None
     """readyReplicas/replicas."""
     waiting: int | None = None
-    """Jobs that could start now, in all queues. Absent while Redis cannot be read."""
+    """Jobs that could start now, in all queues. Absent while the broker cannot be read."""
     active: int | None = None
     """Jobs that some worker holds, in all queues."""
     oldest: str | None = None

@@ -1,4 +1,4 @@
-"""How to reach a broker's Redis, from its spec and the Secrets that it names."""
+"""How to reach a broker's server, from its spec and the Secrets that it names."""
 
 import ssl
 from base64 import b64decode
@@ -7,8 +7,10 @@ from dataclasses import replace
 
 from durable_operator.api.broker import BrokerSpec, Grant, Redis, SecretRef
 from durable_operator.model.problems import Problem
+from durable_pools.queues.postgres.database import Database
 from durable_pools.queues.redis.endpoint import Endpoint, Host
 from durable_pools.queues.redis.tls import load_client_certificate
+from durable_pools.queues.servers import QueueServer
 
 # The Secrets in the operator's namespace that brokers name: the data of each, as base64.
 SecretData = Mapping[str, Mapping[str, str]]
@@ -19,14 +21,29 @@ class _SecretUnusable(Exception):
 
 
 def secrets_named(spec: BrokerSpec) -> set[str]:
-    redis = spec.redis
-    refs = [redis.credentials_secret_ref, redis.ca_secret_ref, redis.client_certificate_secret_ref]
-    refs += [grant.worker_credentials_secret_ref for grant in spec.namespaces or ()]
+    refs = [grant.worker_credentials_secret_ref for grant in spec.namespaces or ()]
+    if server := spec.postgres or spec.redis:
+        refs += [server.credentials_secret_ref, server.ca_secret_ref]
+    if spec.redis:
+        refs.append(spec.redis.client_certificate_secret_ref)
     return {ref.name for ref in refs if ref}
 
 
-def location(redis: Redis) -> Endpoint | Problem:
+def location(spec: BrokerSpec) -> QueueServer | Problem:
     """Where the server is, with nothing that comes from a Secret."""
+    if spec.postgres:
+        try:
+            return replace(Database.parse(spec.postgres.url), jobs_table=spec.postgres.jobs_table)
+        except ValueError as error:
+            return Problem("BrokerUnreachable", f"spec.postgres is not usable: {error}.")
+    if spec.redis:
+        return _redis_location(spec.redis)
+    return Problem(
+        "BrokerUnreachable", "The broker names no server. Set spec.redis or spec.postgres."
+    )
+
+
+def _redis_location(redis: Redis) -> Endpoint | Problem:
     field = "spec.redis.sentinel.addresses" if redis.sentinel else "spec.redis.url"
     try:
         if sentinel := redis.sentinel:
@@ -40,18 +57,19 @@ def location(redis: Redis) -> Endpoint | Problem:
     return endpoint
 
 
-def operator_endpoint(spec: BrokerSpec, secrets: SecretData) -> Endpoint | Problem:
-    redis, endpoint = spec.redis, location(spec.redis)
-    if isinstance(endpoint, Problem):
+def operator_endpoint(spec: BrokerSpec, secrets: SecretData) -> QueueServer | Problem:
+    server, endpoint = spec.postgres or spec.redis, location(spec)
+    if server is None or isinstance(endpoint, Problem):
         return endpoint
+    certificate = spec.redis.client_certificate_secret_ref if spec.redis else None
     try:
-        if redis.ca_secret_ref:
-            authorities = _certificates(redis.ca_secret_ref, "ca.crt", secrets)
+        if server.ca_secret_ref:
+            authorities = _certificates(server.ca_secret_ref, "ca.crt", secrets)
             endpoint = replace(endpoint, ca_text=authorities)
-        if redis.client_certificate_secret_ref:
-            endpoint = _with_certificate(endpoint, redis.client_certificate_secret_ref, secrets)
-        if redis.credentials_secret_ref:
-            endpoint = _logged_in(endpoint, redis.credentials_secret_ref, secrets)
+        if certificate and isinstance(endpoint, Endpoint):
+            endpoint = _with_certificate(endpoint, certificate, secrets)
+        if server.credentials_secret_ref:
+            endpoint = _logged_in(endpoint, server.credentials_secret_ref, secrets)
     except _SecretUnusable as error:
         return Problem("BrokerAuthFailed", str(error))
     return endpoint
@@ -61,9 +79,13 @@ def in_database_of(grant: Grant, endpoint: Endpoint) -> Endpoint:
     return endpoint if grant.database is None else replace(endpoint, db=grant.database)
 
 
-def worker_endpoint(operators: Endpoint, grant: Grant, secrets: SecretData) -> Endpoint | Problem:
+def worker_endpoint(
+    operators: QueueServer, grant: Grant, secrets: SecretData
+) -> QueueServer | Problem:
     """Never with the operator's login, and with none at all where the operator makes the users."""
-    endpoint = replace(in_database_of(grant, operators), username=None, password=None)
+    endpoint = replace(operators, username=None, password=None)
+    if isinstance(endpoint, Endpoint):
+        endpoint = in_database_of(grant, endpoint)
     if grant.worker_credentials_secret_ref is None:
         return endpoint
     try:
@@ -72,9 +94,11 @@ def worker_endpoint(operators: Endpoint, grant: Grant, secrets: SecretData) -> E
         return Problem("BrokerAuthFailed", str(error))
 
 
-def _logged_in(endpoint: Endpoint, ref: SecretRef, secrets: SecretData) -> Endpoint:
+def _logged_in(endpoint: QueueServer, ref: SecretRef, secrets: SecretData) -> QueueServer:
+    """Redis has a default user, and PostgreSQL has none."""
     password = _value(ref, "password", secrets)
-    username = _value(ref, "username", secrets) if secrets[ref.name].get("username") else None
+    has_username = isinstance(endpoint, Database) or secrets[ref.name].get("username")
+    username = _value(ref, "username", secrets) if has_username else None
     return replace(endpoint, username=username, password=password)
 
 

@@ -12,6 +12,7 @@ from durable_operator.model.secrets import child_metadata, secret
 from durable_operator.model.users import User
 from durable_pools.queues.layouts import layout_of
 from durable_pools.queues.redis.endpoint import Endpoint
+from durable_pools.queues.servers import QueueServer
 
 
 @dataclass(frozen=True)
@@ -24,14 +25,14 @@ class Engine:
 def engine_of(
     granted: Granted,
     broker: Broker,
-    endpoint: Endpoint,
+    endpoint: QueueServer,
     namespaces: Mapping[Key, Namespace],
     installation: Installation,
 ) -> Engine | None:
     """None unless the grant asks for an engine Secret, in a Kubernetes namespace that exists."""
     grant, wanted = granted.grant, granted.grant.engine_secret
     home = namespaces.get(Key("", wanted.namespace)) if wanted else None
-    if wanted is None or home is None:
+    if wanted is None or home is None or not isinstance(endpoint, Endpoint):
         return None
     name = installation.engine_user(broker.name, grant.name)
     # A Secret that moves, or a namespace that is made anew, leaves no working password behind.

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from durable_operator.api.base import RESERVED_WORDS
 from durable_operator.api.broker import EngineSecret, Grant, Selector
@@ -12,7 +12,8 @@ from durable_operator.model.objects import Broker, Namespace
 from durable_operator.model.parsing import InvalidField, check_key_part
 from durable_operator.model.problems import Problem
 from durable_pools.queues.layouts import layout_of
-from durable_pools.wire.names import DEFAULT, Address
+from durable_pools.queues.postgres.database import Database
+from durable_pools.wire.names import DEFAULT, POSTGRES, Address
 
 SELF_SERVICE_SECRET = "durable-engine"
 
@@ -49,12 +50,18 @@ def address_of(broker: Broker, grant: Grant, partition: str | None = None) -> Ad
     for name, text in (("keyPrefix", grant.key_prefix), ("controlPrefix", grant.control_prefix)):
         check_key_part(f"{name} of {grant.name} in spec.namespaces", text or "")
     address = Address(broker.spec.transport, broker.spec.prefix, grant.name, partition or DEFAULT)
+    if broker.spec.postgres:
+        address = replace(address, store=POSTGRES)
     return layout_of(address).kept_apart(grant.key_prefix, grant.control_prefix)
 
 
-def server_address(broker: Broker) -> str | None:
-    where = location(broker.spec.redis)
-    return None if isinstance(where, Problem) else str(where)
+def server_of(
+    broker: Broker, ids: frozenset[str] = frozenset(), identified: bool = False
+) -> Server:
+    where = location(broker.spec)
+    if isinstance(where, Database):
+        return Server(f"{where} {where.jobs_table}", ids, identified, POSTGRES)
+    return Server(None if isinstance(where, Problem) else str(where), ids, identified)
 
 
 def resolve(
@@ -109,7 +116,7 @@ def objection_to(
                 f"Broker {own.broker} cannot yet grant the engine namespace {address.namespace}. "
                 f"It would share {shared} of broker {other.broker} if the two are on one server, "
                 f"and the server of {unknown} has not identified itself. Make it reachable and "
-                "allow the operator's user INFO, or change a name or a prefix."
+                "on Redis allow the operator's user INFO, or change a name or a prefix."
             )
             reason = "NamespaceNotGranted" if own.server.identified else "BrokerUnreachable"
             doubt = Undecided(Problem(reason, message))
@@ -118,7 +125,7 @@ def objection_to(
 
 def recorded_footprint(broker: Broker, namespaces: Collection[Namespace]) -> Footprint:
     """What the broker's status says that an earlier leader granted, if it is of this very spec."""
-    status, unidentified = broker.status, Server(server_address(broker))
+    status, unidentified = broker.status, server_of(broker)
     nothing = Footprint(broker.meta.seniority, unidentified)
     if status.get("observedGeneration") != broker.meta.generation:
         return nothing

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 
 from durable_operator.model.objects import Key
 from durable_pools.queues.layouts import layout_of
-from durable_pools.wire.names import Address
+from durable_pools.wire.names import REDIS, Address
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,11 +17,14 @@ class Server:
     address: str | None = None  # None if the broker's spec gives no usable one
     ids: frozenset[str] = frozenset()  # that it has given for itself, now or before a restart
     identified: bool = False  # whether it gave one when it was last asked
+    store: str = REDIS
 
     def is_same_as(self, other: "Server") -> bool | None:
         """None if that cannot be told."""
         if self.address is None or other.address is None:
             return False  # a broker with no usable address is on no server
+        if self.store != other.store:
+            return False
         if self.address == other.address or self.ids & other.ids:
             return True
         return False if self.identified and other.identified else None

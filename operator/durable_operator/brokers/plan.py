@@ -7,21 +7,21 @@ from durable_operator.brokers import grants
 from durable_operator.brokers.connection import SecretData, worker_endpoint
 from durable_operator.brokers.engines import engine_of
 from durable_operator.brokers.grants import Granted, Undecided
-from durable_operator.brokers.keyspace import Footprint, Server
+from durable_operator.brokers.keyspace import Footprint
 from durable_operator.brokers.resolved import ResolvedBroker
 from durable_operator.brokers.status import Health, describe
 from durable_operator.model.identity import Installation
 from durable_operator.model.objects import Broker, Json, Key, Namespace
 from durable_operator.model.problems import Event, Problem
 from durable_operator.model.users import User
-from durable_pools.queues.redis.endpoint import Endpoint
+from durable_pools.queues.servers import QueueServer
 
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
     now: float
     broker: Broker
-    endpoint: Endpoint | Problem  # the operator's own
+    endpoint: QueueServer | Problem  # the operator's own
     health: Health
     namespaces: Mapping[Key, Namespace] = field(default_factory=dict)
     secrets: SecretData = field(default_factory=dict)
@@ -44,13 +44,13 @@ class Plan:
 
 def plan(snapshot: Snapshot, installation: Installation) -> Plan:
     broker, endpoint, health = snapshot.broker, snapshot.endpoint, snapshot.health
-    server = Server(grants.server_address(broker), health.server_ids, health.identified)
+    server = grants.server_of(broker, health.server_ids, health.identified)
     own = Footprint(broker.meta.seniority, server)
     if snapshot.footprint and snapshot.footprint.server.address == server.address:
         own = replace(own, addresses=snapshot.footprint.addresses)
     verdicts = grants.resolve(broker, snapshot.namespaces.values(), own, snapshot.other_footprints)
 
-    endpoints: dict[str, Endpoint | Problem] = {}
+    endpoints: dict[str, QueueServer | Problem] = {}
     users: dict[str, User | None] = {}
     secrets: dict[Key, Json] = {}
     warnings = list(health.node_problems)

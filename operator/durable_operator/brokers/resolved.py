@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from durable_operator.brokers.grants import Denied, Granted, Undecided, Verdict
 from durable_operator.model.problems import Problem
 from durable_pools.queues.redis.endpoint import Endpoint
+from durable_pools.queues.servers import QueueServer
 from durable_pools.wire.names import Address
 
 
@@ -14,14 +15,19 @@ class Binding:
     """Where the pools of one engine namespace find their work."""
 
     address: Address  # with the default partition
-    endpoint: Endpoint  # with no login where the operator makes the users
+    endpoint: QueueServer  # with no login where the operator makes the users
+
+    @property
+    def database(self) -> int:
+        """Redis's number for it. A broker on PostgreSQL has only one."""
+        return self.endpoint.db if isinstance(self.endpoint, Endpoint) else 0
 
 
 @dataclass(frozen=True)
 class ResolvedBroker:
     name: str
     verdicts: Mapping[str, Verdict] = field(default_factory=dict)
-    endpoints: Mapping[str, Endpoint | Problem] = field(default_factory=dict)  # of those granted
+    endpoints: Mapping[str, QueueServer | Problem] = field(default_factory=dict)  # if granted
     problem: Problem | None = None  # why nothing can be said of any namespace
 
     @classmethod

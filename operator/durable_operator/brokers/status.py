@@ -12,7 +12,7 @@ _MAX_WARNINGS = 20
 
 @dataclass(frozen=True, slots=True)
 class ServerFacts:
-    """A field is None if the server would not tell it."""
+    """Of a Redis. A field is None if the server would not tell it."""
 
     version: str
     eviction_policy: str | None = None
@@ -23,11 +23,18 @@ class ServerFacts:
 
 
 @dataclass(frozen=True, slots=True)
+class DatabaseFacts:
+    version: str
+    persistent: bool | None = None  # these two are None if there is no jobs table
+    vacuumed: bool | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Health:
     """How a broker's server was when its store last looked."""
 
     problem: Problem | None = None
-    facts: ServerFacts | None = None
+    facts: ServerFacts | DatabaseFacts | None = None
     server_ids: frozenset[str] = frozenset()  # given by it now, or before a restart or a failover
     identified: bool = False  # whether it gave an id this time
     users_read: bool = False  # whether it is known which users it had when this leader began
@@ -45,13 +52,16 @@ def describe(
     """`faults` are those that leave the broker Ready, such as a namespace that was refused."""
     problem, facts = health.problem, health.facts
     maker = Conditions(broker.status, broker.meta.generation, now)
-    risks = list(_risks(facts, broker.spec.isolation == "ACL")) if facts else []
+    risks = list(_database_risks(facts)) if isinstance(facts, DatabaseFacts) else []
+    if isinstance(facts, ServerFacts):
+        risks = list(_redis_risks(facts, broker.spec.isolation == "ACL"))
     warnings = [*risks, *faults][:_MAX_WARNINGS]
 
     if problem:
         ready = maker.make("Ready", False, problem.reason, problem.message)
     else:
-        ready = maker.make("Ready", True, "Connected", "Redis is answering.")
+        product = "PostgreSQL" if broker.spec.postgres else "Redis"
+        ready = maker.make("Ready", True, "Connected", f"{product} is answering.")
     if warnings:
         safe = maker.make("Safe", False, warnings[0].reason, warnings[0].message)
     elif facts:
@@ -65,14 +75,29 @@ def describe(
         version=facts.version if facts else None,
         granted_namespaces=granted,
         operator_namespace=operator_namespace,
-        sentinels_need_login=(facts and facts.sentinels_need_login) or None,
+        sentinels_need_login=(isinstance(facts, ServerFacts) and facts.sentinels_need_login)
+        or None,
         warnings=[Notice(reason=w.reason, message=w.message) for w in warnings] or None,
     )
     news = [each for each in (ready, safe) if each.status != "Unknown" and maker.is_news(each)]
     return status.to_manifest(), [Event(c.reason, c.message, c.status == "False") for c in news]
 
 
-def _risks(facts: ServerFacts, makes_users: bool) -> Iterator[Problem]:
+def _database_risks(facts: DatabaseFacts) -> Iterator[Problem]:
+    if facts.persistent is False:
+        yield Problem(
+            "NoPersistence",
+            "A crash could lose queued jobs. Set fsync on, and keep the jobs table logged.",
+        )
+    if facts.vacuumed is False:
+        yield Problem(
+            "NoAutovacuum",
+            "Each job leaves dead rows, so the jobs table will grow and slow down. Switch "
+            "autovacuum on, for the server and for the table.",
+        )
+
+
+def _redis_risks(facts: ServerFacts, makes_users: bool) -> Iterator[Problem]:
     if facts.eviction_policy not in (None, "noeviction"):
         yield Problem(
             "EvictionPolicy",

@@ -28,7 +28,12 @@ from durable_operator.stores.store import Store
 _RESYNC = 600  # seconds after which a pool is reconciled though nothing is known to have changed
 
 # A pool has fewer reasons than its broker has.
-_POOL_REASONS = {"AclRefused": "BrokerAuthFailed", "BrokerUnsupported": "BrokerUnreachable"}
+_POOL_REASONS = {
+    "AclRefused": "BrokerAuthFailed",
+    "GrantMissing": "BrokerAuthFailed",
+    "BrokerUnsupported": "BrokerUnreachable",
+    "TableMissing": "BrokerUnreachable",
+}
 
 
 @dataclass

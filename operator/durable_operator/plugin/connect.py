@@ -28,6 +28,11 @@ def connect(
     cluster = Kubectl(context, kubeconfig, namespace)
     body = cluster.broker_of(engine_namespace, broker)
     spec, grant = body["spec"], grant_in(body, engine_namespace)
+    if "postgres" in spec:
+        raise Refusal(
+            f"broker {body['metadata']['name']} is the app's own PostgreSQL, so the engine needs "
+            "no login from it. Give the app the queue transport, on its database adapter."
+        )
     self_served = {"namespace": engine_namespace, "name": SELF_SERVICE_SECRET}
     secret = grant.get("engineSecret") if grant else "selfService" in spec and self_served
     if not secret:

@@ -56,6 +56,7 @@ def doctor(
     checks: dict[str, Callable[[Kubectl, Json], Iterator[Finding]]] = {
         "operator": _operator,
         "broker": _broker,
+        "login": _workers_login,
         "pool": _pool,
         "queues": _misplaced_work,
     }
@@ -148,6 +149,14 @@ def _unbound_volume(cluster: Kubectl) -> Iterator[Finding]:
             yield Finding("problem", f"Redis is waiting for a volume, since {cause}. See: {see}")
 
 
+def _workers_login(cluster: Kubectl, pool: Json) -> Iterator[Finding]:
+    """On PostgreSQL, where someone else has made the role and its grants."""
+    broker = cluster.get(BROKERS, pool["spec"]["broker"])
+    if "postgres" in broker["spec"]:
+        tried = cluster.admin(broker, {"action": "login", "namespace": pool["spec"]["namespace"]})
+        yield from (Finding(*each) for each in tried["findings"])
+
+
 def _pool(_: Kubectl, pool: Json) -> Iterator[Finding]:
     yield from _conditions(pool)
     for pod in pool.get("status", {}).get("pods", ()):
@@ -171,7 +180,9 @@ def _misplaced_work(cluster: Kubectl, pool: Json) -> Iterator[Finding]:
     }
     names, found = [*spec.get("steps", ()), *spec.get("workflows", ())], False
     for queue in scan["queues"]:
-        is_unserved = queue["waiting"] and not any(key.startswith(queue["queue"]) for key in served)
+        # A served key is its queue and then, on Redis, the name of its list of waiting jobs.
+        keys = (queue["queue"] + ending for ending in ("", "wait", "pending"))
+        is_unserved = queue["waiting"] and served.isdisjoint(keys)
         if is_unserved and (differences := near_miss(layout, grant.database, names, queue)):
             found = True
             text = (
@@ -183,7 +194,7 @@ def _misplaced_work(cluster: Kubectl, pool: Json) -> Iterator[Finding]:
             else:
                 yield Finding("problem", text)
     if not scan["complete"]:
-        yield Finding("warning", "Redis has too many keys, so only a part was searched.")
+        yield Finding("warning", "The broker holds too much, so only a part was searched.")
     elif not found:
         yield Finding("ok", "No work is waiting under a near name.")
 

@@ -14,7 +14,7 @@ from durable_operator.model.secrets import child_metadata, pool_secret_key, secr
 from durable_operator.pools import release
 from durable_operator.pools.deployment import deployment
 from durable_operator.pools.quantities import check_quantities
-from durable_pools.queues.redis.endpoint import Endpoint
+from durable_pools.queues.servers import QueueServer
 from durable_pools.wire.durations import parse_duration
 from durable_pools.wire.names import DEFAULT
 
@@ -70,7 +70,7 @@ def admit(
         user=installation.pool_user(spec.broker, pool.meta.key, pool.meta.uid),
         pool_uid=pool.meta.uid,
         address=replace(binding.address, partition=spec.partition or DEFAULT),
-        database=binding.endpoint.db,
+        database=binding.database,
         steps=tuple(sorted(spec.steps or ())),
         workflows=tuple(sorted(spec.workflows or ())),
         drain_timeout=parse_duration(spec.worker.drain_timeout),
@@ -91,7 +91,7 @@ def carry_on(
     pool: Pool, serving: Access, binding: Binding, problem: Problem, installation: Installation
 ) -> Admitted:
     """For a pool whose new spec cannot be applied: it goes on with what its Deployment serves."""
-    access = replace(serving, database=binding.endpoint.db, generation=pool.credentials.generation)
+    access = replace(serving, database=binding.database, generation=pool.credentials.generation)
     endpoint = _with_login(binding.endpoint, access, installation)
     return Admitted(access, _secret(pool, access, endpoint), problem)
 
@@ -103,14 +103,14 @@ def is_withdrawn(access: Access, binding: Binding | Denied | Undecided) -> bool:
     return isinstance(binding, Denied)
 
 
-def _with_login(endpoint: Endpoint, access: Access, installation: Installation) -> Endpoint:
+def _with_login(endpoint: QueueServer, access: Access, installation: Installation) -> QueueServer:
     if endpoint.password is not None:  # the users are made elsewhere
         return endpoint
     password = installation.pool_password(access, access.generation)
     return replace(endpoint, username=access.user, password=password)
 
 
-def _secret(pool: Pool, access: Access, endpoint: Endpoint) -> Json:
+def _secret(pool: Pool, access: Access, endpoint: QueueServer) -> Json:
     key = pool.meta.key
     metadata = child_metadata(pool_secret_key(key), POOL.kind, pool.meta, {POOL_LABEL: key.name})
     return secret(metadata, endpoint, access.address)

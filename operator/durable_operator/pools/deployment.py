@@ -17,17 +17,20 @@ from durable_operator.model.parsing import InvalidField
 from durable_operator.model.secrets import child_metadata, pool_secret_key
 from durable_operator.pools import release
 from durable_operator.pools.merge import merge
-from durable_pools.queues.redis.endpoint import Endpoint
+from durable_pools.queues.postgres.database import Database
+from durable_pools.queues.servers import QueueServer
 from durable_pools.wire.names import pod_instance
 
 _PORT = 8080
 _TLS_FOLDER = "/var/run/durable-pools"
 _DEFAULT_REQUESTS = {"cpu": "100m", "memory": "128Mi"}
-# After the drain: 10 s for the app's lifespan to end, and 30 s for Redis to take the last results.
+# After the drain: 10 s for the app's lifespan to end, and 30 s to deliver the last results.
 _AFTER_DRAIN = 45
 
 
-def deployment(pool: Pool, access: Access, endpoint: Endpoint, installation: Installation) -> Json:
+def deployment(
+    pool: Pool, access: Access, endpoint: QueueServer, installation: Installation
+) -> Json:
     """Without `replicas`. Raises InvalidField if the pool's own parts cannot be used."""
     key = pool.meta.key
     selector = {POOL_LABEL: key.name}
@@ -60,7 +63,7 @@ def deployment(pool: Pool, access: Access, endpoint: Endpoint, installation: Ins
     }
 
 
-def _template(pool: Pool, access: Access, endpoint: Endpoint) -> Json:
+def _template(pool: Pool, access: Access, endpoint: QueueServer) -> Json:
     worker, secret = pool.spec.worker, pool_secret_key(pool.meta.key).name
     volumes: list[Json] = [{"name": "tmp", "emptyDir": {}}]
     mounts: list[Json] = [{"name": "tmp", "mountPath": "/tmp"}]
@@ -73,7 +76,7 @@ def _template(pool: Pool, access: Access, endpoint: Endpoint) -> Json:
         "name": "worker",
         "image": worker.image,
         "command": ["durable-pools", "run"],
-        "env": _environment(pool.spec, access, secret, tls_files),
+        "env": _environment(pool.spec, access, secret, endpoint),
         **({"envFrom": worker.env_from} if worker.env_from else {}),
         "ports": [{"name": "http", "containerPort": _PORT}],
         "resources": _resources(worker.resources),
@@ -107,8 +110,10 @@ def _template(pool: Pool, access: Access, endpoint: Endpoint) -> Json:
     }
 
 
-def _tls_files(endpoint: Endpoint) -> dict[str, str]:
+def _tls_files(endpoint: QueueServer) -> dict[str, str]:
     """Each of the worker's settings that names a file, and the key of the Secret that holds it."""
+    if isinstance(endpoint, Database):
+        return {"database_ca_file": "ca.crt"} if endpoint.ca_text else {}
     files = {"redis_ca_file": "ca.crt"} if endpoint.ca_text else {}
     if endpoint.cert_text:
         files |= {"redis_cert_file": "tls.crt", "redis_key_file": "tls.key"}
@@ -130,14 +135,13 @@ def _resources(given: Resources) -> Json:
     return {part: {k: str(v) for k, v in each.items()} for part, each in parts.items() if each}
 
 
-def _environment(
-    spec: PoolSpec, access: Access, secret: str, tls_files: dict[str, str]
-) -> list[Json]:
+def _environment(spec: PoolSpec, access: Access, secret: str, endpoint: QueueServer) -> list[Json]:
     address, worker = access.address, spec.worker
     adaptive = spec.adaptive.model_dump() if spec.adaptive else {}
     settings = {
         "app": worker.app,
-        **{setting: f"{_TLS_FOLDER}/{key}" for setting, key in tls_files.items()},
+        **{setting: f"{_TLS_FOLDER}/{key}" for setting, key in _tls_files(endpoint).items()},
+        "jobs_table": endpoint.jobs_table if isinstance(endpoint, Database) else None,
         "transport": address.transport,
         "prefix": address.prefix,
         "namespace": address.namespace,
@@ -156,7 +160,7 @@ def _environment(
         {"name": "DURABLE_POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
         {"name": "DURABLE_INSTANCE_ID", "value": pod_instance("$(DURABLE_POD_NAME)")},
         {
-            "name": "DURABLE_REDIS_URL",
+            "name": f"DURABLE_{'DATABASE' if isinstance(endpoint, Database) else 'REDIS'}_URL",
             "valueFrom": {"secretKeyRef": {"name": secret, "key": "url"}},
         },
         *(

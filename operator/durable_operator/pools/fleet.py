@@ -20,7 +20,7 @@ from durable_pools.wire.names import pod_instance
 from durable_pools.wire.status import Heartbeat
 
 # Seconds.
-_FIRST_SIGN = 10  # in which a running container must show itself in Redis
+_FIRST_SIGN = 10  # in which a running container must show itself in the broker
 _LOST_AFTER = 25  # without a new heartbeat. A worker writes one at least every 10.
 NODE_WAIT = 900  # that the cluster autoscaler, by default, allows for a new node to arrive
 
@@ -161,8 +161,8 @@ def _silent(pod: Pod, is_loading: bool, now: float) -> Problem | None:
         return None
     return Problem(
         "NotConsuming",
-        f"Pod {pod.name} is running, but has not shown itself in Redis. Check that it can reach "
-        "the broker (NetworkPolicy, DNS, TLS) and that it runs durable-pools: "
+        f"Pod {pod.name} is running, but has not shown itself in the broker. Check that it can "
+        "reach it (NetworkPolicy, DNS, TLS) and that it runs durable-pools: "
         f"kubectl logs {pod.name}",
     )
 

@@ -137,7 +137,7 @@ def _ceilings(limit: Limit, reading: LimitReading, is_holding: bool) -> Iterator
 
 _NOT_DELIVERED = Problem(
     "NotDelivered",
-    "The pods have not heard of the latest spec.limits. Check that the operator's Redis user may "
+    "The pods have not heard of the latest spec.limits. Check that the operator's login may "
     "write the pool's directives, and read the operator's log.",
 )
 

@@ -38,7 +38,7 @@ def first(
         return Problem(
             "NotConsuming",
             "Jobs are waiting, but the pods are idle and take none. Look for a rate limit or a "
-            f"Redis error on the queue: kubectl logs deployment/{pool.meta.key.name}",
+            f"broker's error on the queue: kubectl logs deployment/{pool.meta.key.name}",
         )
     return None
 
@@ -90,7 +90,7 @@ def unreadable_queue(seen: Observation | None) -> Problem | None:
             return Problem(
                 "BrokerUnreachable",
                 f"The keys {queue}* cannot be read: {reading.error}. Remove whatever else is "
-                "stored there, or let the operator's Redis user read them.",
+                "stored there, or let the operator's login read them.",
             )
     return None
 

@@ -49,7 +49,7 @@ def decide(policy: Policy, memory: Memory, signals: Signals, now: float) -> Deci
         return Decision(0, "The pool is suspended.", memory._replace(at=None), limit)
     if (queues := signals.queues) is None:
         kept = min(max(signals.replicas, policy.min_replicas), policy.max_replicas)
-        return Decision(kept, "Holding: Redis cannot be read.", memory._replace(at=None))
+        return Decision(kept, "Holding: the broker cannot be read.", memory._replace(at=None))
     if memory.at is None:  # nothing is known of the recent past, so it may have needed every pod
         tuner = memory.tuner._replace(shadows=None, unplayed={})
         memory = Memory(memory.supply, tuner, now, now, now, memory.steps, signals.replicas)

@@ -85,7 +85,7 @@ class PodSignals(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Signals:
     replicas: int
-    queues: tuple[QueueSignals, ...] | None  # None: Redis cannot be read
+    queues: tuple[QueueSignals, ...] | None  # None: the broker cannot be read
     pods: tuple[PodSignals, ...] = ()
     rolling: bool = False  # pods of an older template are still working
     refused: bool = False  # the cluster will not create its pods

@@ -10,7 +10,9 @@ from durable_operator.model.problems import Problem
 from durable_operator.model.users import FoundUser
 from durable_operator.pools.observation import DeadWorkers, Direction, Observation, Watch
 from durable_operator.stores.wanted_users import WantedUsers
-from durable_pools.queues.redis.endpoint import Endpoint
+from durable_pools.queues.servers import QueueServer
+
+TIMEOUT = 3  # seconds for which any of the operator's calls waits on a silent server
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,7 +20,7 @@ class StoreSettings:
     """When any of these changes, the broker gets a new store."""
 
     broker: str
-    endpoint: Endpoint
+    endpoint: QueueServer
     transport: str
     user_prefix: str | None  # None if the users are made elsewhere
 

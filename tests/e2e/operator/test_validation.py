@@ -95,3 +95,37 @@ def test_an_invalid_broker_is_refused(change, field, message):
     said = refusal("DurableBroker", merged(BROKER, change))
     assert field in said
     assert message in said
+
+
+ON_POSTGRES = {
+    "transport": "adonis-queue",
+    "isolation": "External",
+    "postgres": {"url": "postgresql://db:5432/app", "credentialsSecretRef": {"name": "login"}},
+}
+LOGIN = {"name": "a", "workerCredentialsSecretRef": {"name": "login"}}
+
+
+@pytest.mark.parametrize(
+    ("change", "field", "message"),
+    [
+        ({"isolation": "ACL"}, "spec.isolation", "must be External"),
+        ({"transport": "bullmq"}, "spec.transport", "must be adonis-queue"),
+        ({"transport": "db"}, "spec.transport", 'Unsupported value: "db"'),
+        (BROKER, "spec.redis", "either redis or postgres"),
+        ({"postgres": None}, "spec.redis", "either redis or postgres"),
+        ({"postgres": {"url": "mysql://db/app"}}, "spec.postgres.url", "MySQL and SQLite are not"),
+        ({"postgres": {"url": "sqlite:app.db"}}, "spec.postgres.url", "MySQL and SQLite are not"),
+        (
+            {"postgres": {"url": "postgres://me:pw@db/app"}},
+            "spec.postgres.url",
+            "credentialsSecret",
+        ),
+        ({"postgres": {"jobsTable": "a.b.c"}}, "spec.postgres.jobsTable", "schema.table"),
+        ({"namespaces": [LOGIN | {"keyPrefix": "app:"}]}, "spec.namespaces", "not postgres"),
+    ],
+)
+def test_an_invalid_broker_on_postgresql_is_refused(change, field, message):
+    spec = ON_POSTGRES | change if None in change.values() else merged(ON_POSTGRES, change)
+    said = refusal("DurableBroker", spec)
+    assert field in said
+    assert message in said

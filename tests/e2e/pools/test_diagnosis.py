@@ -25,7 +25,7 @@ FAULTS = {
     "silent": (
         {"podTemplate": {"spec": {"containers": [{"name": "worker", "command": ["sleep", "40"]}]}}},
         "NotConsuming",
-        "has not shown itself in Redis",
+        "has not shown itself in the broker",
     ),
 }
 

@@ -45,7 +45,7 @@ spec:
     schema:
       openAPIV3Schema:
         type: object
-        description: A Redis server that engines use, and who may run workers for which of its namespaces.
+        description: A server that holds engines' queues, and who may run workers for which namespaces.
         required:
         - spec
         x-kubernetes-validations:
@@ -162,6 +162,57 @@ spec:
                   message: needs a url that starts with rediss://
                   rule: '!has(self.clientCertificateSecretRef) || !has(self.url) || self.url.startsWith(''rediss://'')'
                 description: The server. Redis 7.0 or later, or Valkey; not Redis Cluster.
+              postgres:
+                properties:
+                  url:
+                    description: The app's database, as postgresql://host:port/database. Pods use the
+                      same address.
+                    maxLength: 500
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be postgresql://host[:port]/database, with no option but sslmode;
+                        a login goes in credentialsSecretRef
+                      rule: self.matches(r'^postgres(ql)?://([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?(,([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?)*/[A-Za-z0-9_.$%-]+([?]sslmode=(disable|prefer|require|verify-ca|verify-full))?$')
+                    - message: 'MySQL and SQLite are not supported: the database must be PostgreSQL'
+                      rule: '!self.matches(r''^(?i)[a-z0-9+-]*(mysql|mariadb|sqlite|libsql)'')'
+                  credentialsSecretRef:
+                    properties:
+                      name:
+                        description: A Secret in the operator's namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                    description: The operator's own login, in the keys username and password. It never
+                      reaches a pod.
+                  caSecretRef:
+                    properties:
+                      name:
+                        description: A Secret in the operator's namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                    description: One CA certificate or several, in the key ca.crt. The server's certificate
+                      is then checked, by pods too.
+                  jobsTable:
+                    default: queue_jobs
+                    description: The table that the app's queue migration made, as table or schema.table.
+                    maxLength: 127
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be table or schema.table
+                      rule: self.matches(r'^[^.\p{C}]+([.][^.\p{C}]+)?$')
+                required:
+                - url
+                - credentialsSecretRef
+                type: object
+                description: In the place of redis, for an AdonisJS app whose queues are in PostgreSQL
+                  14 or later.
               isolation:
                 default: ACL
                 description: ACL has the operator make a user for each pool. With External, users are
@@ -299,10 +350,21 @@ spec:
                 - name
                 x-kubernetes-list-type: map
                 description: The engine namespaces, and who may use each.
-            required:
-            - redis
             type: object
             x-kubernetes-validations:
+            - fieldPath: .redis
+              message: set either redis or postgres
+              rule: has(self.redis) != has(self.postgres)
+            - fieldPath: .transport
+              message: must be adonis-queue with postgres; the engines' db transports are not supported
+              rule: '!has(self.postgres) || self.transport == ''adonis-queue'''
+            - fieldPath: .isolation
+              message: must be External with postgres, because the operator makes no roles there
+              rule: '!has(self.postgres) || self.isolation == ''External'''
+            - fieldPath: .namespaces
+              message: keyPrefix and database are for redis, not postgres
+              rule: '!has(self.postgres) || !has(self.namespaces) || self.namespaces.all(n, !has(n.keyPrefix)
+                && !has(n.database))'
             - fieldPath: .selfService
               message: 'needs isolation: ACL, because the operator must make the users'
               rule: self.isolation == 'ACL' || !has(self.selfService)

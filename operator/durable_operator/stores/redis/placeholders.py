@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from durable_operator.model.objects import Key
 from durable_operator.pools.observation import Placeholder, Watch
-from durable_operator.stores.redis.readings import Observers
+from durable_operator.stores.redis.observers import RedisObservers
 from durable_pools.queues.errors import BrokerRefused
 from durable_pools.queues.redis.connection import Command
 from durable_pools.queues.redis.observer import RedisObserver
@@ -68,7 +68,7 @@ class Placeholders:
     def write_all_soon(self) -> None:
         self._all_at = 0
 
-    async def write(self, observers: Observers) -> None:
+    async def write(self, observers: RedisObservers) -> None:
         if time.monotonic() >= self._all_at:
             self._all_at = time.monotonic() + _EVERY
             self._changed.update(self._owners)

@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 from itertools import compress
 
 from durable_operator.brokers.status import ServerFacts
+from durable_operator.stores.store import TIMEOUT
 from durable_pools.queues.errors import BrokerAuthFailed, BrokerError, BrokerRefused
 from durable_pools.queues.redis.connection import Connection, fields
 from durable_pools.queues.redis.endpoint import Endpoint, Host
-
-TIMEOUT = 3  # seconds for which any of the operator's calls waits on a silent server
 
 
 @dataclass(frozen=True, slots=True)

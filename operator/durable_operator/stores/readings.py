@@ -4,17 +4,13 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from durable_operator.model.objects import Key
 from durable_operator.pools.observation import Observation, Watch
-from durable_operator.stores.redis.survey import TIMEOUT
 from durable_pools.queues.errors import BrokerRefused
+from durable_pools.queues.protocols import Observer
 from durable_pools.queues.readings import LimitQuery, LimitReading, QueueReading
-from durable_pools.queues.redis.connection import Connection
-from durable_pools.queues.redis.endpoint import Endpoint
-from durable_pools.queues.redis.observer import RedisObserver
 from durable_pools.wire.status import read_heartbeat
 
 _GROUPS = 30  # of resting pools in a database. One command tells whether a group has any job.
@@ -25,23 +21,8 @@ _BUDGET = 10_000
 _AFTER_ERROR = 10  # seconds before a pool with an unreadable queue is read again
 
 
-class Observers:
-    """A connection to each database that is in use."""
-
-    def __init__(self, endpoint: Endpoint, kind: type[RedisObserver]) -> None:
-        self._endpoint = endpoint
-        self._kind = kind
-        self._observers: dict[int, RedisObserver] = {}
-
-    def of(self, database: int) -> RedisObserver:
-        if database not in self._observers:
-            connection = Connection(replace(self._endpoint, db=database), TIMEOUT)
-            self._observers[database] = self._kind(connection)
-        return self._observers[database]
-
-    async def close(self) -> None:
-        for observer in list(self._observers.values()):
-            await observer.connection.close_when_idle()
+class Observers(Protocol):
+    def of(self, database: int) -> Observer: ...
 
 
 class _Fetched(NamedTuple):
@@ -68,7 +49,9 @@ class _Group:
 class Readings:
     """The methods that read may run at the same time, each with `Observers` of its own."""
 
-    def __init__(self, on_news: Callable[[Collection[Key]], None]) -> None:
+    def __init__(self, on_news: Callable[[Collection[Key]], None], job_cost: float) -> None:
+        """`job_cost` is what each waiting or delayed job takes of a pool's budget."""
+        self._job_cost = job_cost
         self._on_news = on_news
         self._watches: dict[Key, Watch] = {}
         self._groups: dict[int, dict[int, _Group]] = defaultdict(lambda: defaultdict(_Group))
@@ -185,6 +168,7 @@ class Readings:
             len(queues) + 10 * len(limits) + sum(min(each.active, 1000) for each in queues.values())
         )
         cost += sum(map(len, texts.values())) // 1024
+        cost += round(self._job_cost * sum(x.waiting + x.delayed for x in queues.values()))
         has_error = any(each.error for each in queues.values())
         self._not_before[pool] = began + max(cost // _BUDGET, _AFTER_ERROR * has_error)
         if pool not in self._awake:  # until its next plan, so that its group is not read again
@@ -192,7 +176,7 @@ class Readings:
         return True
 
 
-async def _fetch(observer: RedisObserver, watches: Collection[Watch]) -> _Fetched:
+async def _fetch(observer: Observer, watches: Collection[Watch]) -> _Fetched:
     limit_queries = [query for watch in watches for query in watch.limits]
     queries = {query.queue: query for watch in watches for query in watch.queries}
     keys_by_limit: dict[int, list[str]] = defaultdict(list)

@@ -1,0 +1,1 @@
+"""A broker whose queues are in PostgreSQL."""
