@@ -12,6 +12,7 @@ from tests.support.redis_server import RedisServer
 BENCHMARKS = [
     "worker",
     "adonis",
+    "postgres",
     "flow",
     "fairness",
     "judge",
@@ -19,6 +20,7 @@ BENCHMARKS = [
     "keda",
     "operator",
     "busy",
+    "postgres_pools",
     "replay",
     "rollouts",
 ]
