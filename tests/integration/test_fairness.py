@@ -91,6 +91,8 @@ async def test_a_payload_that_is_a_string_has_its_key_too(fair):  # noqa: F811
 
 
 async def test_a_key_is_found_behind_more_nesting_than_redis_can_parse(fair):  # noqa: F811
+    await fair.close_a_round()
     for name in "AAAB":
         fair.add(name, customer(f'"{name}"', f'"before":{"[" * 1500}{"]" * 1500},'))
-    assert sorted(await fair.starts(2)) == ["A0", "B0"]
+    await fair.sort_without_claiming()
+    assert sorted(await fair.starts(3)) == ["A0", "B0", "Z0"]
