@@ -167,8 +167,10 @@ class PoolController:
         admitted = [
             each.access for each in (admission, guard) if isinstance(each, Admitted | Candidate)
         ]
-        now = self.clock()
-        if (lapses_at := self.logins.update(key, uid, admitted, carriers, now)) is not None:
+        now, past = self.clock(), self.plans.get(key)
+        is_awake = past is not None and bool(past.replicas or past.candidate_replicas)
+        lapses_at = self.logins.update(key, uid, admitted, carriers, is_awake, now)
+        if lapses_at is not None:
             self.scheduler.reconcile_after(key, max(lapses_at - now, 0.5))
 
     def _depend(self, key: Key, pool: Pool | Unreadable | None, serving: Access | None) -> None:

@@ -46,9 +46,10 @@ class Logins:
         uid: str | None,
         admitted: Collection[Access],
         carriers: Iterable[tuple[str, str]],
+        is_awake: bool,
         now: float,
     ) -> float | None:
-        """Returns when the next withdrawn login lapses, if there is one.
+        """Returns when the next login lapses, if there is one.
 
         `uid` is None unless the pool exists and may have a login. Each carrier is the uid of
         something that still needs an access, and that access as we signed it.
@@ -69,6 +70,7 @@ class Logins:
             {access: frozenset(each) for access, each in uids.items()},
             partial(self._standing, key, uid),
             self._was_in_redis,
+            is_awake,
             now,
         )
         if logins != record.logins:
@@ -77,7 +79,7 @@ class Logins:
         self._wanted_users.decide(key, record.users)
         if not logins:
             del self._records[key]
-        return min((login.deadline for login in logins.values() if login.deadline), default=None)
+        return min(filter(None, (login.lapses_at for login in logins.values())), default=None)
 
     def _standing(self, key: Key, uid: str | None, access: Access) -> Standing:
         binding = self._directory.bind(use_of(access), key.namespace)

@@ -15,6 +15,7 @@ from durable_operator.model.users import FoundUser, User, password_hash
 from durable_pools.wire.messages import Kind
 
 _LEEWAY = 120  # seconds beyond its drain timeout for which a withdrawn login lasts
+_LATE_POD = 30  # seconds for which Kubernetes may still make a pod from a replaced template
 _MOST_ROTATIONS = 16  # whose passwords are kept for an old pod's sake
 
 
@@ -29,10 +30,17 @@ class Standing(Enum):
 @dataclass(frozen=True, slots=True)
 class Login:
     standing: Standing = Standing.GRANTED
+    admitted: bool = False
     confirmed: bool = True  # False until a new leader has seen that Redis really has it
     # Once it is withdrawn: when it lapses at the latest, and the only pods that can keep it.
     deadline: float | None = None
     pods: frozenset[str] | None = None
+    # If it was replaced before any pod had it: until when it waits for one.
+    waits_until: float | None = None
+
+    @property
+    def lapses_at(self) -> float | None:
+        return self.deadline or self.waits_until
 
 
 def in_force(
@@ -41,6 +49,7 @@ def in_force(
     carriers: Mapping[Access, frozenset[str]],
     standing_of: Callable[[Access], Standing],
     was_in_redis: Callable[[Access], bool | None],
+    is_awake: bool,
     now: float,
 ) -> dict[Access, Login]:
     """`carriers` has the uids of the live pods that carry each access.
@@ -48,7 +57,14 @@ def in_force(
     `before` is None for a new leader, which has no record of its own. Redis is the record then,
     and `was_in_redis` answers None until it has been read.
     """
-    logins = dict.fromkeys(admitted, Login())
+    logins = dict.fromkeys(admitted, Login(admitted=True))
+    # After two quick edits, a pod of the template between them can appear when that template has
+    # already been replaced. So the login of an awake pool waits a little for its first pod.
+    for access, earlier in (before or {}).items():
+        until = now + _LATE_POD if earlier.admitted and is_awake else earlier.waits_until
+        is_podless = access not in admitted and access not in carriers
+        if is_podless and until and now < until and standing_of(access) is Standing.GRANTED:
+            logins[access] = Login(waits_until=until)
     for access, pods in carriers.items():
         login = Login(confirmed=False) if before is None else before.get(access)
         if login is None or access in admitted:
@@ -56,6 +72,7 @@ def in_force(
         confirmed = login.confirmed or was_in_redis(access)
         if confirmed is False:
             continue
+        login = replace(login, admitted=False, waits_until=None)
         login = replace(login, standing=standing_of(access), confirmed=bool(confirmed))
         if login.standing is Standing.GRANTED:
             login = replace(login, deadline=None, pods=None)

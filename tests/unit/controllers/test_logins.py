@@ -18,12 +18,9 @@ ENDINGS = {
 each_ending = pytest.mark.parametrize("end", ENDINGS.values(), ids=ENDINGS)
 
 
-async def pool_with_a_pod(world):
-    """Returns the pod's template, and a test of whether its login works."""
-    await world.begin("pool")
-    template, (first,) = world.template(), world.users()
-    world.put_pod("old", template)
-    await settle()
+def first_login(world):
+    """Returns the pool's template, and a test of whether the login in it works."""
+    (first,) = world.users()
 
     def works():
         return any(
@@ -31,7 +28,22 @@ async def pool_with_a_pod(world):
             for user in world.users()
         )
 
+    return world.template(), works
+
+
+async def pool_with_a_pod(world):
+    await world.begin("pool")
+    template, works = first_login(world)
+    world.put_pod("old", template)
+    await settle()
     return template, works
+
+
+async def pool_that_awaits_a_pod(world):
+    await world.begin("pool")
+    world.send()
+    await seconds_until(world.replicas)
+    return first_login(world)
 
 
 @each_ending
@@ -54,6 +66,28 @@ async def test_a_login_lasts_until_its_pods_are_gone_and_is_then_gone_for_good(
     assert not works()
     await world.change_leader()
     assert not works()
+
+
+@pytest.mark.parametrize("ending", list(ENDINGS)[3:])
+async def test_a_pod_that_kubernetes_makes_late_from_the_old_template_has_its_login(world, ending):
+    template, works = await pool_that_awaits_a_pod(world)
+    ENDINGS[ending](world)
+    await settle()
+    assert world.template() != template
+
+    world.put_pod("late", template)
+    await settle(60)
+
+    assert works()
+    world.delete(PODS, "late")
+    assert await seconds_until(lambda: not works()) < 1
+
+
+@pytest.mark.parametrize(("ending", "seconds"), list(zip(ENDINGS, [0, 0, 0, 30, 30], strict=True)))
+async def test_only_a_login_that_is_still_granted_waits_for_a_late_pod(world, ending, seconds):
+    _, works = await pool_that_awaits_a_pod(world)
+    ENDINGS[ending](world)
+    assert seconds <= await seconds_until(lambda: not works()) < seconds + 1
 
 
 @each_ending
