@@ -13,6 +13,10 @@ COPY LICENSE README.md ./
 COPY worker/durable_pools worker/durable_pools
 COPY operator/durable_operator operator/durable_operator
 RUN hatchling build -t wheel && /opt/venv/bin/pip install --no-deps dist/*.whl
+# A container's first process loses a SIGTERM that comes before it has a handler, and a pod that is
+# deleted as it starts would then work on until it is killed. A blocked signal waits for the handler.
+RUN sed -i '1s|^#!|#!/usr/bin/env -S --block-signal=TERM |' /opt/venv/bin/durable-pools \
+    && /opt/venv/bin/durable-pools --version
 
 FROM ${BASE_IMAGE}
 # The official images ship the standard library uncompiled, and a pod cannot write its cache.

@@ -1,5 +1,7 @@
 """The `durable-pools` command. Each verb imports what it needs only when it runs."""
 
+import signal
+import sys
 from typing import Annotated
 
 import typer
@@ -20,12 +22,18 @@ def _show_version(wanted: bool) -> None:
 
 
 @app.callback()
-def _options(
+def _before_any_verb(
+    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", help="Print the version.", callback=_show_version)
     ] = False,
 ) -> None:
     """Python workers for durable workflow engines."""
+    if context.invoked_subcommand == "run":
+        # There is nothing to drain until the supervisor takes over. PID 1 has no default action.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    # The image starts this command with SIGTERM blocked, so that an early one is not lost.
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
 
 
 def main() -> None:

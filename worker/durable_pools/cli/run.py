@@ -1,7 +1,6 @@
 """`durable-pools run`."""
 
 import gc
-import signal
 import sys
 from collections.abc import Iterator
 from dataclasses import fields, replace
@@ -60,8 +59,6 @@ def run(
     **flags: str | None,
 ) -> None:
     """Serve an app's steps until SIGTERM or Ctrl-C, then finish those that are running."""
-    # Until the supervisor takes over there is nothing to drain, and PID 1 has no default action.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with one_line_errors():
         if not app:
             raise StartupError("no APP: name one, as in payments.steps:worker, or set DURABLE_APP")
