@@ -9,3 +9,4 @@ nodes:
     extraPortMappings:
       - {containerPort: 30379, hostPort: 30379, listenAddress: 127.0.0.1}
       - {containerPort: 30380, hostPort: 30380, listenAddress: 127.0.0.1}
+      - {containerPort: 30381, hostPort: 30381, listenAddress: 127.0.0.1}

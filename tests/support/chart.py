@@ -9,7 +9,7 @@ from tests.support.kube import apply, manifest
 
 CHART = ROOT / "charts" / "durable-pools"
 NAMESPACE = "durable-system"
-REDIS_PORT, WITNESS_PORT = 30379, 30380  # as in kind-config.yaml
+REDIS_PORT, WITNESS_PORT, TLS_PORT = 30379, 30380, 30381  # as in kind-config.yaml
 
 
 def render(*values, check=True, folder=CHART):

@@ -1,8 +1,6 @@
 """Real pods, the operator and the real engine, on a Redis that demands a client certificate."""
 
 import secrets
-import subprocess
-from contextlib import contextmanager
 
 import pytest
 import trustme
@@ -12,7 +10,7 @@ from tests.e2e.tenant import Tenant
 from tests.support import chart
 from tests.support.kube import apply, kubectl, manifest
 from tests.support.node import Engine
-from tests.support.waiting import free_port, until
+from tests.support.waiting import until
 
 AUTHORITY = trustme.CA()
 
@@ -43,28 +41,15 @@ def tenant(kube, installed):
         "containers": [server | {"volumeMounts": mounts}],
         "volumes": [{"name": "tls", "secret": {"secretName": name}}],
     }
-    service = {"selector": {"app": name}, "ports": [{"port": 6379}]}
     apply(
         manifest("Pod", name, "witness", {"app": name}, spec=pod),
-        manifest("Service", name, "witness", spec=service),
+        chart.node_port(name, "witness", {"app": name}, chart.TLS_PORT),
     )
     kubectl("wait", "--for=condition=Ready", "--timeout=90s", "-nwitness", f"pod/{name}")
     tenant = Tenant(kube, name, {"url": f"rediss://{host}", "caSecretRef": {"name": name}})
     yield tenant
     tenant.close()
-    kube.delete("pods", "witness", name)
-
-
-@contextmanager
-def forwarded(pod):
-    port = free_port()
-    command = ["kubectl", "port-forward", "-nwitness", pod, f"{port}:6379"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as forwarder:
-        try:
-            forwarder.stdout.readline()
-            yield port
-        finally:
-            forwarder.kill()
+    kubectl("delete", "--wait=false", "-nwitness", "pod,service", name)
 
 
 def test_everyone_shows_the_brokers_certificate_and_a_renewal_rolls_no_pod(tenant):
@@ -78,10 +63,9 @@ def test_everyone_shows_the_brokers_certificate_and_a_renewal_rolls_no_pod(tenan
     until(lambda: "tls.crt" in tenant.secret("durable-engine"))
     printed = tenant.printed_connection()
     printed["tls"]["servername"] = printed["host"]
-    with forwarded(tenant.name) as port:
-        options = {"connection": printed | {"host": "127.0.0.1", "port": port}}
-        with Engine("redis://unused", "work", 3, namespace=tenant.name, **options) as engine:
-            assert len(engine.outputs()) == 3
+    outside = printed | {"host": "127.0.0.1", "port": chart.TLS_PORT}
+    with Engine("redis://unused", "work", 3, namespace=tenant.name, connection=outside) as engine:
+        assert len(engine.outputs()) == 3
     template = tenant.deployment()["spec"]["template"]
 
     renewed = put_certificate(tenant.name, chart.NAMESPACE, "client")["tls.crt"]
