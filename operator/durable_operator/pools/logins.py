@@ -72,8 +72,9 @@ def in_force(
         confirmed = login.confirmed or was_in_redis(access)
         if confirmed is False:
             continue
-        login = replace(login, admitted=False, waits_until=None)
-        login = replace(login, standing=standing_of(access), confirmed=bool(confirmed))
+        login = Login(
+            standing_of(access), confirmed=bool(confirmed), deadline=login.deadline, pods=login.pods
+        )
         if login.standing is Standing.GRANTED:
             login = replace(login, deadline=None, pods=None)
         elif login.standing is Standing.WITHDRAWN:

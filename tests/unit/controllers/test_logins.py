@@ -15,6 +15,7 @@ ENDINGS = {
     "the password is rotated": lambda world: world.rotate(),
     "the step is removed": lambda world: world.put_pool(steps=["other"]),
 }
+STILL_GRANTED = ["the password is rotated", "the step is removed"]
 each_ending = pytest.mark.parametrize("end", ENDINGS.values(), ids=ENDINGS)
 
 
@@ -68,7 +69,7 @@ async def test_a_login_lasts_until_its_pods_are_gone_and_is_then_gone_for_good(
     assert not works()
 
 
-@pytest.mark.parametrize("ending", list(ENDINGS)[3:])
+@pytest.mark.parametrize("ending", STILL_GRANTED)
 async def test_a_pod_that_kubernetes_makes_late_from_the_old_template_has_its_login(world, ending):
     template, works = await pool_that_awaits_a_pod(world)
     ENDINGS[ending](world)
@@ -83,8 +84,9 @@ async def test_a_pod_that_kubernetes_makes_late_from_the_old_template_has_its_lo
     assert await seconds_until(lambda: not works()) < 1
 
 
-@pytest.mark.parametrize(("ending", "seconds"), list(zip(ENDINGS, [0, 0, 0, 30, 30], strict=True)))
-async def test_only_a_login_that_is_still_granted_waits_for_a_late_pod(world, ending, seconds):
+@pytest.mark.parametrize("ending", ENDINGS)
+async def test_only_a_login_that_is_still_granted_waits_for_a_late_pod(world, ending):
+    seconds = 30 if ending in STILL_GRANTED else 0
     _, works = await pool_that_awaits_a_pod(world)
     ENDINGS[ending](world)
     assert seconds <= await seconds_until(lambda: not works()) < seconds + 1
