@@ -2,9 +2,10 @@ PYTHON ?= python3
 UV_VERSION := 0.13.15
 BIN := $(CURDIR)/.venv/bin
 CLUSTER := $(BIN)/python -m tests.cluster
+SUITE := $(BIN)/python -m tests.suite --began $(shell date +%s)
 export UV := $(CURDIR)/.uv/bin/uv
 
-.PHONY: help demo test check lint integration e2e chaos bench images test-images cluster-up cluster-down load shell crds
+.PHONY: help demo test test-all check lint integration e2e simulate chaos bench images wheel push cluster-up cluster-down load shell crds
 
 help: ## Show this list
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
@@ -12,9 +13,11 @@ help: ## Show this list
 demo: .venv/.synced ## Start a cluster, and watch real workflows scale a pool up from zero
 	@$(CLUSTER) demo
 
-test: .venv/.synced ## Everything: lint, types, import rules and all the tests
-	@$(MAKE) -j2 check test-images
-	@$(MAKE) integration e2e
+test: .venv/.synced ## Lint, types, import rules and the tests, on a cluster of one node
+	@$(SUITE) test
+
+test-all: .venv/.synced ## Those, and the long ones: three nodes, a registry, more rollouts, and chaos
+	@$(SUITE) test-all
 
 check: lint ## Lint, types, import rules and the unit tests
 	$(BIN)/pytest -q tests/unit
@@ -29,10 +32,13 @@ integration: .venv/.synced ## The tests that need real brokers and the real engi
 	$(BIN)/pytest -q -n 4 --dist worksteal tests/integration tests/interop tests/postgres tests/packaging
 
 e2e: .venv/.synced ## The tests that need a cluster, on a new one that is stopped afterwards
-	$(CLUSTER) with tests/e2e/run
+	@$(SUITE) e2e
+
+simulate: .venv/.synced ## A whole fleet under faults, on virtual time; COUNT=1000 new seeds, or from SEED
+	$(BIN)/python -m tests.simulation --count $(or $(COUNT),1000) $(if $(SEED),--seed $(SEED))
 
 chaos: .venv/.synced ## Faults under load for some minutes, on a new cluster; SEED=2 draws others
-	$(CLUSTER) with pytest -qs tests/e2e/chart/long_chaos.py
+	@$(SUITE) chaos
 
 bench: .venv/.synced ## The benchmarks; ONLY=worker runs just one
 	$(BIN)/python -m tests.benchmarks $(ONLY)
@@ -40,9 +46,11 @@ bench: .venv/.synced ## The benchmarks; ONLY=worker runs just one
 images: .venv/.synced ## Build the worker, operator and example images
 	@$(CLUSTER) images
 
-# The unit tests keep one core busy, so `make test` builds the cluster's images on another.
-test-images: .venv/.synced
-	@$(CLUSTER) test-images
+wheel: | $(UV) ## Build the Python package, into dist/
+	$(UV) build --wheel
+
+push: .venv/.synced ## Publish the images and the chart: make push REGISTRY=registry.example.com/team
+	@PATH="$$($(BIN)/python -m tests.cluster.tools clients)/bin:$$PATH" scripts/push "$(REGISTRY)"
 
 cluster-up: .venv/.synced ## Start a new, empty cluster with the images loaded
 	@$(CLUSTER) up

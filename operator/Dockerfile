@@ -6,9 +6,9 @@ ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 WORKDIR /src
 RUN pip install uv==0.13.15 hatchling && python -m venv /opt/venv
 COPY pyproject.toml uv.lock ./
-# Only the kubectl plugin draws plots.
-RUN uv export --quiet --frozen --no-dev --no-emit-project --extra operator --prune matplotlib \
-        -o requirements.txt \
+# Only the kubectl plugin reads traces and draws plots.
+RUN uv export --quiet --frozen --no-dev --no-emit-project --extra operator \
+        --prune babel --prune matplotlib -o requirements.txt \
     && /opt/venv/bin/pip install --require-hashes -r requirements.txt
 COPY LICENSE README.md ./
 COPY worker/durable_pools worker/durable_pools

@@ -3,7 +3,7 @@
 import random
 import time
 from collections import Counter
-from itertools import count
+from itertools import accumulate, count
 
 from tests import rollouts
 from tests.support import chart
@@ -12,15 +12,27 @@ from tests.support.waiting import until
 
 PACE_MS = 100  # between the runs of each team
 STEP_SECONDS = 3
-RATE = 15  # starts a second, for the team that has a limit. The other's steps run in batches.
-HARM = ("lost", "repeated without a kill", "starts over the rate")
+# The limit.
+RATE = 15  # starts a second
+CONCURRENCY = 40  # which a backlog reaches, since the rate alone would let 45 run
+CANCEL_EVERY = 20  # runs, each soon after it has queued its step
+ENGINE_OUTAGE_SECONDS = 10
+# A step may still start this long after its cancellation, which is then on its way. One sent
+# while Redis restarts reaches nobody, and the pods may take longer than that to listen again.
+NEWS_SECONDS, RECONNECT_SECONDS = 2, 15
+HARM = (
+    *("lost", "repeated without a kill", "started after its cancellation"),
+    *("starts over the rate", "over the concurrency"),
+)
 
 
 class Faults:
-    def __init__(self, kube, admin, draw):
+    def __init__(self, kube, admin, draw, on_postgres):
         self._kube, self._admin, self._draw = kube, admin, draw
+        self._on_postgres = on_postgres
         self._releases = count()
         self.killed = set()
+        self.redis_outages = []  # when each began, and when all had surely reconnected
 
     def _victim(self, team):
         """A pod that is at work."""
@@ -55,27 +67,37 @@ class Faults:
         team.edit_pool(scaling={"minReplicas": size, "maxReplicas": 2 if size == 2 else 1})
 
     def rotate(self, team):
-        assert team.plugin("rotate", "pool").returncode == 0
+        if team is not self._on_postgres:  # whose roles are not the operator's
+            assert team.plugin("rotate", "pool").returncode == 0
 
     def restart_redis(self, _):
-        before = self._admin.info()["run_id"]
+        before, began = self._admin.info()["run_id"], time.time()
         self._admin.connection_pool.get_connection().send_command("SHUTDOWN")  # with no retry
         until(lambda: answers(self._admin) and self._admin.info()["run_id"] != before, 120)
+        self.redis_outages.append((began - NEWS_SECONDS, time.time() + RECONNECT_SECONDS))
+
+    def take_the_engines_store_away(self, team):
+        if team is not self._on_postgres:  # which has no real engine
+            team.engines[-1].tell("outage", 1000 * ENGINE_OUTAGE_SECONDS)
+
+    def restart_postgres(self, _):
+        self._on_postgres.restart()
 
     def kill_the_leader(self, _):
-        def holder():
-            lease = self._kube.get("leases", chart.NAMESPACE, "durable-operator")
-            return lease["spec"].get("holderIdentity")
-
-        pod = until(holder).partition("_")[0]
+        pod = until(lambda: chart.leader(self._kube))
         self._kube.delete("pods", chart.NAMESPACE, pod, gracePeriodSeconds=0)
 
 
-def run(kube, admin, teams, seed, rounds, pause):
-    """Each round has every fault once, in a drawn order. Returns the counts."""
+def run(kube, admin, teams, seed, rounds, pause, on_postgres=None):
+    """Each round has every fault once, in a drawn order. Returns the counts.
+
+    `teams` are two on Redis. `on_postgres` is a third, from chaos_postgres.py.
+    """
     draw = random.Random(seed)
-    faults = Faults(kube, admin, draw)
+    faults = Faults(kube, admin, draw, on_postgres)
     kinds = [name for name in vars(Faults) if not name.startswith("_")]
+    if on_postgres is None:
+        kinds.remove("restart_postgres")
     plan = [kind for _ in range(rounds) for kind in draw.sample(kinds, len(kinds))]
     common = {
         "worker": {"leaseDuration": "10s"},
@@ -87,13 +109,21 @@ def run(kube, admin, teams, seed, rounds, pause):
             "minJudgingTime": "5s",
         },
     }
-    limited, batching = teams
-    limit = {"name": "api", "steps": ["work"], "concurrency": 60, "rate": f"{RATE}/s"}
-    limited.add_pool(concurrency=48, limits=[limit], **common)
-    batching.add_pool(concurrency=16, steps=["work-in-batches"], **common)
+    teams = [*teams, on_postgres] if on_postgres else teams
+    # A limit makes a backlog last longer, and the short form has no time for two.
+    limited = teams if on_postgres else teams[:1]
+    for team, step in zip(teams, ["work", "work-in-batches", "work"], strict=False):
+        limit = {"name": "api", "steps": [step], "concurrency": CONCURRENCY, "rate": f"{RATE}/s"}
+        limits = {"limits": [limit]} if team in limited else {}
+        team.add_pool(concurrency=48, steps=[step], **limits, **common)
     for team in teams:
         team.says("Idle")
-    options = {"pace_ms": PACE_MS, "wait": 800}
+    options = {
+        "pace_ms": PACE_MS,
+        "wait": 800,
+        "cancel_every": CANCEL_EVERY,
+        "cancel_after_ms": 200,
+    }
     options["connection"] = {"maxRetriesPerRequest": None}  # as `kubectl durable connect` has it
     engines = [
         team.engine(8000, team.pool()["spec"]["steps"][0], options, seconds=STEP_SECONDS)
@@ -111,12 +141,19 @@ def run(kube, admin, teams, seed, rounds, pause):
     for engine in engines:
         engine.start_no_more()
 
-    counts = Counter({"runs": 0, "lost": 0, "repeated without a kill": 0})
+    counts = Counter(dict.fromkeys(("runs", *HARM), 0))
     for team, engine in zip(teams, engines, strict=True):
+        began = team.witness.hgetall(f"{team.name}:began")
         for n, outcome in enumerate(engine.runs()):
             counts["runs"] += 1
             output = outcome.get("output", {})
-            if (output.get("n"), output.get("book")) != (n, team.name):
+            if outcome.get("status") == "cancelled" and (at_ms := outcome.get("cancelledAt")):
+                counts["cancelled"] += 1
+                is_late = float(began.get(outcome["runId"], 0)) > at_ms / 1000 + NEWS_SECONDS
+                if is_late and not any(a < at_ms / 1000 < b for a, b in faults.redis_outages):
+                    print("started after its cancellation:", outcome, began[outcome["runId"]])
+                    counts["started after its cancellation"] += 1
+            elif (output.get("n"), output.get("book")) != (n, team.name):
                 print("lost:", outcome)
                 counts["lost"] += 1
         last_pod = {}
@@ -127,8 +164,20 @@ def run(kube, admin, teams, seed, rounds, pause):
                 if not by_a_kill:
                     print(f"repeated: {step} of {team.name}, on {last_pod[step]} and then {pod}")
             last_pod[step] = pod
-    times = sorted(map(float, limited.witness.lrange(f"{limited.name}:times", 0, -1)))
-    counts["starts over the rate"] = sum(
-        b - a < 1 for a, b in zip(times, times[RATE:], strict=False)
-    )
+    for team in limited:
+        counts.update(_beyond_the_limit(team))
     return {**counts, **done}
+
+
+def _beyond_the_limit(team):
+    """By what the steps themselves have recorded. One that was killed has recorded no end."""
+    times = sorted(map(float, team.witness.lrange(f"{team.name}:times", 0, -1)))
+    spans = [each.split() for each in team.witness.lrange(f"{team.name}:spans", 0, -1)]
+    changes = sorted((float(at), n) for span in spans for at, n in zip(span, (1, -1), strict=True))
+    running = list(accumulate(change for _, change in changes))
+    assert len(times) >= len(spans) > 0, f"the steps of {team.name} have not recorded their calls"
+    print(f"at most {max(running)} steps of {team.name} ran at once")
+    return {
+        "starts over the rate": sum(b - a < 1 for a, b in zip(times, times[RATE:], strict=False)),
+        "over the concurrency": sum(each > CONCURRENCY for each in running),
+    }

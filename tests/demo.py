@@ -8,14 +8,16 @@ import redis
 from rich.live import Live
 from rich.table import Table
 
-from tests.cluster.stages import console, stage
+from tests.cluster.progress import console, stage
+from tests.cluster.tools import ROOT
 from tests.support import chart
 from tests.support.kube import connected
 from tests.support.node import Engine
 from tests.support.redis_server import answers
 from tests.support.waiting import until
 
-RUNS, SECONDS, STEP = 400, 2, "documents.render-page"
+RUNS, SECONDS = 400, 2
+WORKFLOW = ROOT / "examples" / "documents" / "workflow.ts"
 _BARS = " ▁▂▃▄▅▆▇█"
 
 
@@ -51,7 +53,7 @@ def watch(kube, engine, client):
 
 
 def roll_back(kube):
-    """Breaks the sleeping pool with a release that lacks a step, and then mends the spec."""
+    """Breaks the sleeping pool with a release that lacks a step, and then fixes the spec."""
 
     def edit(spec):
         kube.patch("durableworkerpools", "default", "documents", {"spec": spec})
@@ -84,7 +86,9 @@ def main():
         console.print(
             f"\nStarting {RUNS} workflows on nestjs-durable, each with a {SECONDS}s step\n"
         )
-        with Engine(url, STEP, RUNS, wait=240, input={"seconds": SECONDS}) as engine:
+        with Engine(
+            url, "-", RUNS, wait=240, module=str(WORKFLOW), input={"seconds": SECONDS}
+        ) as engine:
             peak = watch(kube, engine, client)
             runs = engine.runs()
 

@@ -22,7 +22,9 @@ FROM ${BASE_IMAGE}
 # The official images ship the standard library uncompiled, and a pod cannot write its cache.
 RUN python -c "import compileall, os; compileall.compile_dir(os.path.dirname(os.__file__), quiet=2)"
 COPY --from=build /opt/venv /opt/venv
-ENV PATH=/opt/venv/bin:$PATH HOME=/tmp USER=worker PYTHONUNBUFFERED=1
+# Not under /tmp, which a pod covers with a volume: what a build fetches here must be there later.
+RUN install --directory --owner 65532 --group 65532 /home/worker
+ENV PATH=/opt/venv/bin:$PATH HOME=/home/worker USER=worker PYTHONUNBUFFERED=1
 WORKDIR /app
 USER 65532:65532
 CMD ["durable-pools", "run"]

@@ -1,6 +1,6 @@
 operator:
   image:
-    # No image is published. Build one with `make images`, and push it to your own registry.
+    # A chart that `make push` has published names the image that was published with it.
     repository: localhost/durable-pools-operator
     tag: ""  # the chart's appVersion
     pullPolicy: IfNotPresent
@@ -22,6 +22,9 @@ rbac:
   # Whoever can edit a pool can run any image in its namespace, and gets the Redis rights that
   # the namespace is granted. True gives that to everyone with Kubernetes's edit or admin role.
   aggregateToEdit: false
+  # The groups that may read the operator's Lease and ClusterRoleBinding, and nothing else. With
+  # those, kubectl durable tells a tenant when no operator is leading.
+  leaseReaders: ["system:authenticated"]
 
 # The DurableBroker named "default". Apart from `create`, this is its spec: see docs/reference.md.
 broker:

@@ -6,7 +6,7 @@ spec:
   steps: [documents.keywords, documents.fingerprint, documents.render-page]
   concurrency: 8
   worker:
-    image: localhost/durable-pools-example:0.1.0
+    image: localhost/durable-pools-example:0.2.0
   scaling:
     maxReplicas: 5
     targetWait: 5s

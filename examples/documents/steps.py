@@ -26,6 +26,11 @@ class Page(BaseModel):
     seconds: float = Field(default=1, ge=0, le=3600)
 
 
+class Image(BaseModel):
+    page: int
+    file: str
+
+
 @asynccontextmanager
 async def load_stop_words() -> AsyncIterator[frozenset[str]]:
     """Runs once in each runner, before any step. A model would be loaded here."""
@@ -37,7 +42,7 @@ worker = Worker(lifespan=load_stop_words)
 
 @worker.step("documents.keywords")
 def keywords(document: Document, ctx: StepContext[frozenset[str]]) -> Keywords:
-    """A plain function runs on a thread."""
+    """Counts the words, and finds the three that are used most."""
     words = re.findall(r"\w+", document.text.lower())
     if not words:
         raise FatalError("the document has no words", code="empty")
@@ -51,9 +56,9 @@ def fingerprint(document: Document) -> str:
 
 
 @worker.step("documents.render-page")
-async def render_page(page: Page, ctx: StepContext) -> dict[str, int | str]:
+async def render_page(page: Page, ctx: StepContext) -> Image:
     """Stands for a slow call to another service, and reports how far it has got."""
     for quarter in range(4):
         ctx.progress({"percent": 25 * quarter})
         await asyncio.sleep(page.seconds / 4)
-    return {"page": page.n, "file": f"page-{page.n:04}.png"}
+    return Image(page=page.n, file=f"page-{page.n:04}.png")

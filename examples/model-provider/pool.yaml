@@ -6,7 +6,7 @@ spec:
   steps: [docs.summarise]
   concurrency: 4
   worker:
-    image: localhost/durable-pools-provider:0.1.0
+    image: localhost/durable-pools-provider:0.2.0
     env:
       - {name: PROVIDER_URL, value: "http://provider"}
   scaling:

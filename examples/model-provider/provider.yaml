@@ -13,7 +13,7 @@ spec:
       terminationGracePeriodSeconds: 1
       containers:
         - name: provider
-          image: localhost/durable-pools-provider:0.1.0
+          image: localhost/durable-pools-provider:0.2.0
           command: [python, provider.py]
           readinessProbe: {tcpSocket: {port: 8000}, periodSeconds: 1}
           securityContext:

@@ -16,6 +16,6 @@ spec:
   namespace: pr-123
   steps: [documents.keywords]
   worker:
-    image: localhost/durable-pools-example:0.1.0
+    image: localhost/durable-pools-example:0.2.0
   scaling:
     maxReplicas: 1

@@ -1,4 +1,4 @@
-ARG WORKER_IMAGE=localhost/durable-pools-worker:0.1.0
+ARG WORKER_IMAGE=localhost/durable-pools-worker:0.2.0
 FROM ${WORKER_IMAGE}
 USER root
 # Without its redis extra, whose pins conflict with the worker's.

@@ -67,7 +67,7 @@ def ensure_login(context: typer.Context, secret: str) -> None:
     _with_api(lambda api: ensure_secret(api, Key(context.obj, secret), login))
 
 
-@app.command("errand", hidden=True)  # the name by which every release of the plugin calls it
+@app.command(hidden=True)
 def admin(context: typer.Context, request: str) -> None:
     """Run one of the kubectl plugin's admin commands, and print its answer."""
     from durable_operator.admin import run_command
@@ -87,7 +87,7 @@ def require_operator_extra() -> None:
 
 def _with_api(action: Callable[["Api"], Awaitable[object]], *where: str | None) -> None:
     from durable_operator.cluster.client import Api, ApiError
-    from durable_operator.cluster.login import NoCluster
+    from durable_operator.cluster.credentials import NoCluster
 
     async def connected() -> None:
         api = await Api.connect(*where)

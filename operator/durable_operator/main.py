@@ -19,14 +19,14 @@ from durable_operator.cluster.secrets import BrokerSecrets, load_installation
 from durable_operator.cluster.watches import Watches
 from durable_operator.controllers.manager import Manager
 from durable_operator.controllers.traffic import Traffic
-from durable_operator.metrics import Metrics
+from durable_operator.metrics import OperatorMetrics
 from durable_operator.model.objects import Key
 from durable_operator.stores.factory import make_store
 
 log = logging.getLogger(__name__)
 
-_STALE = 60  # seconds for which the process may be stuck before it asks to be restarted
-_POLL = 0.1  # seconds between checks of whether this replica leads
+_MAX_STUCK_SECONDS = 120  # without a check of who leads, after which the liveness probe fails
+_POLL_SECONDS = 0.1  # between checks of whether this replica leads
 
 
 class Operator:
@@ -36,9 +36,10 @@ class Operator:
         self._cache = Cache()
         self._watches = Watches(api, self._cache)
         self._secrets = BrokerSecrets(api, namespace, self._cache)
-        self._metrics = Metrics()
+        self._metrics = OperatorMetrics()
         self._traffic = Traffic()
-        self._ticked_at = time.monotonic()
+        # None during the first listing, which a restart would only begin again.
+        self._ticked_at: float | None = None
         identity = f"{os.uname().nodename}_{secrets.token_hex(4)}"
         self._leadership = Leadership(api, namespace, identity)
         self._metrics.leader.set_function(self._leadership.is_leader)
@@ -67,7 +68,8 @@ class Operator:
                 await self._watches.run_kopf(step_down)
 
     async def _lead_when_elected(self) -> None:
-        await self._watches.synced.wait()  # a leader with half a cache would sweep live users
+        # A leader that had not listed every pool would remove the Redis users of those it lacked.
+        await self._watches.synced.wait()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._leadership.campaign())
             while True:
@@ -82,7 +84,7 @@ class Operator:
     async def _until(self, is_leader: bool) -> None:
         while self._leadership.is_leader() != is_leader:
             self._ticked_at = time.monotonic()
-            await asyncio.sleep(_POLL)
+            await asyncio.sleep(_POLL_SECONDS)
 
     async def _lead(self) -> None:
         is_leader = self._leadership.is_leader
@@ -101,9 +103,9 @@ class Operator:
 
     async def _serve_http(self, stack: AsyncExitStack, port: int) -> None:
         async def healthz(_: web.Request) -> web.Response:
-            age = time.monotonic() - self._ticked_at
+            age = 0 if self._ticked_at is None else time.monotonic() - self._ticked_at
             return web.Response(
-                status=200 if age < _STALE else 503, text=f"last tick {age:.1f}s ago\n"
+                status=200 if age < _MAX_STUCK_SECONDS else 503, text=f"last tick {age:.1f}s ago\n"
             )
 
         async def readyz(_: web.Request) -> web.Response:
@@ -125,7 +127,8 @@ class Operator:
             pool = Key(request.query.get("namespace", ""), request.query.get("pool", ""))
             return web.json_response(list(self._traffic.of(pool)))
 
-        app, pages = web.Application(), (healthz, readyz, metrics, traffic)
+        app = web.Application()
+        pages = (healthz, readyz, metrics, traffic)
         app.add_routes(web.get(f"/{each.__name__}", each) for each in pages)
         runner = web.AppRunner(app, access_log=None)
         await runner.setup()

@@ -1,4 +1,4 @@
-"""The operator's Prometheus metrics. A pool's series come from its last plan, and go with it."""
+"""The operator's Prometheus metrics. A pool's series are made from its latest plan."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -7,11 +7,11 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from durable_operator.model.objects import Json, Key
-from durable_operator.pools.plan import Plan
-from durable_operator.scaling.usage import DAY, HOUR
+from durable_operator.pools.plan import PoolPlan
+from durable_operator.scaling.usage import DAY_SECONDS, HOUR_SECONDS
 from durable_pools.wire.limits import parse_rate
 
-_POOL = ["pool_namespace", "pool"]  # Prometheus gives `namespace` to the operator's own
+_POOL = ["pool_namespace", "pool"]  # Prometheus uses `namespace` for the operator's own
 _PERIOD = [*_POOL, "period"]
 _LIMIT = [*_POOL, "limit"]
 _GAUGES = {
@@ -25,7 +25,7 @@ _GAUGES = {
     "oldest_wait_seconds": ("How long the oldest waiting job has waited.", [*_POOL, "step"]),
     "scaling_rule": ("1 for the rule that the autoscaler follows.", [*_POOL, "rule"]),
     "started_steps": ("Steps that started in the last hour or day.", _PERIOD),
-    "on_time_ratio": ("The part of those that started within targetWait.", _PERIOD),
+    "on_time_ratio": ("The fraction of those steps that started within targetWait.", _PERIOD),
     "pod_hours": ("The pods' time in that period, with starting and draining.", _PERIOD),
     "work_hours": ("What its steps would have taken on pods that were always full.", _PERIOD),
     "limit_running": ("Steps that hold the limit's permits, in all pools.", _LIMIT),
@@ -36,10 +36,10 @@ _GAUGES = {
 }
 
 
-class Metrics:
+class OperatorMetrics:
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
-        self.plans: Mapping[Key, Plan] = {}
+        self.plans: Mapping[Key, PoolPlan] = {}
         self.leader = Gauge("durable_operator_leader", "1 on the leader.", registry=registry)
         self.errors = Counter(
             "durable_operator_errors", "Failed writes and plans.", ["kind"], registry=registry
@@ -79,21 +79,22 @@ class Metrics:
         yield from gauges.values()
 
 
-def _autoscaler_of(plan: Plan, now: float) -> Iterator[tuple[str, str, float]]:
-    memory, report = plan.state.scaling, plan.state.report
+def _autoscaler_of(plan: PoolPlan, now: float) -> Iterator[tuple[str, str, float]]:
+    memory = plan.state.scaling
+    report = plan.state.autoscaler
     if report.status is None or plan.target_wait is None:
         return
-    yield "scaling_rule", memory.tuner.rule(plan.target_wait, memory.supply.start_time(())).name, 1
-    for label, period in (("hour", HOUR), ("day", DAY)):
-        use = report.usage.over(period, now)
-        yield "started_steps", label, use.steps
-        yield "pod_hours", label, use.pod_seconds / HOUR
-        yield "work_hours", label, use.work_seconds / HOUR
-        if use.on_time is not None:
-            yield "on_time_ratio", label, use.on_time
+    yield "scaling_rule", memory.tuner.rule(plan.target_wait, memory.supply.startup.seconds).name, 1
+    for label, period in (("hour", HOUR_SECONDS), ("day", DAY_SECONDS)):
+        totals = report.usage.over(period, now)
+        yield "started_steps", label, totals.steps
+        yield "pod_hours", label, totals.pod_seconds / HOUR_SECONDS
+        yield "work_hours", label, totals.work_seconds / HOUR_SECONDS
+        if totals.on_time is not None:
+            yield "on_time_ratio", label, totals.on_time
 
 
 def _use_of(limit: Json) -> dict[str, float]:
-    use = {name: limit[name] for name in ("running", "concurrency", "used") if name in limit}
+    totals = {name: limit[name] for name in ("running", "concurrency", "used") if name in limit}
     allowance = {"allowance": parse_rate(limit["rate"]).allowance} if "rate" in limit else {}
-    return use | allowance | {"paused": limit.get("paused", False)}
+    return totals | allowance | {"paused": limit.get("paused", False)}

@@ -11,3 +11,8 @@ async def echo(value, ctx):
     note("start", ctx.run_id)
     await wait_for()
     return value
+
+
+@worker.step(fair_by="by")
+async def numbered(value, ctx):
+    return (await echo(value, ctx))["n"]

@@ -3,9 +3,10 @@
 import asyncio
 import os
 import time
+from contextlib import suppress
 
 from durable_pools import Limit, RetryAfter, Worker
-from tests.apps.journal import block_until, is_open, note, wait_for
+from tests.apps.journal import block_until, is_alive, is_open, journal_of, note, wait_for
 
 worker = Worker()
 tokens = Limit("tokens", rate="100/s")
@@ -66,3 +67,57 @@ async def hanging(values):
     if "hang" in values:
         await asyncio.Event().wait()
     return values
+
+
+@worker.batch(max_size=4, max_wait=0.2)
+async def uneven(values):
+    """Its first half asks to wait, and runs again while the second is still running."""
+    note("batch", values=values)
+    if len(values) > 1 and "bad" in values and "waits" in values:
+        raise ValueError("one of these is bad")
+    if "waits" in values and not journal_of("waited"):
+        note("waited")
+        raise RetryAfter(0.1)
+    if "bad" in values:
+        while not journal_of("resumed"):
+            await asyncio.sleep(0.02)
+        raise ValueError("one of these is bad")
+    if "waits" in values:
+        note("resumed")
+    return values
+
+
+@worker.batch(max_size=8, max_wait=0.2, limits=[Limit("quota", rate="8/s")])
+async def outage(values):
+    for _ in values:
+        note("start", at=time.time())
+    raise ConnectionError("the provider is down")
+
+
+worker.batch("patient", max_wait=1)(lambda values: values)
+
+
+@worker.batch(max_size=256)
+async def large(values, ctx):
+    note("batch", size=len(values))
+    if "hold" in values:
+        await wait_for()
+    return values
+
+
+@worker.step(timeout=0.2, limits=[Limit("two", concurrency=2)])
+def deaf(ctx):
+    """It ends only with its process."""
+    note("start", ctx.run_id, others=sum(map(is_alive, journal_of("start"))))
+    while True:
+        with suppress(BaseException):
+            time.sleep(60)
+
+
+@worker.step(limits=[Limit("single", concurrency=1)])
+async def in_turn(asks_to_wait, ctx):
+    note("start", ctx.run_id)
+    if asks_to_wait and not journal_of("waited"):
+        note("waited")
+        raise RetryAfter(1)
+    await asyncio.sleep(0.02)

@@ -1,6 +1,7 @@
 """An app written for the engine's Python SDK."""
 
 import asyncio
+import os
 import time
 
 import durable_worker
@@ -8,7 +9,7 @@ from durable_worker import FatalError, Worker
 
 import durable_pools
 from durable_pools.client import Client
-from tests.apps.journal import block_until, note
+from tests.apps.journal import FOLDER, block_until, is_open, note
 
 worker = Worker(concurrency=3)
 second = Worker(concurrency=5)
@@ -60,9 +61,31 @@ def slowflow(ctx):
     block_until()
 
 
+@worker.workflow("crashflow")
+def crashflow(ctx):
+    os._exit(7)
+
+
+@worker.workflow("longflow")
+def longflow(ctx):
+    return [len(ctx.step("sdk.double", "x" * 2500)) for _ in range(4)]
+
+
 @worker.step("sdk.start")
 async def start(run_id):
     await worker.start_run("child", {"n": 1}, run_id=run_id)
+
+
+@ours.step("ours.spawn")
+async def spawn(inputs, ctx):
+    """Its first run dies, and its second starts the same runs in another order."""
+    is_rerun = is_open(ctx.run_id)
+    async with Client() as client:
+        for each in reversed(inputs) if is_rerun else inputs:
+            await client.start_run("child", each)
+    if not is_rerun:
+        (FOLDER / ctx.run_id).touch()
+        os._exit(7)
 
 
 @ours.step("ours.start")

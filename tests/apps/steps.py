@@ -23,7 +23,7 @@ async def lifespan():
     note("leave")
 
 
-worker = Worker(lifespan=lifespan)
+worker = Worker(lifespan=lifespan, capabilities=os.environ.get("CAPABLE_OF", "").split())
 
 
 @worker.step("echo")
@@ -55,6 +55,18 @@ async def hold(gate, ctx):
 
 worker.step("hold2")(hold)
 worker.step("impatient", timeout=0.5)(hold)
+
+
+@worker.step("hold-then-fail")
+async def hold_then_fail(gate, ctx):
+    await hold(gate, ctx)
+    raise ValueError("on purpose")
+
+
+@worker.step("fail-once")
+async def fail_once(ctx):
+    if not is_open("retry"):
+        raise ValueError("the first cause")
 
 
 @worker.step("nap")
@@ -136,6 +148,28 @@ async def report(gate, ctx):
 @worker.step("make")
 async def make(what):
     return {"nan": float("nan"), "objects": {object()}, "big": 2**53 + 1, "huge": "x" * 5000}[what]
+
+
+@worker.step("length")
+async def length(value):
+    return len(value)
+
+
+@worker.step("talkative")
+async def talkative(size, ctx):
+    ctx.info("x" * size)
+    ctx.info("deep", [[[[[[[[[[[[0]]]]]]]]]]]])
+    return "x" * size
+
+
+@worker.step("code-points")
+def code_points(text: str) -> list[int]:
+    return [ord(each) for each in text]
+
+
+@worker.step("with-default")
+def with_default(count: int | None = 10):
+    return count
 
 
 @worker.step("traced")

@@ -22,7 +22,7 @@ from tests.support.kube import connected
 from tests.support.operator import OperatorProcess, install_crds
 from tests.support.waiting import until
 
-CLUSTER = "with-no-node"
+CLUSTER = "with-no-pods"
 BUSY, ASLEEP, PODS, SLOTS = 200, 40, 2, 4
 STEP_MS, MEASURED = 300, 30
 _READY = {

@@ -14,10 +14,10 @@ from statistics import median
 
 from durable_pools.queues.jobs import Action, ClaimRequest, Settlement
 from durable_pools.queues.options import LeaseOptions
+from durable_pools.queues.redis.backend import REDIS_TRANSPORTS
 from durable_pools.queues.redis.endpoint import Endpoint
-from durable_pools.queues.transports import TRANSPORTS
 from durable_pools.wire.messages import read_task
-from durable_pools.wire.payloads import Limits
+from durable_pools.wire.payloads import PayloadBounds
 from tests.benchmarks import contenders
 from tests.benchmarks.report import Report, percentile
 from tests.support.bus import BUSES
@@ -73,8 +73,10 @@ async def replay(server, bus, rows, slots, is_fair):
     server.client.flushall()
     name = bus.queue("fair")
     fair_by = {name: ("customer", "id")} if is_fair else {}
-    options = LeaseOptions("py-1", 3600, 1, 2**20, fair_by=fair_by)
-    queue = TRANSPORTS[bus.transport].queue(Endpoint.parse(server.url), [name], options)
+    options = LeaseOptions(
+        instance="py-1", lease=3600, max_stalls=1, max_bytes=2**20, fair_by=fair_by
+    )
+    queue = REDIS_TRANSPORTS[bus.transport].queue(Endpoint.parse(server.url), [name], options)
     running, waits, arrived = [], [], 0
     while len(waits) < len(rows):
         next_arrival = rows[arrived][0] if arrived < len(rows) else math.inf
@@ -86,7 +88,7 @@ async def replay(server, bus, rows, slots, is_fair):
             now, arrived, done = next_arrival, arrived + 1, []
         if free := slots - len(running):
             for job in (await queue.exchange(done, [ClaimRequest(name, free)], free)).jobs:
-                number = int(read_task(job.data, Limits())[0].run_id[1:])
+                number = int(read_task(job.data, PayloadBounds())[0].run_id[1:])
                 at, seconds, tenant = rows[number]
                 waits.append((tenant, now - at))
                 heapq.heappush(running, (now + seconds, number, job))

@@ -1,4 +1,4 @@
-"""The yardstick for an autoscaler: the cheapest simple rule that meets the target, with hindsight.
+"""The baseline for an autoscaler: the cheapest simple rule that meets the target, with hindsight.
 
 A rule asks for ceil(jobs in hand / per_pod) + spare pods, and keeps its highest answer for `window`
 seconds. It decides each second, and takes 0.1 s to act. Starting and draining pods are paid for,
@@ -75,7 +75,7 @@ def replay(trace, slots, start, per_pod, spare, window):
     return sorted(waits)[math.ceil(0.95 * len(waits)) - 1], cost + sum(now - p.made for p in pods)
 
 
-def yardstick(trace, slots, start, target):
+def baseline(trace, slots, start, target):
     """Its pod-seconds, or infinity if no rule meets the target."""
     best = math.inf
     windows = (5, 15, 30, 60, 120, 300, 600)

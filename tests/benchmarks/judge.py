@@ -9,13 +9,13 @@ GOOD, EACH_BAD = 3000, 50
 
 
 def good(seed):
-    return simulate(seed, any_traffic(seed)).verdict.reason
+    return simulate(seed, any_traffic(seed)).verdict.reason.value
 
 
 def run(_server):
     with ProcessPoolExecutor() as pool:
         print(f"{GOOD} good releases:", dict(Counter(pool.map(good, range(GOOD), chunksize=50))))
-    print("| The release | Steps a second | Condemned | Longest, s | Most failures |")
+    print("| The release | Steps a second | Rejected | Longest, s | Most failures |")
     for name, fault in BAD_RELEASES.items():
         for rate in (1, 20, 1000):
             results = [simulate(n, Traffic(rate=rate, retry=False), fault) for n in range(EACH_BAD)]

@@ -9,7 +9,14 @@ from durable_operator.scaling.simulator.world import World
 from tests.support.traffic import scenarios
 
 TUNINGS = [
-    Tuning(jobs, True, 1, cooldown=max(window, 60), window=window, limits_growth=limits_growth)
+    Tuning(
+        jobs_per_pod=jobs,
+        counts_active=True,
+        polling=1,
+        cooldown=max(window, 60),
+        window=window,
+        limits_growth=limits_growth,
+    )
     for jobs, window, limits_growth in product(
         (4, 5, 6, 3, 8, 2, 12, 1.5, 16, 1, 0.5), (0, 30, 60, 120, 300), (False, True)
     )

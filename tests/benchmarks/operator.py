@@ -19,7 +19,7 @@ from tests.support.kube import connected, manifest
 from tests.support.operator import OperatorProcess, install_crds
 from tests.support.waiting import until
 
-CLUSTER = "with-no-node"
+CLUSTER = "with-no-pods"
 QUIET = 20  # seconds over which idle cost is measured
 
 

@@ -14,7 +14,7 @@ from tests.support.kube import connected
 from tests.support.operator import HOME, OperatorProcess, install_crds
 from tests.support.postgres_server import PostgresServer
 
-CLUSTER = "with-no-node"
+CLUSTER = "with-no-pods"
 
 
 def cpu_seconds(server):

@@ -5,10 +5,10 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from statistics import geometric_mean
 
-from durable_operator.plugin.trace import read_trace
+from durable_operator.plugin.trace_file import read_trace
 from durable_operator.scaling.simulator.ours import replay
 from durable_operator.scaling.simulator.world import Setup
-from tests.benchmarks.hindsight import yardstick
+from tests.benchmarks.hindsight import baseline
 from tests.support.traffic import BURSTY, Traffic, held_back
 
 
@@ -16,15 +16,19 @@ def compare(traffic):
     began = time.process_time()
     ours = replay(traffic.steps, traffic.setup, traffic.target, None)
     took = time.process_time() - began
-    return ours, took, yardstick(traffic.steps, *traffic.setup[:2], traffic.target)
+    setup = traffic.setup
+    return ours, took, baseline(traffic.steps, setup.concurrency, setup.start_time, traffic.target)
 
 
 def run(_server):
     bursty = read_trace(BURSTY)
     settings = ((5, 5), (5, 10), (15, 10))
-    cases = [("Bursty", Traffic(bursty, wait, Setup(4, start, 100))) for start, wait in settings]
+    cases = [
+        ("Bursty", Traffic(bursty, wait, Setup(concurrency=4, start_time=start, max_replicas=100)))
+        for start, wait in settings
+    ]
     cases += held_back()
-    print("| Trace | Slots | Pod start | Target | p95 | Pod-seconds | Yardstick | Ratio | Took |")
+    print("| Trace | Slots | Pod start | Target | p95 | Pod-seconds | Baseline | Ratio | Took |")
     ratios = []
     with ProcessPoolExecutor() as pool:
         results = pool.map(compare, [traffic for _, traffic in cases])

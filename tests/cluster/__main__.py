@@ -1,51 +1,49 @@
-"""python -m tests.cluster images | test-images | up | down | demo | load FOLDER TAG
-| (exec | with | with-no-node) COMMAND..."""
+"""python -m tests.cluster images | up | down | demo | load FOLDER TAG
+| (exec | with | with-no-pods) COMMAND..."""
 
 import sys
 
-from tests.cluster import backends, stages, tools
-from tests.support.node import node
-
-_FIRST_RELEASE = (stages.FIRST_OPERATOR, stages.FIRST_TESTS)
-EVERYTHING = (*stages.FOR_THE_DEMO, stages.PROVIDER, stages.TESTS, *_FIRST_RELEASE)
-FOR_THE_TESTS = ("redis", "redis-7", "valkey", "prometheus", "postgres")
+from tests.cluster import engines, stages
+from tests.cluster.kind import Cluster
 
 
 def main(verb="", *command):
-    backend = backends.choose()
-    if verb in ("up", "demo", "with", "with-no-node"):
-        # Nothing can be fetched from inside the local cluster's network.
-        for group in ("clients", *(() if verb == "demo" else FOR_THE_TESTS)):
-            tools.install(group)
-        node()
+    engine = engines.choose()
+    cluster = Cluster(engine)
     match verb:
         case "images":
-            return stages.build_images(backend, [stages.OPERATOR, stages.EXAMPLE])
-        case "test-images":
-            return stages.build_images(backend, EVERYTHING)
+            was_up = engine.is_up()
+            stages.build_images(engine, [stages.OPERATOR, stages.EXAMPLE])
+            return None if was_up else engine.stop()
         case "up":
-            return stages.start(backend, EVERYTHING)
+            stages.build_images(engine, stages.EVERYTHING)
+            return cluster.start(stages.EVERYTHING)
         case "down":
-            return stages.stop(backend)
-        case "exec" if backend.is_up():
-            return stages.run_inside(backend, command)
-        case "load" if backend.is_up() and len(command) == 2:
-            return stages.load_folder(backend, *command)
-        case "exec" | "load" if not backend.is_up():
+            return cluster.stop()
+        case "exec" | "load" if not cluster.is_up():
             return "The cluster is not running. Start it with `make demo` or `make cluster-up`."
+        case "exec":
+            return cluster.run(*command)
+        case "load" if len(command) == 2:
+            folder, tag = command
+            stages.build(engine, tag, folder)
+            return cluster.load(tag)
         case "demo":
-            stages.start(backend, stages.FOR_THE_DEMO)
-            return stages.run_inside(backend, [sys.executable, "-m", "tests.demo"])
-        case "with" | "with-no-node":
-            try:
-                stages.start(backend, EVERYTHING if verb == "with" else (), nodes=verb == "with")
-                return stages.run_inside(backend, command)
-            finally:
-                stages.stop(backend)
+            stages.build_images(engine, stages.FOR_THE_DEMO)
+            cluster.start(stages.FOR_THE_DEMO, for_tests=False)
+            return cluster.run(sys.executable, "-m", "tests.demo")
+        case "with":
+            stages.build_images(engine, stages.EVERYTHING)
+            with cluster.running(stages.EVERYTHING):
+                return cluster.run(*command)
+        case "with-no-pods":
+            with cluster.running(()):
+                cluster.run("kubectl", "taint", "nodes", "--all", "no-pods:NoSchedule")
+                return cluster.run(*command)
     return __doc__
 
 
 try:
     sys.exit(main(*sys.argv[1:]))
-except backends.NoCluster as error:
+except engines.NoCluster as error:
     sys.exit(str(error))

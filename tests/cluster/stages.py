@@ -1,21 +1,15 @@
-"""Builds the images and starts the cluster, showing progress."""
+"""The images that the demo and the tests run, and the stages of building them."""
 
-import os
-import subprocess
-import sys
-import time
-from collections import deque
 from pathlib import Path
-
-from rich.console import Console
-from rich.text import Text
 
 from durable_pools import __version__
 from tests.cluster import tools
+from tests.cluster.engines import succeeds
+from tests.cluster.progress import stage
 from tests.support import release
 
-console = Console(stderr=True, highlight=False)
-
+BASE = "docker.io/library/python:3.13-slim"  # as in our Dockerfiles
+REGISTRY = "docker.io/library/registry:2"
 WORKER, OPERATOR, EXAMPLE, PROVIDER, TESTS, REDIS = (
     f"localhost/durable-pools-{name}:{__version__}"
     for name in ("worker", "operator", "example", "provider", "tests", "redis")
@@ -28,69 +22,48 @@ _RECIPES = {
     TESTS: ("tests/cluster/images/tests.Dockerfile", "tests/cluster/images"),
     REDIS: ("tests/cluster/images/redis.Dockerfile", "tests/cluster/images"),
 }
-# The first release's images, built from its own tree, for the test of an upgrade.
-_FIRST = {tag.replace(__version__, release.COMMIT): tag for tag in (WORKER, OPERATOR, TESTS)}
-FIRST_WORKER, FIRST_OPERATOR, FIRST_TESTS = _FIRST
-_BUILT_ON = {EXAMPLE: WORKER, PROVIDER: WORKER, TESTS: WORKER, FIRST_TESTS: FIRST_WORKER}
 FOR_THE_DEMO = (OPERATOR, EXAMPLE, REDIS)
+FOR_THREE_NODES = (OPERATOR, TESTS, REDIS)
 
 
-def stage(title, command):
-    """Shows the command's latest line while it runs, and all of its last ones if it fails."""
-    began, lines = time.monotonic(), deque(maxlen=60)
-    if not console.is_terminal:
-        console.print(f"{title} ...")
-    with (
-        console.status(title) as status,
-        subprocess.Popen(
-            command, cwd=tools.ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-        ) as process,
-    ):
-        for line in process.stdout:
-            lines.append(line)
-            status.update(Text.assemble(title, "  ", (line.strip()[:60], "dim")))
-    if process.returncode:
-        sys.exit(f"{''.join(lines)}\n{title}: failed")
-    console.print(f"[green]✓[/] {title} [dim]{time.monotonic() - began:.0f}s")
+def released(image, version):
+    """The tag of one of the images above, as an earlier release's own tree builds it."""
+    return image.replace(__version__, release.COMMITS[version])
 
 
-def build_images(backend, images):
-    stage("Getting the base image", backend.make_base_image())
+# For each image of an earlier release: today's tag of that image, and the release.
+_RELEASED = {
+    released(image, version): (image, version)
+    for image in (WORKER, OPERATOR, TESTS)
+    for version in release.COMMITS
+}
+_BUILT_ON = {
+    **dict.fromkeys((EXAMPLE, PROVIDER, TESTS), WORKER),
+    **{released(TESTS, version): released(WORKER, version) for version in release.COMMITS},
+}
+FIRST_TESTS = released(TESTS, release.FIRST)
+FOR_UPGRADES = tuple(tag for tag, (image, _) in _RELEASED.items() if image != WORKER)
+EVERYTHING = (*FOR_THE_DEMO, PROVIDER, TESTS, *FOR_UPGRADES)
+FOR_SHORT_TESTS = tuple(tag for tag in EVERYTHING if tag != released(OPERATOR, release.FIRST))
+
+
+def pull(engine, image):
+    """An image that is at hand is left as it is, even if its registry has a newer one."""
+    if not succeeds(*engine.inside("docker", "image", "inspect", image)):
+        stage(f"Pulling {image}", engine.inside("docker", "pull", image))
+
+
+def build_images(engine, images):
+    engine.start()
+    pull(engine, BASE)
     for tag in dict.fromkeys((*(_BUILT_ON[tag] for tag in images if tag in _BUILT_ON), *images)):
-        root = release.source() if tag in _FIRST else tools.ROOT
-        dockerfile, context = (root / path for path in _RECIPES[_FIRST.get(tag, tag)])
-        base = f"BASE_IMAGE={backend.base_image}"
-        base = f"WORKER_IMAGE={_BUILT_ON[tag]}" if tag in _BUILT_ON else base
-        stage(
-            f"Building {tag}",
-            backend.build(tag, "--build-arg", base, "--file", dockerfile, context),
-        )
+        image, version = _RELEASED.get(tag, (tag, None))
+        root = release.source(version) if version else tools.ROOT
+        dockerfile, context = (root / path for path in _RECIPES[image])
+        base = f"WORKER_IMAGE={_BUILT_ON[tag]}" if tag in _BUILT_ON else f"BASE_IMAGE={BASE}"
+        build(engine, tag, context, "--build-arg", base, "--file", dockerfile)
 
 
-def load_folder(backend, folder, tag):
-    """Builds a user's own Dockerfile, and gives the running cluster its image."""
-    folder = Path(folder).resolve()
-    stage(f"Building {tag}", backend.build(tag, "--file", folder / "Dockerfile", folder))
-    stage(f"Loading {tag}", backend.load(tag))
-
-
-def stop(backend):
-    if backend.may_exist():
-        stage(f"Stopping the {backend.name} cluster", backend.down())
-
-
-def start(backend, images, nodes=True):
-    """Always a new, empty cluster."""
-    if images:
-        build_images(backend, images)
-    stop(backend)
-    stage(f"Starting a {backend.name} cluster", backend.up(nodes))
-    for tag in images:
-        stage(f"Loading {tag}", backend.load(tag))
-
-
-def run_inside(backend, command):
-    """With the cluster's kubeconfig, and with kubectl, Helm and our own commands on the PATH."""
-    path = os.pathsep.join([str(Path(sys.executable).parent), tools.path_with("clients")])
-    variables = {"PATH": path, "DURABLE_POOLS_CLUSTER": backend.name}
-    return subprocess.call(backend.inside(*command), env=os.environ | variables)
+def build(engine, tag, folder, *options):
+    command = "docker", "build", "--tag", tag, *options, Path(folder).resolve()
+    stage(f"Building {tag}", engine.inside(*command))

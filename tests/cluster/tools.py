@@ -28,17 +28,23 @@ GROUPS = {
     "node": ["nodejs=24"],
     "clients": [f"kubernetes-client={KUBERNETES}", "kubernetes-helm=4.2"],
     "linters": ["actionlint=1.7", "shellcheck=0.11"],
+    "selene": ["selene=0.29"],  # lints the Lua
     "kind": ["kubernetes-kind=0.31.0"],
-    "local-cluster": [
+    "local-kind": [
         *(f"kubernetes-{part}={KUBERNETES}" for part in ("server", "node", "client")),
-        "runc=1.4",
-        "buildah=1.43",
-        "cni-plugins",
         "coredns",
     ],
 }
-# conda-forge lacks these. They are unpacked, not installed, so root is not needed.
-DEBIAN_GROUPS = {"prometheus": ["prometheus"], "pgbouncer": ["pgbouncer"]}
+# conda-forge lacks these. They are unpacked, not installed, so the machine stays as it was.
+DEBIAN_GROUPS = {
+    "prometheus": ["prometheus"],
+    "pgbouncer": ["pgbouncer"],
+    "docker": [
+        *("docker.io", "containerd", "runc", "docker-registry", "mmdebstrap"),
+        *("jq", "libjq1", "libonig5", "iproute2", "libbpf1", "libelf1", "libmnl0", "libtirpc3"),
+        *("iptables", "libxtables12", "libnftnl11", "libnetfilter-conntrack3", "libnfnetlink0"),
+    ],
+}
 # These refuse to run as root, and the user that they run as instead cannot read root's home.
 NOT_FOR_ROOT = ("postgres", "pgbouncer")
 
@@ -86,7 +92,8 @@ def _unpack(packages, prefix):
             subprocess.run([*apt, *verb], cwd=folder, check=True)
         for archive in folder.glob("*.deb"):
             subprocess.run(["dpkg", "--extract", archive, prefix], check=True)
-    (prefix / "bin").symlink_to("usr/bin")
+    if not (prefix / "bin").exists():
+        (prefix / "bin").symlink_to("usr/bin")
 
 
 async def _solve_and_link(specs, prefix):

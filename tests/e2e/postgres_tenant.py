@@ -1,10 +1,24 @@
 """A tenant whose broker is a PostgreSQL on this machine."""
 
 import secrets
+import socket
+import sys
 
 from tests.e2e.tenant import Tenant
 from tests.support.kube import apply, manifest
 from tests.support.postgres_bus import PostgresBus
+
+
+def address_for_pods(kube):
+    """The name by which pods reach the tests' host, and the addresses to listen on for them."""
+    if sys.platform == "darwin":
+        return "host.docker.internal", "127.0.0.1"
+    addresses = kube.items("nodes")[0]["status"]["addresses"]
+    of_node = next(each["address"] for each in addresses if each["type"] == "InternalIP")
+    with socket.socket(type=socket.SOCK_DGRAM) as unsent:
+        unsent.connect((of_node, 1))  # which only chooses a route
+        ours = unsent.getsockname()[0]
+    return ours, f"127.0.0.1,{ours}"
 
 
 class PostgresTenant(Tenant):

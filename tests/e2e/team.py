@@ -1,6 +1,8 @@
 """The installed chart, and its tenants."""
 
 import fcntl
+from contextlib import suppress
+from json import dumps
 
 import redis
 
@@ -12,6 +14,13 @@ from tests.support.node import Engine
 from tests.support.redis_server import answers
 from tests.support.waiting import until
 
+CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
+# The tests on three nodes break the other two, so each Redis is kept here.
+ON_THE_CONTROL_PLANE = {
+    "nodeSelector": {CONTROL_PLANE: ""},
+    "tolerations": [{"key": CONTROL_PLANE, "operator": "Exists"}],
+}
+
 
 def install(kube):
     """The chart. Returns a client of the witness."""
@@ -19,7 +28,8 @@ def install(kube):
         fcntl.flock(lock, fcntl.LOCK_EX)
         witness = start_witness(kube)
         if not kube.get("deployments", chart.NAMESPACE, "durable-operator"):
-            run(*chart.install_command())
+            placing = (f"--set-json=redis.{k}={dumps(v)}" for k, v in ON_THE_CONTROL_PLANE.items())
+            run(*chart.install_command(*placing))
             chart.expose_redis()
             kubectl("wait", "--for=condition=Ready", "--timeout=90s", "durablebroker/default")
     until(lambda: answers(redis.Redis(port=chart.REDIS_PORT)), what="the node port to open")
@@ -31,6 +41,7 @@ def start_witness(kube):
     if not kube.get("pods", "witness", "witness"):
         command = ["redis-server", "--protected-mode", "no", "--save", ""]
         pod = {"containers": [{"name": "redis", "image": stages.REDIS, "command": command}]}
+        pod |= ON_THE_CONTROL_PLANE
         apply(manifest("Namespace", "witness"))
         until(lambda: kube.get("serviceaccounts", "witness", "default"))
         apply(
@@ -40,6 +51,11 @@ def start_witness(kube):
     client = redis.Redis(port=chart.WITNESS_PORT, decode_responses=True)
     until(lambda: answers(client), 90)
     return client
+
+
+def _can_log_in(url):
+    with suppress(redis.ConnectionError), redis.Redis.from_url(url) as client:
+        return client.ping()
 
 
 class Team(Tenant):
@@ -53,7 +69,12 @@ class Team(Tenant):
         self.engines = []
         self.defaults = {
             "steps": ["work"],
-            "worker": {"image": stages.TESTS, "env": [{"name": "BOOK", "value": name}]},
+            "worker": {
+                "image": stages.TESTS,
+                "env": [{"name": "BOOK", "value": name}],
+                # kind's control plane requests nearly half of two cores, and tests share the rest.
+                "resources": {"requests": {"cpu": "50m"}},
+            },
             "scaling": {"targetWait": "2s", "idleTimeout": "3s", "maxReplicas": 3},
         }
 
@@ -64,6 +85,9 @@ class Team(Tenant):
     def engine(self, count=1, step="work", options=None, **task):
         """The real engine, under this tenant's own login."""
         assert not any(each.is_running for each in self.engines), "they would share their results"
+        # Its Secret may be written a moment before its user. The code that `connect` prints waits
+        # for that, and the tests' driver does not.
+        until(lambda: _can_log_in(self.url), what="the engine's login to work")
         options = {"wait": 150} | (options or {})
         engine = Engine(self.url, step, count, namespace=self.name, input=task, **options)
         self.engines.append(engine)

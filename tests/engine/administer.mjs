@@ -10,7 +10,8 @@ const queue = new Queue(name, { connection });
 
 const job = await queue.add('task', {});
 await queue.pause();
-const paused = await queue.getJobCountByTypes('paused');
+// BullMQ 5 moves a paused queue's jobs to a list of their own, and BullMQ 6 leaves them waiting.
+const paused = (await queue.isPaused()) ? await queue.count() : 0;
 await queue.resume();
 const dependencies = await job.getDependenciesCount();
 const cleaned = await queue.clean(0, 10, 'wait');

@@ -17,4 +17,5 @@ const engine = app.get(WorkflowEngine);
 let executions = 0;
 engine.register('child', '1', async (_, input) => ({ input, executions: ++executions }));
 engine.register('one-step', '1', (ctx, input) => ctx.step('echo', input));
+engine.register('spawning', '1', (ctx, input) => ctx.step('ours.spawn', input));
 console.log('serving');

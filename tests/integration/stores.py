@@ -1,65 +1,36 @@
-"""What the contract tests open.
-
-A new store joins by giving `Store` its own way to connect, and a Bus for the engine's side.
-"""
+"""What the contract tests open, on whichever store they are running."""
 
 import json
 from dataclasses import replace
 
 from durable_pools.queues.jobs import Action, ClaimRequest, Message, Settlement
-from durable_pools.queues.layouts import layout_of
 from durable_pools.queues.options import LeaseOptions
-from durable_pools.queues.redis.connection import Connection
-from durable_pools.queues.redis.endpoint import Endpoint
-from durable_pools.queues.transports import TRANSPORTS
 from durable_pools.wire.messages import Kind, read_head
-from durable_pools.wire.names import Address
-from durable_pools.wire.payloads import Limits
-from tests.support.proxy import Proxy
+from durable_pools.wire.payloads import PayloadBounds
+
+OPTIONS = LeaseOptions(instance="py-1", lease=60, max_stalls=1, max_bytes=2**25, poll_interval=0.01)
 
 
 class Store:
-    """Opens the implementations under test, as a user with a worker's rights and no more."""
+    """Opens the implementations under test, with the rights of a worker of the steps a and b."""
 
-    def __init__(self, server, bus, rights, stack):
-        self.server, self.bus, self._stack = server, bus, stack
-        self.layout, self._transport = layout_of(Address(bus.transport)), TRANSPORTS[bus.transport]
+    def __init__(self, site, stack):
+        self.site, self.bus, self.layout, self._stack = site, site.bus, site.layout, stack
         self.a, self.b = self.layout.task_queue("a"), self.layout.task_queue("b")
-        server.client.execute_command("ACL", "SETUSER", "worker", "on", ">secret", *rights)
+        self._rights = self.layout.worker_rights(["a", "b"], [])
 
     def queue(self, instance="py-1", port=None, **options):
-        options = replace(LeaseOptions(instance, 60, 1, 2**25, poll_interval=0.01), **options)
-        return self._keep(self._transport.queue(self._login(port), [self.a, self.b], options))
+        options = replace(OPTIONS, instance=instance, **options)
+        return self._keep(self._backend(self._rights, port).queue([self.a, self.b], options))
 
-    def presence(self, admin=False):
-        endpoint = Endpoint.parse(self.server.url) if admin else self._login()
-        options = LeaseOptions("py-1", 60, 1, 2**20)
-        return self._keep(self._transport.presence(endpoint, self.layout, options))
+    def presence(self, admin=False, port=None):
+        return self._keep(self._backend(None if admin else self._rights, port).presence(OPTIONS))
 
     def observer(self):
-        return self._transport.observer(self._keep(Connection(Endpoint.parse(self.server.url))))
+        return self.site.observer(self._keep)
 
     def proxy(self):
-        return self._stack.enter_context(Proxy(self.server.port))
-
-    def bytes_received(self):
-        return self.server.client.info("stats")["total_net_input_bytes"]
-
-    def fill(self):
-        self.server.client.config_set("maxmemory", 1)
-
-    def stored_limit(self, name):
-        return self.server.client.execute_command(
-            "GET", f"{self.layout.limit_scope}state:{name}", NEVER_DECODE=True
-        )
-
-    def spoil_limit(self, name):
-        """Returns words of the error that follows."""
-        self.server.client.rpush(f"{self.layout.limit_scope}state:{name}", "not a state")
-        return "WRONGTYPE"
-
-    def lose_all_data(self):
-        self.server.client.flushall()
+        return self._stack.enter_context(self.site.proxy())
 
     def result(self, job, action=Action.COMPLETE, **fields):
         payload = json.dumps({"runId": run_of(job), **fields}).encode()
@@ -77,8 +48,8 @@ class Store:
             requeued, doomed = requeued + swept.requeued, doomed + swept.doomed
         return requeued, doomed
 
-    def _login(self, port=None):
-        return Endpoint.parse(f"redis://worker:secret@127.0.0.1:{port or self.server.port}")
+    def _backend(self, rights, port):
+        return self.site.backend(rights, port)
 
     def _keep(self, opened):
         self._stack.push_async_callback(opened.close)
@@ -86,7 +57,7 @@ class Store:
 
 
 def run_of(job):
-    return read_head(job.data, Limits()).run_id
+    return read_head(job.data, PayloadBounds()).run_id
 
 
 async def claim(queue, count=1):

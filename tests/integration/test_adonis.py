@@ -1,4 +1,4 @@
-"""What is particular to adonis-queue. The rest of the suite runs on both transports."""
+"""What is particular to adonis-queue on Redis."""
 
 import json
 
@@ -24,7 +24,9 @@ def test_a_claim_has_what_both_adapters_look_for_and_a_finished_job_leaves_no_ke
     assert abs(claim["acquiredAt"] - now_ms()) < 60_000
     journal.open()
     bus.result(run)
-    assert server.client.keys(f"{bus.queue('hold')}[^s]*") == []  # "starting" expires by itself
+    # "starting" expires by itself, and so does the lock of whoever beats for a job that waits.
+    left = server.client.keys(f"{bus.queue('hold')}[^s]*")
+    assert set(left) <= {f"{bus.queue('hold')}pool:beating"}
 
 
 def test_a_job_that_was_redelivered_is_left_to_its_new_holder(launch, bus, server, journal):
@@ -67,7 +69,8 @@ def test_a_payload_that_is_a_string_is_decoded_again(launch, bus):
     assert bus.result("r")["output"] == 7
 
 
-def test_each_step_beats_at_pickup_unless_its_task_lets_that_wait(launch, bus):
+def test_each_step_beats_at_pickup_unless_its_task_lets_that_wait(launch, bus, server):
+    server.client.set(f"{bus.queue('echo')}pool:beating", 1)  # so that none is sent while they wait
     launch("echo")
     lazy = {"runId": "lazy", "seq": 0, "name": "echo", "stepId": "lazy:0", "lazyPickupBeat": True}
     bus.push("echo", json.dumps(lazy, separators=(",", ":")))

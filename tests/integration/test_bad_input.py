@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support.redis_server import RedisServer
+from tests.support.sites import on_one_store
 from tests.support.waiting import until
 
 
@@ -17,7 +18,7 @@ from tests.support.waiting import until
         ({"app": "tests.apps.steps:echo"}, 2, "APP is a function: it must be a Worker"),
         ({"app": "tests.apps.serves_on_import:worker"}, 2, "starts serving when it is imported"),
         ({"app": ""}, 2, "no APP"),
-        ({"steps": "echo,ecko"}, 3, "the app has no step ecko; it has block, deaf,"),
+        ({"steps": "echo,ecko"}, 3, "the app has no step ecko; it has block, code-points,"),
         ({"redis_url": "localhost:6379"}, 2, "must start with redis://"),
         ({"redis_url": "redis://user:hunter/2@host"}, 2, "bad host or port"),
         ({"lease_duration": "1d"}, 2, "lease-duration: '1d' is not a duration"),
@@ -29,7 +30,7 @@ from tests.support.waiting import until
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-@pytest.mark.parametrize("bus", ["bullmq"], indirect=True)
+@on_one_store
 def test_a_wrong_setting_is_one_line_and_claims_nothing(launch, bus, options, code, message):
     bus.dispatch("echo")
     worker = launch(**{"steps": "echo"} | options)
@@ -51,6 +52,7 @@ def test_a_wrong_setting_is_one_line_and_claims_nothing(launch, bus, options, co
         ),
     ],
 )
+@on_one_store
 def test_an_app_that_raises_as_it_starts_is_named_after_its_traceback(launch, options, message):
     worker = launch("echo", **options)
     assert worker.exit_code() == 2
@@ -58,11 +60,12 @@ def test_an_app_that_raises_as_it_starts_is_named_after_its_traceback(launch, op
     assert message in worker.log.splitlines()[-1]
 
 
-def test_redis_cluster_is_refused_by_name(launch, tmp_path):
+@on_one_store
+def test_a_redis_cluster_is_refused_without_a_hash_tag(launch, tmp_path):
     with RedisServer(tmp_path / "cluster", "--cluster-enabled", "yes") as cluster:
         worker = launch("echo", redis_url=cluster.url)
         assert worker.exit_code() == 2
-    assert "Redis Cluster" in worker.log.splitlines()[-1]
+    assert "give the prefix a hash tag" in worker.log.splitlines()[-1]
 
 
 @pytest.mark.parametrize(
@@ -84,37 +87,38 @@ def test_an_unreadable_job_fails_once_and_is_kept_and_logged(launch, bus, data, 
 
 @pytest.mark.parametrize(
     ("what", "cause"),
-    [("nan", "Out of range float"), ("objects", "object"), ("huge", "over the limit of 4096")],
+    [
+        ("nan", "output: NaN"),
+        ("objects", "output.0: there is no JSON"),
+        ("big", "use str()"),
+        ("huge", "over the limit of 4096"),
+    ],
 )
+@on_one_store
 def test_output_that_cannot_travel_fails_for_good_and_says_why(launch, bus, what, cause):
     launch("make", max_payload_bytes=4096)
     error = bus.result(bus.dispatch("make", what))["error"]
-    assert error["message"].startswith("the output of make ")
+    assert error["code"] == "invalid_output"
     assert cause in error["message"]
     assert error["retryable"] is False
 
 
-def test_an_integer_that_javascript_would_round_is_warned_of(launch, bus):
-    worker = launch("make")
-    assert bus.result(bus.dispatch("make", "big"))["output"] == 2**53 + 1
-    assert "9007199254740993, beyond 2^53" in worker.log
-
-
-def test_text_stays_text_and_half_an_emoji_does_no_harm(launch, bus):
-    launch("echo")
+def test_text_stays_text_and_half_an_emoji_is_taken_in_but_not_sent_out(launch, bus):
+    launch("echo,code-points")
     text = 'a€😀 "\\ [{ \0 \n'
     assert bus.result(bus.dispatch("echo", text))["output"] == text
-    assert bus.result(bus.dispatch("echo", "cut \ud83d"))["output"] == "cut \ufffd"
+    cut = bus.result(bus.dispatch("echo", {"text": "cut \ud83d"}))
+    assert "output.text: the text has half of a surrogate pair" in cut["error"]["message"]
+    assert bus.result(bus.dispatch("code-points", "a\ud83d"))["output"] == [0x61, 0xD83D]
 
 
-def test_twenty_megabytes_work_and_leave_nothing_behind(launch, bus, server):
+def test_twenty_megabytes_work_and_leave_nothing_behind(launch, bus):
     launch("echo", lease_duration="30s")
     value = "x" * 20_000_000
 
     assert bus.result(bus.dispatch("echo", value))["output"] == value
 
-    left = server.client.keys(f"{bus.queue('echo')}*")
-    assert sum(server.client.memory_usage(key, 0) or 0 for key in left) < 100_000
+    assert bus.stored_bytes("echo") < 100_000
 
 
 @pytest.mark.parametrize(
@@ -125,7 +129,7 @@ def test_twenty_megabytes_work_and_leave_nothing_behind(launch, bus, server):
     ],
     ids=["size", "depth"],
 )
-def test_a_task_past_a_limit_fails_for_good_and_names_the_setting(
+def test_a_task_past_a_bound_fails_for_good_and_names_the_setting(
     launch, bus, journal, value, setting
 ):
     launch("echo", max_payload_bytes=400_000)

@@ -21,20 +21,24 @@ from durable_pools.queues.errors import (
     BrokerRefused,
     BrokerUnsupported,
 )
-from durable_pools.queues.redis.connection import Connection
-from durable_pools.queues.redis.endpoint import Endpoint, Host
+from durable_pools.queues.redis.connection import RedisConnection
+from durable_pools.queues.redis.endpoint import Endpoint
+from durable_pools.queues.urls import HostPort
 from tests.cluster import tools
 from tests.support.bus import BullBus
 from tests.support.proxy import Proxy
 from tests.support.redis_server import RedisServer
+from tests.support.sites import on_redis
 from tests.support.waiting import until
 from tests.support.workers import WorkerProcess
+
+pytestmark = on_redis
 
 APP = "tests.apps.steps:worker"
 
 
 async def ping(endpoint):
-    async with Connection(endpoint, 5) as connection:
+    async with RedisConnection(endpoint, 5) as connection:
         return await connection.call("PING")
 
 
@@ -71,7 +75,7 @@ def test_a_worker_serves_a_numbered_database_on_a_unix_socket(tmp_path, start_wo
 
 
 async def test_a_connection_has_keepalive(server):
-    async with Connection(Endpoint.parse(server.url)) as connection:
+    async with RedisConnection(Endpoint.parse(server.url)) as connection:
         await connection.call("PING")
         raw = connection._socket._transport.get_extra_info("socket")
         assert raw.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
@@ -80,7 +84,7 @@ async def test_a_connection_has_keepalive(server):
 async def test_each_failure_to_get_in_has_its_own_kind(server):
     endpoint = Endpoint.parse(server.url)
     with pytest.raises(BrokerError, match="cannot be reached"):
-        await ping(Endpoint((Host("redis..infra", 6379),)))
+        await ping(Endpoint((HostPort("redis..infra", 6379),)))
     with pytest.raises(BrokerRefused, match="DB index is out of range"):
         await ping(replace(endpoint, db=999))
     with pytest.raises(BrokerAuthFailed, match="refused user nobody"):
@@ -167,7 +171,7 @@ async def test_a_private_ca_takes_the_place_of_the_systems(tmp_path, monkeypatch
 async def test_a_node_known_by_ip_may_bear_the_name_that_was_configured(tmp_path):
     authority = trustme.CA()
     with RedisServer(tmp_path, tls=authority, name="redis.infra") as replica:
-        by_ip = Host("127.0.0.1", replica.tls_port)
+        by_ip = HostPort("127.0.0.1", replica.tls_port)
         assert await ping(over_tls(replica, authority, "redis.infra").node(by_ip))
         with pytest.raises(BrokerError, match=r"not for 127\.0\.0\.1 or other\.infra"):
             await ping(over_tls(replica, authority, "other.infra").node(by_ip))
@@ -183,7 +187,7 @@ async def test_the_primary_that_a_sentinel_names_by_ip_is_verified_by_name(tmp_p
         sentinel.config_file = [str(config)]
         with sentinel:
             endpoint = replace(over_tls(sentinel, authority, "localhost"), master_name="main", db=3)
-            async with Connection(endpoint) as connection:
+            async with RedisConnection(endpoint) as connection:
                 await connection.call("SET", "key", 1)
         assert list(primary.client.info("keyspace")) == ["db3"]
 
@@ -260,7 +264,7 @@ async def test_a_call_outlasts_its_timeout_for_as_long_as_bytes_move(server):
     value = b"x" * 12 * 2**20
     with Proxy(server.port) as proxy:
         proxy.bytes_a_second = 8 * 2**20
-        async with Connection(Endpoint.parse(f"redis://127.0.0.1:{proxy.port}"), 0.7) as slow:
+        async with RedisConnection(Endpoint.parse(f"redis://127.0.0.1:{proxy.port}"), 0.7) as slow:
             await slow.call("SET", "key", value)
             assert await slow.call("GET", "key") == value
 
@@ -274,7 +278,7 @@ async def test_a_call_outlasts_its_timeout_for_as_long_as_bytes_move(server):
 async def test_a_command_whose_reply_is_lost_is_not_sent_again(server):
     with Proxy(server.port) as proxy:
         endpoint = Endpoint.parse(f"redis://127.0.0.1:{proxy.port}?retry_on_timeout=true")
-        async with Connection(endpoint, ping_if_idle=True) as connection:
+        async with RedisConnection(endpoint, ping_if_idle=True) as connection:
             proxy.lose_reply_with = b":424242"
             with pytest.raises(BrokerError):
                 await connection.call("INCRBY", "key", 424242)

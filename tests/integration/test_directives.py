@@ -2,8 +2,6 @@
 
 import json
 
-import pytest
-
 from durable_operator.pools.observation import Direction, Watch
 from durable_pools.queues.layouts import layout_of
 from durable_pools.queues.readings import LimitQuery, Query
@@ -12,45 +10,49 @@ from durable_pools.wire.limits import LimitOverride
 from durable_pools.wire.names import Address
 from durable_pools.wire.status import read_heartbeat
 from tests.integration.test_redis_store import POOL, running, soon
+from tests.support.sites import on_adonis, on_redis
 from tests.support.waiting import until
 
 
-def direct(bus, names, document):
-    key = layout_of(Address(bus.transport)).directives_key(names)
-    bus.redis.hset(key, "json", document if isinstance(document, str) else json.dumps(document))
-    return key
+def direct(site, names, document):
+    site.put_directives(names, json.dumps(document))
 
 
-def limits_obeyed(bus, token):
-    heartbeats = [read_heartbeat(json.dumps(each).encode()) for each in bus.heartbeats(token)]
+def limits_obeyed(bus, group):
+    heartbeats = [read_heartbeat(json.dumps(each).encode()) for each in bus.heartbeats(group)]
     assert all("limits" in each.features for each in heartbeats)
     return [(limit.name, limit.rate) for each in heartbeats for limit in each.limits]
 
 
-@pytest.mark.parametrize("bus", ["adonis-queue"], indirect=True)
-def test_a_worker_keeps_to_the_last_directives_that_it_could_read(launch, bus):
+@on_adonis
+def test_a_worker_keeps_to_the_last_directives_that_it_could_read(launch, bus, site):
     names, entry = ["hold", "echo"], {"name": "api", "steps": ["hold"], "rate": "5/s"}
-    direct(bus, names, {"limits": [entry], "ofALaterRelease": 1})
+    direct(site, names, {"limits": [entry], "ofALaterRelease": 1})
     worker = launch("hold,echo")
     until(lambda: limits_obeyed(bus, "hold") == [("api", "5/s")])
     assert limits_obeyed(bus, "echo") == []
 
-    direct(bus, names, {"limits": [entry | {"rate": "fast"}]})
+    direct(site, names, {"limits": [entry | {"rate": "fast"}]})
     until(lambda: "ignoring the pool's directives" in worker.log)
     assert "as in 20/s" in worker.log
     assert limits_obeyed(bus, "hold") == [("api", "5/s")]
 
-    direct(bus, names, {})
+    direct(site, names, {})
     until(lambda: limits_obeyed(bus, "hold") == [])
 
 
+@on_redis
 async def test_the_operator_passes_on_a_limit_and_reads_its_use(launch, server, bus):
     layout, limit = (
         layout_of(Address(bus.transport)),
         LimitOverride("api", steps=("hold",), rate="2/h"),
     )
     key = layout.directives_key(["hold"])
-    watch = Watch(0, (Query(bus.queue("hold")),), limits=(LimitQuery(layout.limit_scope, limit),))
+    watch = Watch(
+        database=0,
+        queries=(Query(bus.queue("hold")),),
+        limits=(LimitQuery(layout.limit_scope, limit),),
+    )
 
     def use():
         seen = store.observation(POOL)
@@ -58,7 +60,10 @@ async def test_the_operator_passes_on_a_limit_and_reads_its_use(launch, server, 
 
     async with running(server.url, transport=bus.transport) as store:
         store.watch(POOL, watch)
-        store.direct(POOL, Direction(0, frozenset([key]), Directives(limits=(limit,))))
+        store.direct(
+            POOL,
+            Direction(database=0, keys=frozenset([key]), directives=Directives(limits=(limit,))),
+        )
         await soon(lambda: bus.redis.exists(key))
         launch("hold", concurrency=4)
         for _ in range(3):
@@ -73,7 +78,7 @@ async def test_directives_are_restored_replaced_and_left_to_expire(server):
     limited = Directives(limits=(LimitOverride("api", concurrency=1),))
     text = limited.to_wire().decode()
     async with running(server.url) as store:
-        store.direct(POOL, Direction(0, frozenset(["key"]), limited))
+        store.direct(POOL, Direction(database=0, keys=frozenset(["key"]), directives=limited))
         await soon(lambda: document() == (text, False))
         server.client.flushall()
         with server.away():
@@ -83,6 +88,11 @@ async def test_directives_are_restored_replaced_and_left_to_expire(server):
         await soon(lambda: document() == (text, True))
 
     async with running(server.url) as store:
-        store.direct(POOL, Direction(0, frozenset(["key", "never-written"]), Directives()))
+        store.direct(
+            POOL,
+            Direction(
+                database=0, keys=frozenset(["key", "never-written"]), directives=Directives()
+            ),
+        )
         await soon(lambda: document() == ("{}", True))
         assert not server.client.exists("never-written")

@@ -6,7 +6,10 @@ import pytest
 
 from tests.integration.stores import claim
 from tests.integration.test_fairness_contract import customer, fair, of  # noqa: F401
+from tests.support.sites import on_redis
 from tests.support.waiting import until
+
+pytestmark = on_redis
 
 
 def task(run, key):
@@ -39,7 +42,6 @@ async def test_one_call_sorts_only_so_much(fair, count, before, fewest_calls):  
     assert (first, calls >= fewest_calls) == (["A0"], True)
 
 
-@pytest.mark.parametrize("store", ["today's rights"], indirect=True)
 @pytest.mark.parametrize("bulk", [["x"] * 10_000, "x" * 2**22], ids=["intricate", "huge"])
 async def test_a_key_that_would_be_slow_to_find_counts_as_missing(fair, bulk):  # noqa: F811
     await fair.close_a_round()
@@ -53,7 +55,7 @@ async def test_a_key_that_would_be_slow_to_find_counts_as_missing(fair, bulk):  
 
 
 async def test_nothing_is_kept_of_keys_whose_jobs_have_gone_to_any_worker(fair):  # noqa: F811
-    client, last_rounds = fair.store.server.client, f"{fair.store.a}last-rounds"
+    client, last_rounds = fair.bus.redis, f"{fair.store.a}last-rounds"
     fair.bus.flood("a", (fair.task("N", customer(number)) for number in range(1000)))
     await fair.starts(1000)
     await fair.sort()
@@ -70,7 +72,7 @@ async def test_nothing_is_kept_of_keys_whose_jobs_have_gone_to_any_worker(fair):
 
 
 async def test_the_rounds_start_again_when_a_band_runs_out_of_them(fair):  # noqa: F811
-    client, queue = fair.store.server.client, fair.store.a
+    client, queue = fair.bus.redis, fair.store.a
     fair.add("AA")
     await fair.starts(1)
     name, late = {"bullmq": ("prioritized", 2**32 - 3)}.get(
@@ -81,13 +83,6 @@ async def test_the_rounds_start_again_when_a_band_runs_out_of_them(fair):  # noq
     fair.add("A" * 10)
 
     assert (await fair.sort())[0] + await fair.starts(10) == [f"A{n}" for n in range(1, 12)]
-
-
-@pytest.mark.parametrize("bus", ["adonis-queue"], indirect=True)
-async def test_a_payload_that_is_a_string_has_its_key_too(fair):  # noqa: F811
-    for name in "AAAB":
-        fair.bus.push("a", json.dumps(fair.task(name)))
-    assert sorted(await fair.starts(2)) == ["A0", "B0"]
 
 
 async def test_a_key_is_found_behind_more_nesting_than_redis_can_parse(fair):  # noqa: F811

@@ -1,4 +1,4 @@
-"""What every Queue must do for a step that has `fair_by`, as Queue.reorder describes it."""
+"""What every Queue must do for a step that has `fair_by`, as queues/fairness.py describes it."""
 
 import json
 import random
@@ -7,11 +7,15 @@ from collections import Counter
 
 import pytest
 
+from durable_pools.queues.fairness import key_of
 from durable_pools.queues.jobs import Action, ClaimRequest, Settlement
 from durable_pools.queues.readings import Query
-from durable_pools.wire.fairness import key_of, parse_path
+from durable_pools.wire.fairness import parse_path
 from tests.integration.stores import claim, run_of, settle
 from tests.support.bus import now_ms
+from tests.support.sites import in_memory_too, on_adonis
+
+pytestmark = in_memory_too
 
 
 @pytest.fixture
@@ -238,6 +242,13 @@ async def test_a_path_can_index_a_list(fair):
     fair.queue = fair.worker(path="[1].owners[0]")
     for name in "AAAB":
         fair.add(name, json.dumps([{"owners": ["same"]}, {"owners": [name, "same"]}]))
+    assert sorted(await fair.starts(2)) == ["A0", "B0"]
+
+
+@on_adonis
+async def test_a_payload_that_is_a_string_has_its_key_too(fair):
+    for name in "AAAB":
+        fair.bus.push("a", json.dumps(fair.task(name)))
     assert sorted(await fair.starts(2)) == ["A0", "B0"]
 
 

@@ -5,8 +5,11 @@ import signal
 import pytest
 
 from tests.support import release
+from tests.support.sites import on_redis
 from tests.support.waiting import throughout, until
 from tests.support.workers import LEASE
+
+pytestmark = on_redis
 
 
 @pytest.fixture

@@ -10,8 +10,11 @@ from durable_pools.queues.layouts import layout_of
 from durable_pools.wire.names import Address
 from tests.support.bus import BUSES
 from tests.support.redis_server import RedisServer
+from tests.support.sites import on_redis
 from tests.support.waiting import until
 from tests.support.workers import WorkerProcess
+
+pytestmark = on_redis
 
 every_server = pytest.mark.parametrize("server", ["redis-7", "redis", "valkey"], indirect=True)
 NAMESPACES = ("default", "a", "a-b")
@@ -75,7 +78,7 @@ def test_a_pool_reaches_no_other_pools_work_and_no_dangerous_command(server, bus
     )
 
     assert reaches(pool, ("HGET", f"{bus.queue('a')}data", "f"))
-    forbidden = [use for token in ("a-b", "ab", "a@acme") for use in uses(f"{bus.queue(token)}1")]
+    forbidden = [use for group in ("a-b", "ab", "a@acme") for use in uses(f"{bus.queue(group)}1")]
     forbidden += [("HGETALL", result), ("SCAN", 0), ("KEYS", "*"), ("FLUSHALL",), ("FLUSHDB",)]
     assert [command for command in forbidden if reaches(pool, command)] == []
     for command in (("CONFIG", "GET", "*"), ("SCRIPT", "FLUSH"), ("ACL", "LIST"), ("SELECT", 1)):

@@ -9,13 +9,16 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
-from durable_pools.queues.jobs import Action, ClaimRequest, Message, Outcome, Settlement
+from durable_pools.queues.jobs import Action, ClaimRequest, LeaseOutcome, Message, Settlement
 from durable_pools.queues.layouts import layout_of
 from durable_pools.queues.options import LeaseOptions
+from durable_pools.queues.redis.backend import REDIS_TRANSPORTS
 from durable_pools.queues.redis.endpoint import Endpoint
-from durable_pools.queues.transports import TRANSPORTS
 from durable_pools.wire.messages import Kind
 from durable_pools.wire.names import Address
+from tests.support.sites import on_redis
+
+pytestmark = on_redis
 
 workers = st.sampled_from(range(3))
 
@@ -38,9 +41,9 @@ class Leases(RuleBasedStateMachine):
         self.answered = {}  # for each run, the lease that settled it
 
     def _consumer(self, number):
-        terms = LeaseOptions(f"py-{number}", lease=3600, max_stalls=1000, max_bytes=10_000)
+        terms = LeaseOptions(instance=f"py-{number}", lease=3600, max_stalls=1000, max_bytes=10_000)
         endpoint = Endpoint.parse(self.server.url)
-        return TRANSPORTS[self.bus.transport].queue(endpoint, [self.queue], terms)
+        return REDIS_TRANSPORTS[self.bus.transport].queue(endpoint, [self.queue], terms)
 
     def _exchange(self, worker, orders=(), count=0):
         wants = [ClaimRequest(self.queue, count)] if count else []
@@ -100,7 +103,7 @@ class Leases(RuleBasedStateMachine):
             self.answered[run] = job.lease.decode()
             self._give_up(job)
         if resend:
-            assert self._exchange(worker, [order]).outcomes != [Outcome.DONE]
+            assert self._exchange(worker, [order]).outcomes != [LeaseOutcome.DONE]
 
     @rule(worker=workers)
     def hand_back(self, worker):
@@ -136,8 +139,8 @@ class Leases(RuleBasedStateMachine):
 
     def _check(self, job, outcome):
         """An order succeeds exactly when nobody has claimed the job since."""
-        assert (outcome is Outcome.DONE) == self._owns(job)
-        return outcome is Outcome.DONE
+        assert (outcome is LeaseOutcome.DONE) == self._owns(job)
+        return outcome is LeaseOutcome.DONE
 
     def _give_up(self, job):
         del self.owner[self._run_of(job)]

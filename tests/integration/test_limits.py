@@ -6,8 +6,12 @@ from itertools import accumulate
 
 import pytest
 
+from tests.apps.journal import is_alive
 from tests.integration.test_directives import direct
+from tests.support.proxy import Proxy
+from tests.support.sites import on_one_store, on_redis
 from tests.support.waiting import throughout, until
+from tests.support.workers import LEASE
 
 
 @pytest.fixture
@@ -43,6 +47,7 @@ def test_no_window_of_a_second_has_more_starts_than_the_rate(launch, bus, journa
     assert min(later - earlier for earlier, later in zip(starts, starts[20:], strict=False)) >= 1
 
 
+@on_redis
 def test_waiting_for_a_permit_holds_up_no_other_step_and_is_no_busy_loop(
     launch, bus, journal, server
 ):
@@ -77,21 +82,22 @@ def test_a_charge_from_a_def_step_makes_the_next_start_wait(launch, bus, journal
     assert second - first >= 2
 
 
-def test_a_pool_changes_a_limit_and_limits_an_sdk_step_without_a_restart(launch, bus, journal):
+def test_a_pool_changes_a_limit_and_limits_an_sdk_step_without_a_restart(launch, bus, site):
     entry = {"name": "sdk", "steps": ["sdk.double"], "rate": "2/h"}
-    direct(bus, ["sdk.double"], {"limits": [entry]})
+    direct(site, ["sdk.double"], {"limits": [entry]})
     launch("sdk.double", app="tests.apps.sdk:worker")
     for _ in range(6):
         bus.dispatch("sdk.double", {"n": 1})
     until(lambda: bus.result_count() == 2)
     throughout(1, lambda: bus.result_count() == 2)
 
-    direct(bus, ["sdk.double"], {"limits": [entry | {"rate": "5/h"}]})
+    direct(site, ["sdk.double"], {"limits": [entry | {"rate": "5/h"}]})
 
     until(lambda: bus.result_count() == 5)
     assert bus.waiting("sdk.double") == 1
 
 
+@on_one_store
 def test_retry_after_publishes_nothing_and_frees_the_slot(launch, bus, journal):
     launch("refused", concurrency=1)
     run = bus.dispatch("refused", 3)  # longer than its lease
@@ -118,6 +124,7 @@ def test_retry_after_pauses_the_steps_limits_in_every_worker(launch, bus, journa
     assert second - first >= 4
 
 
+@on_one_store
 def test_retry_after_becomes_a_retryable_failure_in_the_end(launch, bus, journal):
     launch("refused", max_retry_after="2s")
     error = bus.result(bus.dispatch("refused", 0.5))["error"]
@@ -140,9 +147,70 @@ def test_a_drain_hands_a_deferred_step_to_another_worker_which_waits_too(
     assert second - first >= 5
 
 
+@on_one_store
 def test_a_deferred_step_can_be_cancelled(launch, bus, journal):
     launch("refused")
     run = bus.dispatch("refused", 600)
     until(lambda: journal.starts() and bus.listeners())
     bus.cancel(run)
     assert bus.result(run)["error"]["code"] == "cancelled"
+
+
+def test_an_outage_that_outlasts_a_lease_frees_no_permit(launch, bus, journal, site):
+    with Proxy(site.port) as slow, Proxy(site.port) as quick:
+        launch("few", port=slow.port)
+        for _ in range(9):
+            bus.dispatch("few", "hold")
+        until(lambda: journal.starts() == 3)
+        other = launch("few", port=quick.port).ready()
+        slow.block()
+        quick.block()
+        throughout(LEASE + 0.2, lambda: journal.starts() == 3)
+
+        quick.unblock()
+        other.ready()
+        throughout(0.5, lambda: journal.starts() == 3)
+        slow.unblock()
+
+        throughout(1, lambda: journal.starts() == 3)
+        journal.open()
+        until(lambda: bus.result_count() == 9)
+    assert (most_at_once(journal), journal.starts()) == (3, 9)
+
+
+def test_a_step_that_ignores_its_timeout_has_stopped_before_its_permit_or_its_failure_goes(
+    launch, bus, journal
+):
+    runs = [bus.dispatch("deaf") for _ in range(4)]
+    launch("deaf")
+    assert bus.result(runs[0])["error"]["code"] == "timeout"
+    assert not is_alive(journal.entries("start", runs[0])[0])
+    until(lambda: journal.starts() == 4)
+    assert max(each["others"] for each in journal.entries("start")) <= 1
+
+
+def test_a_step_that_has_asked_to_wait_keeps_its_turn(launch, bus, journal):
+    for worker in [launch("in_turn") for _ in range(3)]:
+        worker.ready()
+    run = bus.dispatch("in_turn", True)
+    until(journal.starts)
+    bus.flood("in_turn", (bus.task("in_turn", False, f"later-{n}") for n in range(300)))
+    bus.result(run)
+    assert [each["key"] for each in journal.entries("start")].index(run, 1) < 30
+
+
+def test_deferred_steps_of_a_dead_pod_wait_out_their_time_with_no_blame(launch, bus, journal):
+    doomed = launch("refused", max_stalls=0)
+    for _ in range(20):
+        bus.dispatch("refused", 600)
+
+    def holds_them(worker):
+        statuses = (each["status"] for each in bus.heartbeats("refused"))
+        return {each["startedAt"] for each in statuses if each.get("deferred") == 20} - worker
+
+    first = until(lambda: holds_them(set()))
+    doomed.kill()
+    launch("refused", max_stalls=0)
+
+    until(lambda: holds_them(first) and bus.stalls("refused") == 0)
+    assert (journal.starts(), bus.results()) == (20, [])

@@ -7,11 +7,19 @@ from contextlib import AsyncExitStack
 import pytest
 
 from durable_pools import Limit
-from durable_pools.queues.jobs import Action, ClaimRequest, LimitUpdates, Permits, Settlement
-from durable_pools.queues.layouts import layout_of
+from durable_pools.queues.jobs import (
+    Action,
+    ClaimRequest,
+    LimitUpdates,
+    Permits,
+    ResumeRequest,
+    Settlement,
+)
 from durable_pools.queues.readings import Holder, LimitQuery
-from durable_pools.wire.names import Address
 from tests.integration.stores import Store
+from tests.support.sites import in_memory_too, on_servers
+
+pytestmark = in_memory_too
 
 
 class Limited(Store):
@@ -39,12 +47,12 @@ class Limited(Store):
 
 
 @pytest.fixture
-async def store(server, bus):
+async def store(site, bus):
     for name in "ab" * 60:
         bus.dispatch(name)
     async with AsyncExitStack() as stack:
-        yield Limited(server, bus, layout_of(Address(bus.transport)).worker_rights("ab", ()), stack)
-    assert server.client.acl_log() == []
+        yield Limited(site, stack)
+    assert site.denials() == []
 
 
 def permits(jobs):
@@ -119,7 +127,7 @@ async def test_a_huge_debt_is_no_work_for_the_store(store):
     limit, queue = Limit("tokens", rate="1/s"), store.queue()
     await store.ask(queue, limit, count=1)
     assert (await store.ask(queue, limit, charges={"tokens": 10**12})).jobs == []
-    assert 0 < len(store.stored_limit("tokens")) < 500
+    assert 0 < len(store.site.stored_limit("tokens")) < 500
 
 
 async def test_a_pause_holds_every_queue_of_the_limit_and_no_other(store):
@@ -139,6 +147,34 @@ async def test_permits_last_as_long_as_the_lease_and_are_renewed_with_it(store):
         await holder.renew(jobs)
         assert (await store.ask(other, limit)).jobs == []
     assert len((await store.first_granted(other, limit))[0].jobs) == 1
+
+
+async def test_a_permit_that_ran_out_after_the_horizon_is_still_held(store):
+    limit, other = Limit("api", concurrency=1), store.queue("py-2")
+    before = await store.ask(store.queue(lease=0.01), limit)
+    await asyncio.sleep(0.03)
+    assert (await store.ask(other, limit, horizon_ms=before.now_ms - 1000)).jobs == []
+    assert len((await store.ask(other, limit)).jobs) == 1
+
+
+async def test_a_permit_can_be_kept_for_code_that_outlives_its_lease(store):
+    limit, holder = Limit("api", concurrency=1), store.queue("py-2")
+    held = permits((await store.ask(store.queue(lease=0.01), limit)).jobs)
+    await asyncio.sleep(0.03)
+    assert (await store.ask(holder, limit, kept=held)).jobs == []
+    assert len((await store.ask(holder, limit, kept=held, returned=held)).jobs) == 1
+
+
+async def test_a_job_that_waits_to_run_again_goes_before_the_rest_of_its_queue(store):
+    limit, busy, waiting = Limit("api", concurrency=1), store.queue(), store.queue("py-2")
+    request = ResumeRequest(store.a, tuple((await store.ask(waiting, count=1)).jobs), (limit,))
+    held = permits((await store.ask(busy, limit)).jobs)
+    assert (await waiting.exchange([], [request], 1)).resumed == []
+
+    assert (await store.ask(busy, limit, returned=held)).jobs == []
+
+    resumed = (await waiting.exchange([], [request], 1)).resumed
+    assert len((await store.ask(busy, limit, returned=permits(resumed))).jobs) == len(resumed) == 1
 
 
 async def test_a_dead_workers_permits_come_back_with_its_jobs(store):
@@ -162,7 +198,7 @@ async def test_permits_that_came_in_a_lost_reply_are_returned(store):
 async def test_held_jobs_resume_in_order_as_permits_allow_and_may_ask_twice(store):
     queue = store.queue()
     jobs = tuple((await store.ask(queue, count=3)).jobs)
-    request = ClaimRequest(store.a, 0, (Limit("api", concurrency=2),), jobs)
+    request = ResumeRequest(store.a, jobs, (Limit("api", concurrency=2),))
     for _ in range(2):
         reply = await queue.exchange([], [request], 3)
         assert (reply.resumed, reply.jobs, reply.limited.keys()) == ([*jobs[:2]], [], {store.a})
@@ -185,8 +221,10 @@ async def test_workers_with_different_values_each_hold_their_own_against_the_sha
     assert (await store.ask(store.queue("py-2"), low, name=store.b)).jobs == []
 
 
+@on_servers  # where anything can be written
 async def test_a_limit_that_cannot_be_read_lets_nothing_through_and_stops_nothing_else(store):
-    words = store.spoil_limit("api")
+    store.site.spoil_limit("api")
+    words = store.site.spoilt_limit_error
     queue, limit = store.queue(), Limit("api", concurrency=1)
     requests = [ClaimRequest(store.a, 1, (limit,)), ClaimRequest(store.b, 1)]
     reply = await queue.exchange([], requests, 2, (), LimitUpdates(charges={"api": 1}))

@@ -10,6 +10,9 @@ from durable_pools.wire.descriptor import describe
 from durable_pools.wire.names import Address
 from durable_pools.wire.payloads import dumps
 from tests.integration.stores import claim
+from tests.support.sites import in_memory_too, on_servers
+
+pytestmark = in_memory_too
 
 
 async def test_an_observer_counts_each_kind_of_job(store):
@@ -41,7 +44,7 @@ async def test_an_observer_judges_leases_and_delays_by_the_stores_clock(store, s
 
 
 async def test_an_observer_says_which_groups_have_a_waiting_or_a_delayed_job(store):
-    groups = [tuple(map(store.layout.task_queue, tokens)) for tokens in ("a", "b", "c", "d", "ab")]
+    groups = [tuple(map(store.layout.task_queue, names)) for names in ("a", "b", "c", "d", "ab")]
     observer = store.observer()
     assert await observer.have_jobs(groups) == [False] * 5
 
@@ -58,7 +61,7 @@ async def test_an_observer_says_which_groups_have_a_waiting_or_a_delayed_job(sto
 async def test_an_observer_reads_what_workers_wrote_up_to_a_size(store):
     small, large = b'{"ts":1}', b'{"ts":10}'
     await store.presence().advertise({"a": small, "b": large}, descriptor_of("ab"))
-    keys = [store.layout.heartbeat_key(token, "py-1") for token in "abc"]
+    keys = [store.layout.heartbeat_key(group, "py-1") for group in "abc"]
 
     values = await store.observer().values(keys * 200, max_bytes=len(small))
 
@@ -72,13 +75,13 @@ def descriptor_of(names, started_ms=1):
 async def test_a_worker_is_advertised_until_it_withdraws(store):
     presence, heartbeats = store.presence(), {"a": b'{"ts":1}', "b": b'{"ts":2}'}
 
-    def seen(token):
-        return store.bus.heartbeats(token), store.bus.descriptor(token, "py-1")
+    def seen(group):
+        return store.bus.heartbeats(group), store.bus.descriptor(group, "py-1")
 
     for descriptor in (descriptor_of("ab"), descriptor_of("ab"), descriptor_of("ab", 2)):
         await presence.advertise(heartbeats, descriptor)
         assert seen("b") == ([{"ts": 2}], json.loads(descriptor))
-    store.lose_all_data()
+    store.site.lose_all_data()
     await presence.advertise(heartbeats, descriptor)
     await presence.advertise({"a": b'{"ts":3}'}, None)
     assert seen("a") == ([{"ts": 3}], json.loads(descriptor))
@@ -87,15 +90,17 @@ async def test_a_worker_is_advertised_until_it_withdraws(store):
     assert seen("a") == seen("b") == ([], None)
 
 
-@pytest.mark.parametrize("store", ["today's rights"], indirect=True)
+@on_servers
 async def test_an_idle_workers_traffic_is_in_proportion_to_its_names(store):
+    proxy = store.proxy()
+
     async def bytes_a_round(count):
         names = [f"step-{number:04}" for number in range(count)]
-        presence, heartbeats = store.presence(admin=True), dict.fromkeys(names, b'{"ts":1}')
+        presence, heartbeats = store.presence(True, proxy.port), dict.fromkeys(names, b'{"ts":1}')
         await presence.advertise(heartbeats, descriptor_of(names))
-        before = store.bytes_received()
+        before = proxy.request_bytes
         await presence.advertise(heartbeats, descriptor_of(names))
-        received = store.bytes_received() - before
+        received = proxy.request_bytes - before
         assert names[-1] in store.bus.descriptor(names[-1], "py-1")["steps"]
         return received
 

@@ -5,14 +5,14 @@ import json
 import pytest
 
 from durable_operator.model.objects import Pod
-from durable_operator.pools.observation import describing, watch
+from durable_operator.pools.observation import watch, with_descriptor_of
 from tests.integration.test_redis_store import POOL, running, soon
 from tests.support.bus import BullBus
 from tests.support.objects import admit, body
 
 ACCESS = admit({"steps": ["sdk.double"], "workflows": ["pyflow", "slowflow"]}).access
 AT_ZERO = watch(ACCESS, [], 0, 0, resting=True)
-WITH_A_POD = describing(AT_ZERO, ACCESS, [Pod.of(body("pod", "shop"))])
+WITH_A_POD = with_descriptor_of([Pod.of(body("pod", "shop"))], AT_ZERO, ACCESS)
 
 
 @pytest.fixture
@@ -49,8 +49,18 @@ async def test_the_last_real_descriptor_outlasts_its_pod_its_leader_and_its_data
             pass
         assert await soon(lambda: versions(bus)) == [("pyflow", "2")]
 
+        registry = "durable-workers:instances"
+        entry = json.loads(
+            await soon(lambda: server.client.hget(registry, "durable-operator#pyflow"))
+        )
+        (listed,) = entry["descriptors"]
+        assert (json.loads(listed["value"]), listed["tokens"]) == (copy, ["pyflow"])
+        assert entry["heartbeats"][0]["tokens"] == ["pyflow"]
+
         store.watch(POOL, None)
-        await soon(lambda: not server.client.keys("*durable-operator"))
+        await soon(
+            lambda: not (server.client.keys("*durable-operator") or server.client.hlen(registry))
+        )
 
 
 def described(version):
@@ -69,7 +79,7 @@ async def test_a_new_pods_descriptor_replaces_the_last_unless_it_cannot_be_read(
             ("odd", junk, "1"),
             ("new", json.dumps(described("2")), "2"),
         ):
-            wanted = describing(AT_ZERO, ACCESS, [Pod.of(body(pod, "shop"))])
+            wanted = with_descriptor_of([Pod.of(body(pod, "shop"))], AT_ZERO, ACCESS)
             server.client.set(wanted.descriptor_key, value)
             server.client.delete(AT_ZERO.placeholders[0].descriptor_key)
             store.watch(POOL, wanted)

@@ -8,12 +8,22 @@ import time
 import pytest
 
 from durable_pools.queues.errors import BrokerError
-from durable_pools.queues.jobs import Action, ClaimRequest, Message, Outcome, Settlement
+from durable_pools.queues.jobs import (
+    Action,
+    ClaimRequest,
+    LeaseOutcome,
+    Message,
+    PeekRequest,
+    Settlement,
+)
 from durable_pools.queues.readings import Query
 from durable_pools.wire.messages import HEAD_BYTES, Kind
 from tests.integration.stores import claim, run_of, settle
+from tests.support.sites import in_memory_too, on_redis, on_servers
 
-DONE, GONE, TAKEN, REFUSED = Outcome
+pytestmark = in_memory_too
+
+DONE, GONE, TAKEN, REFUSED = LeaseOutcome
 
 
 async def test_jobs_are_claimed_by_priority_and_then_by_age(store):
@@ -37,19 +47,22 @@ async def test_a_claim_tells_whether_the_job_was_claimed_before(store):
     assert (second.was_claimed_before(job), job.stalls) == (True, 0)
 
 
-async def test_the_limit_is_shared_evenly_and_empty_queues_are_named(store):
-    for token in "a" * 20 + "b" * 4:
-        store.bus.dispatch(token)
+async def test_max_jobs_is_shared_evenly_and_empty_queues_are_named(store):
+    for group in "a" * 20 + "b" * 4:
+        store.bus.dispatch(group)
     queue = store.queue()
 
-    async def ask(a, b, limit):
+    async def ask(a, b, max_jobs):
         reply = await queue.exchange(
-            [], [ClaimRequest(store.a, a), ClaimRequest(store.b, b)], limit
+            [],
+            [ClaimRequest(store.a, a), ClaimRequest(store.b, b) if b else PeekRequest(store.b)],
+            max_jobs,
         )
         queues = [job.queue for job in reply.jobs]
         return queues.count(store.a), queues.count(store.b), reply.empty
 
-    assert await ask(0, 0, 9) == (0, 0, {})
+    peeked = await queue.exchange([], [PeekRequest(store.a), PeekRequest(store.b)], 9)
+    assert (peeked.jobs, peeked.empty) == ([], {})
     assert await ask(9, 9, 5) == (3, 2, {})
     assert await ask(9, 9, 8) == (6, 2, {store.b: math.inf})
     assert await ask(2, 0, 9) == (2, 0, {store.b: math.inf})
@@ -155,6 +168,72 @@ async def test_a_dead_workers_jobs_are_requeued_and_no_others(store):
     assert [(run_of(job), job.stalls) for job in await claim(store.queue(), 5)] == [(runs[0], 1)]
 
 
+async def test_a_note_goes_with_its_job_however_the_job_comes_back(store):
+    store.bus.dispatch("a")
+    queue = store.queue(max_stalls=9)
+    (job,) = await claim(queue)
+    assert job.note == b""
+
+    for job.note in (b"s0i1", b"s0a2"):
+        assert (await queue.renew([job])).outcomes == [DONE]
+    store.bus.expire_lease("a", job.id)
+    assert await store.sweep(queue) == (1, [])
+    (job,) = await claim(queue)
+    assert (job.note, job.stalls) == (b"s0a2", 1)
+
+    job.note, job.stalls = b"s0g1", 0
+    assert await settle(queue, Settlement(Action.RELEASE, job)) == [DONE]
+    await claim(queue)
+    assert await queue.release_unknown([]) == 1
+    await claim(queue)
+    (reading,) = await store.observer().read([Query(store.a)])
+    assert await queue.requeue_jobs_of(*reading.holders, b"o4") == 1
+    (job,) = await claim(queue)
+    assert (job.note, job.stalls) == (b"s0g1o4", 1)
+    assert run_of(job) == "run-0"
+
+
+async def test_a_note_that_is_changed_and_changed_back_is_stored_each_time(store):
+    store.bus.dispatch("a")
+    queue = store.queue()
+    (job,) = await claim(queue)
+    job.note = b"s0"
+    await settle(queue, Settlement(Action.RELEASE, job))
+    (job,) = await claim(queue)
+    for job.note in (b"s0i1", b"s0"):
+        await queue.renew([job])
+    store.bus.expire_lease("a", job.id)
+    await store.sweep(queue)
+    assert (await queue.renew([job])).outcomes == [DONE]  # it is taken again, as with no note
+    await queue.release_unknown([])
+    assert [each.note for each in await claim(queue)] == [b"s0"]
+
+
+async def test_a_worker_can_take_back_the_stall_that_doomed_a_job(store):
+    store.bus.dispatch("a")
+    queue = store.queue(max_stalls=0)
+    (job,) = await claim(queue)
+    store.bus.expire_lease("a", job.id)
+    (job,) = (await store.sweep(queue))[1] or await claim(queue)
+    assert job.doomed
+
+    job.note, job.stalls = b"s0i1", 0
+    assert await settle(queue, Settlement(Action.RELEASE, job)) == [DONE]
+
+    assert [(each.stalls, each.doomed) for each in await claim(queue)] == [(0, None)]
+
+
+@pytest.mark.parametrize("priority", [None, 2])
+async def test_a_delayed_job_with_a_note_keeps_its_turn(store, priority):
+    runs, queue = [store.bus.dispatch("a", priority=priority) for _ in range(4)], store.queue()
+    plain, noted = await claim(queue, 2)
+    noted.note = b"s0r1"
+    await asyncio.sleep(0.005)  # so that they fall due after the last was queued
+    await settle(queue, *(Settlement(Action.DELAY, job, delay=0.01) for job in (plain, noted)))
+    await asyncio.sleep(0.02)
+    assert [run_of(job) for job in await claim(queue, 4)] == [*runs[1:], runs[0]]
+
+
 async def test_a_claim_whose_reply_was_lost_is_handed_back_with_no_stall(store):
     store.bus.dispatch("a")
     lost, proxy = store.bus.dispatch("a", "needle"), store.proxy()
@@ -193,9 +272,10 @@ async def test_a_broken_queue_is_reported_and_holds_up_no_other(store):
     assert (bool(broken.error), sound.error, sound.active) == (True, None, 1)
 
 
-async def test_a_full_store_refuses_new_jobs_and_can_still_be_drained(store):
+@on_redis  # a PostgreSQL whose disk is full takes no write at all
+async def test_a_full_store_refuses_new_jobs_and_can_still_be_drained(store, server):
     run, queue = store.bus.dispatch("a"), store.queue()
-    store.fill()
+    server.client.config_set("maxmemory", 1)
     with pytest.raises(BrokerError):
         await queue.send([Message(Kind.TASK, store.a, b"{}")])
     (job,) = await claim(queue, 2)
@@ -204,7 +284,7 @@ async def test_a_full_store_refuses_new_jobs_and_can_still_be_drained(store):
     assert store.bus.results() == [{"runId": run}]
 
 
-async def test_data_over_the_limit_is_cut_and_one_call_carries_only_so_much(store):
+async def test_data_over_max_bytes_is_cut_and_one_call_carries_only_so_much(store):
     runs = [store.bus.dispatch("a", "x" * 3 * 2**20) for _ in range(3)]
     queue = store.queue(max_bytes=2**20)
     first, second = await claim(queue, 3), await claim(queue, 3)
@@ -213,6 +293,7 @@ async def test_data_over_the_limit_is_cut_and_one_call_carries_only_so_much(stor
 
 
 @pytest.mark.parametrize("action", Action)
+@on_redis  # PostgreSQL's column holds only text
 async def test_a_job_id_need_not_be_text(store, action):
     store.bus.push_with_id(
         "a", b"\xff\x00\xfe", json.dumps({"runId": "r", "seq": 0, "stepId": "s"})
@@ -254,7 +335,7 @@ async def test_leases_and_delays_are_judged_by_the_stores_clock(store, skew, mon
     assert await store.sweep(wrong) == (1, [])
 
 
-@pytest.mark.parametrize("store", ["today's rights"], indirect=True)
+@on_servers
 async def test_large_payloads_on_a_slow_link_cost_no_lease(store):
     """Each takes longer to cross than a lease lasts, and than a call may go without progress."""
 

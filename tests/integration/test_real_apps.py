@@ -7,16 +7,12 @@ import sys
 import pytest
 
 from tests.cluster.tools import ROOT
-from tests.support.bus import BullBus
+from tests.support.sites import on_one_store
 from tests.support.waiting import until
 
+pytestmark = on_one_store
+
 AWKWARD = "tests.apps.awkward:worker"
-
-
-@pytest.fixture
-def bus(server):
-    """Nothing here depends on the transport."""
-    return BullBus(server.client)
 
 
 def app(library, name="worker"):

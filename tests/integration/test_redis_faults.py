@@ -6,16 +6,19 @@ import signal
 import psutil
 import pytest
 
-from durable_pools.queues.jobs import Action, ClaimRequest, Message, Outcome, Settlement
+from durable_pools.queues.jobs import Action, ClaimRequest, LeaseOutcome, Message, Settlement
 from durable_pools.queues.layouts import layout_of
 from durable_pools.queues.options import LeaseOptions
+from durable_pools.queues.redis.backend import REDIS_TRANSPORTS
 from durable_pools.queues.redis.endpoint import Endpoint
-from durable_pools.queues.transports import TRANSPORTS
 from durable_pools.wire.messages import Kind
 from durable_pools.wire.names import Address
 from tests.support.proxy import Proxy
+from tests.support.sites import on_redis
 from tests.support.waiting import throughout, until
 from tests.support.workers import LEASE
+
+pytestmark = on_redis
 
 
 @pytest.fixture
@@ -83,7 +86,7 @@ def test_a_job_that_another_worker_took_yields_one_result(launch, bus, journal):
 
 def test_an_old_result_does_not_settle_a_new_job_with_the_same_id(launch, bus, journal, server):
     worker = launch("hold", concurrency=2, lease_duration="10m")
-    bus.dispatch("hold", "old")
+    old = bus.dispatch("hold", "old")
     until(journal.starts)
     server.client.flushall()
     server.client.script_flush()
@@ -92,8 +95,8 @@ def test_an_old_result_does_not_settle_a_new_job_with_the_same_id(launch, bus, j
 
     journal.open("old")
 
-    until(lambda: "lost the lease" in worker.log)
-    assert (bus.results(), bus.active("hold")) == ([], 1)
+    until(lambda: "has lost job" in worker.log and bus.results())
+    assert ([result["runId"] for result in bus.results()], bus.active("hold")) == ([old], 1)
     journal.open("new")
     assert bus.result(new)["status"] == "completed"
 
@@ -208,7 +211,9 @@ def test_a_result_that_redis_refuses_is_kept_until_it_can_be_sent(launch, bus, j
 async def test_an_error_after_the_result_is_sent_leads_to_no_second_result(server, bus, action):
     layout, endpoint = layout_of(Address(bus.transport)), Endpoint.parse(server.url)
     queue, result = layout.task_queue("step"), Message(Kind.RESULT, bus.shared("results"), b"{}")
-    worker = TRANSPORTS[bus.transport].queue(endpoint, [queue], LeaseOptions("py-1", 60, 1, 1000))
+    worker = REDIS_TRANSPORTS[bus.transport].queue(
+        endpoint, [queue], LeaseOptions(instance="py-1", lease=60, max_stalls=1, max_bytes=1000)
+    )
     errors = []
     for key in ("stalled", "events", "failed", "meta", "metadata", "dead:1"):
         server.client.flushall()
@@ -221,7 +226,7 @@ async def test_an_error_after_the_result_is_sent_leads_to_no_second_result(serve
 
         again = await worker.exchange([Settlement(action, job, result)], [], 0)
 
-        assert (reply.outcomes, again.outcomes) == ([Outcome.DONE], [Outcome.GONE]), key
+        assert (reply.outcomes, again.outcomes) == ([LeaseOutcome.DONE], [LeaseOutcome.GONE]), key
         assert (bus.result_count(), bus.active("step"), bus.waiting("step")) == (1, 0, 0), key
     await worker.close()
     assert errors
@@ -229,8 +234,11 @@ async def test_an_error_after_the_result_is_sent_leads_to_no_second_result(serve
 
 async def test_a_sweep_that_waited_out_a_frozen_redis_requeues_nothing(server, bus):
     layout, endpoint = layout_of(Address(bus.transport)), Endpoint.parse(server.url)
-    queue, terms = layout.task_queue("step"), LeaseOptions("py-1", 1, 1, 1000)
-    consumer = TRANSPORTS[bus.transport].queue(endpoint, [queue], terms)
+    queue, terms = (
+        layout.task_queue("step"),
+        LeaseOptions(instance="py-1", lease=1, max_stalls=1, max_bytes=1000),
+    )
+    consumer = REDIS_TRANSPORTS[bus.transport].queue(endpoint, [queue], terms)
     bus.dispatch("step")
     await consumer.exchange([], [ClaimRequest(queue, 1)], 1)
     await consumer.sweep()

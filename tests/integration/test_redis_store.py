@@ -7,18 +7,23 @@ from dataclasses import replace
 from unittest.mock import Mock
 
 import pytest
+import redis
 
 from durable_operator.model.objects import Key
 from durable_operator.model.users import User
 from durable_operator.pools.observation import Watch
-from durable_operator.stores.redis.store import RedisStore
+from durable_operator.stores.factory import make_store
 from durable_operator.stores.store import StoreSettings
 from durable_operator.stores.wanted_users import WantedUsers
 from durable_pools.queues.readings import Holder, Query
 from durable_pools.queues.redis.endpoint import Endpoint
+from tests.cluster import tools
 from tests.support.proxy import Proxy
-from tests.support.redis_server import RedisServer
+from tests.support.redis_server import RedisServer, replicated
+from tests.support.sites import on_redis
 from tests.support.waiting import until
+
+pytestmark = on_redis
 
 PREFIX = "dp_test_broker_"
 POOL, OTHER = Key("shop", "pool"), Key("shop", "other")
@@ -32,8 +37,10 @@ def name_of(pool):
 
 @asynccontextmanager
 async def running(url, wanted=None, transport="bullmq"):
-    settings = StoreSettings("broker", Endpoint.parse(url), transport, PREFIX)
-    store = RedisStore(settings, Mock(), wanted or WantedUsers(), lambda: True)
+    settings = StoreSettings(
+        broker="broker", endpoint=Endpoint.parse(url), transport=transport, user_prefix=PREFIX
+    )
+    store = make_store(settings, Mock(), wanted or WantedUsers(), lambda: True)
     task = asyncio.create_task(store.run())
     try:
         yield store
@@ -54,8 +61,10 @@ def calls(server, command):
 @pytest.mark.parametrize("turns", range(3))
 async def test_a_store_stops_even_if_its_users_change_at_that_moment(server, turns):
     wanted = WantedUsers()
-    settings = StoreSettings("broker", Endpoint.parse(server.url), "bullmq", PREFIX)
-    task = asyncio.create_task(RedisStore(settings, Mock(), wanted, lambda: True).run())
+    settings = StoreSettings(
+        broker="broker", endpoint=Endpoint.parse(server.url), transport="bullmq", user_prefix=PREFIX
+    )
+    task = asyncio.create_task(make_store(settings, Mock(), wanted, lambda: True).run())
     await asyncio.sleep(0.7)  # by when it is waiting for a change
     before = asyncio.all_tasks() - {asyncio.current_task()}
 
@@ -166,7 +175,10 @@ async def test_a_huge_value_is_never_read(tmp_path, hostile):
         server.client.config_resetstat()
         tracemalloc.start()
         async with running(server.url, transport=transport) as store:
-            store.watch(POOL, Watch(0, (Query("q:"),), ("beat",), resting=True))
+            store.watch(
+                POOL,
+                Watch(database=0, queries=(Query("q:"),), heartbeat_keys=("beat",), resting=True),
+            )
             seen = await soon(lambda: store.observation(POOL))
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
@@ -186,7 +198,7 @@ async def test_a_huge_job_id_is_its_own_pools_error(server, bus):
     bus.dispatch("b")
     async with running(server.url, transport=bus.transport) as store:
         for pool, name in ((POOL, "a"), (OTHER, "b")):
-            store.watch(pool, Watch(0, (Query(bus.queue(name)),), resting=True))
+            store.watch(pool, Watch(database=0, queries=(Query(bus.queue(name)),), resting=True))
         bad, good = [await soon(lambda p=pool: store.observation(p)) for pool in (POOL, OTHER)]
     assert "a job's id is over 1024 bytes" in bad.queues[bus.queue("a")].error
     assert good.queues[bus.queue("b")].waiting == 1
@@ -197,7 +209,58 @@ async def test_only_so_many_holders_are_read(server):
         server.client.lpush("q:active", number)
         server.client.set(f"q:{number}:lock", f"py-{number}:{10**12}:x")
     async with running(server.url) as store:
-        store.watch(POOL, Watch(0, (Query("q:"),), resting=True))
+        store.watch(POOL, Watch(database=0, queries=(Query("q:"),), resting=True))
         reading = (await soon(lambda: store.observation(POOL))).queues["q:"]
     assert (reading.active, len(reading.holders)) == (300, 200)
     assert Holder("py-299", 10**12) in reading.holders
+
+
+@pytest.mark.parametrize(
+    ("server", "has_it"),
+    [("redis-7", False), ("redis", True), ("valkey", True)],
+    indirect=["server"],
+)
+async def test_a_client_may_name_its_library_on_a_server_that_has_the_command(server, has_it):
+    wanted, engine = WantedUsers(), f"{PREFIX}engine_staging"
+    wanted.decide(POOL, {name_of(POOL): USER})
+    wanted.decide(Key("", "broker"), {engine: USER})
+    async with running(server.url, wanted) as store:
+        for name in (name_of(POOL), engine):
+            await soon(lambda name=name: store.has_user(name))
+            # redis-py sends CLIENT SETINFO as it connects, as ioredis does.
+            with redis.Redis(
+                port=server.port, username=name, password="secret", protocol=2
+            ) as user:
+                assert user.ping()
+                (listed,) = (x for x in server.client.client_list() if x["user"] == name)
+                assert bool(listed.get("lib-name")) == has_it
+        surveys = calls(server, "config|get")
+        await soon(lambda: calls(server, "config|get") > surveys + 1)
+    assert (server.client.acl_log(), calls(server, "acl|setuser")) == ([], 2)
+
+
+@pytest.mark.parametrize("server", ["redis-7"], indirect=True)
+async def test_saved_users_may_name_their_library_once_the_server_is_upgraded(server):
+    wanted = WantedUsers()
+    wanted.decide(POOL, {name_of(POOL): USER})
+    async with running(server.url, wanted):
+        await soon(lambda: calls(server, "acl|save"))
+        with server.away():
+            server.program = tools.program("redis", "redis-server")
+        await soon(lambda: "+client|setinfo" in str(server.client.acl_list()))
+
+
+async def test_a_client_may_name_its_library_to_replicas_and_sentinels(tmp_path):
+    wanted = WantedUsers()
+    wanted.decide(POOL, {name_of(POOL): USER})
+    with replicated(tmp_path, "secret") as (primary, replica, sentinels):
+        url = f"redis+sentinel://default:secret@{','.join(sentinels)}/main"
+        nodes = [redis.Redis.from_url(f"redis://:secret@{x}", protocol=2) for x in sentinels]
+        async with running(url, wanted) as store:
+            for node in (primary.client, replica.client, *nodes):
+                await soon(lambda node=node: "+client|setinfo" in str(node.acl_list()))
+            surveys = calls(primary, "config|get")
+            await soon(lambda: calls(primary, "config|get") > surveys)
+            assert store.health.node_problems == ()
+        for node in nodes:
+            node.close()

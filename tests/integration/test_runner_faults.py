@@ -3,6 +3,7 @@
 import psutil
 import pytest
 
+from tests.support.sites import on_one_store
 from tests.support.waiting import throughout, until
 from tests.support.workers import LEASE
 
@@ -15,6 +16,7 @@ def is_gone(process):
 
 
 @pytest.mark.parametrize("step", ["block", "gil"])
+@on_one_store
 def test_a_step_that_blocks_past_its_lease_runs_once(launch, bus, journal, step):
     worker = launch(step)
     run = bus.dispatch(step, 3 * LEASE)
@@ -52,6 +54,7 @@ def test_a_poison_job_fails_and_its_neighbours_lose_nothing(launch, bus, journal
     assert worker.is_ready
 
 
+@on_one_store
 def test_long_suspects_do_not_keep_the_guilty_job_from_being_found(launch, bus, journal):
     poison = bus.dispatch("die")
     neighbours = [bus.dispatch("hold") for _ in range(3)]
@@ -89,6 +92,7 @@ def test_a_runner_that_cannot_restart_ends_the_worker_and_its_job_goes_back(laun
     assert bus.waiting("hold") == 1
 
 
+@on_one_store
 def test_a_killed_workers_runner_dies_too_and_its_step_completes_elsewhere(launch, bus, journal):
     doomed = launch("gil,hold")
     run = bus.dispatch("hold")
@@ -123,6 +127,7 @@ def test_a_job_that_outlives_too_many_workers_is_failed_through_the_bridge(launc
 
 
 @pytest.mark.parametrize("step", ["raise", "raise-sync"])
+@on_one_store
 def test_any_exception_is_only_a_failed_result(launch, bus, journal, step):
     launch(step)
     names = ["BaseException", "CancelledError", "StopIteration", "SystemExit", "KeyboardInterrupt"]
@@ -134,6 +139,7 @@ def test_any_exception_is_only_a_failed_result(launch, bus, journal, step):
     assert len(journal.entries("enter")) == 1
 
 
+@on_one_store
 def test_an_async_step_is_interrupted_at_its_timeout_and_its_runner_stays(launch, bus, journal):
     launch("impatient")
     error = bus.result(bus.dispatch("impatient"))["error"]
@@ -147,6 +153,7 @@ def test_an_async_step_is_interrupted_at_its_timeout_and_its_runner_stays(launch
 
 
 @pytest.mark.parametrize("step", ["deaf", "wedge"])
+@on_one_store
 def test_a_step_that_ignores_its_timeout_costs_its_neighbour_nothing(launch, bus, journal, step):
     worker = launch(f"hold,echo,{step}")
     neighbour = bus.dispatch("hold")

@@ -2,18 +2,18 @@
 
 import json
 
-import pytest
-
+from tests.support.sites import on_one_store
 from tests.support.waiting import until
 
 APP = "tests.apps.sdk:everything"
 
 
-def turn(bus, workflow, token, history=()):
+def turn(bus, workflow, group, history=()):
     task = {"taskId": f"t{len(history)}", "runId": "flow", "workflow": workflow, "input": {"n": 1}}
-    bus.push(token, json.dumps({**task, "history": history, "group": token, "attempt": 1}))
+    bus.push(group, json.dumps({**task, "history": history, "group": group, "attempt": 1}))
 
 
+@on_one_store
 def test_a_list_of_workers_is_served_at_the_concurrency_that_all_can_bear(launch, bus):
     launch("sdk.double,sdk.second", app=APP)
 
@@ -25,6 +25,7 @@ def test_a_list_of_workers_is_served_at_the_concurrency_that_all_can_bear(launch
     assert until(bus.heartbeats)[0]["status"]["concurrency"]["limit"] == 3
 
 
+@on_one_store
 def test_each_packages_fatal_error_is_fatal_in_the_other(launch, bus):
     launch("sdk.fatal,ours.fatal", app=APP)
     for step, whose in (("sdk.fatal", "ours"), ("sdk.fatal", "theirs"), ("ours.fatal", None)):
@@ -32,6 +33,7 @@ def test_each_packages_fatal_error_is_fatal_in_the_other(launch, bus):
         assert error == {"message": "no", "code": "refused", "retryable": False}
 
 
+@on_one_store
 def test_a_blocking_step_hears_of_its_cancellation(launch, bus, journal):
     launch("sdk.poll", app=APP)
     run = bus.dispatch("sdk.poll")
@@ -69,13 +71,31 @@ def test_a_slow_turn_beats_without_a_step_id(launch, bus):
     assert {**beat, "at": 0} == {"runId": "flow", "seq": 0, "group": "slowflow", "at": 0}
 
 
+@on_one_store
 def test_the_apps_own_partition_holds_where_none_is_set(launch, bus, server):
     launch("sdk.acme", app="tests.apps.sdk:partitioned", redis_url=server.url)
-    assert bus.result(bus.dispatch("sdk.acme", 1, token="sdk.acme@acme"))["output"] == 1
+    assert bus.result(bus.dispatch("sdk.acme", 1, group="sdk.acme@acme"))["output"] == 1
 
 
-@pytest.mark.parametrize("bus", ["bullmq"], indirect=True)
+@on_one_store
 def test_workers_that_disagree_on_their_partition_are_refused(launch):
     worker = launch("sdk.second", app="tests.apps.sdk:mixed_partitions")
     assert worker.exit_code() == 2
     assert "differ in their partition (acme, default)" in worker.log
+
+
+def test_a_turn_that_cannot_be_run_fails_its_run_with_the_cause(launch, bus):
+    options = {"max_payload_bytes": 20_000, "max_payload_depth": 8, "max_stalls": 1}
+    launch("sdk.double", workflows="crashflow,pyflow", app="tests.apps.sdk:worker", **options)
+    turns = {
+        "exited": ("crashflow", {"input": 1, "history": []}),
+        "max-payload-bytes": ("pyflow", {"history": [{"seq": 0, "output": "x" * 30_000}]}),
+        "max-payload-depth": ("pyflow", {"input": [[[[[[[[[[0]]]]]]]]]], "history": []}),
+    }
+    for cause, (name, rest) in turns.items():
+        bus.push(name, json.dumps({"taskId": cause, "runId": "input", "workflow": name} | rest))
+
+    until(lambda: len(bus.messages("decisions")) == len(turns))
+    for decision in bus.messages("decisions"):
+        assert decision.pop("taskId") in decision.pop("error")["message"]
+        assert decision == {"runId": "input", "status": "failed", "commands": []}

@@ -9,7 +9,7 @@ from durable_pools import Worker
 from durable_pools.errors import StartupError
 
 
-async def test_it_serves_until_stopped_and_then_drains(server, bus):
+async def test_it_serves_until_stopped_and_then_drains(site, bus):
     started, finish, stop = asyncio.Event(), asyncio.Event(), asyncio.Event()
     worker = Worker(concurrency=2)
 
@@ -24,7 +24,7 @@ async def test_it_serves_until_stopped_and_then_drains(server, bus):
         ctx.info("from a thread")
         return value
 
-    serving = asyncio.create_task(worker.serve(server.url, stop=stop, transport=bus.transport))
+    serving = asyncio.create_task(worker.serve(stop=stop, **site.settings()))
     held = bus.dispatch("hold")
     assert (await asyncio.to_thread(bus.result, bus.dispatch("threaded", 3)))["output"] == 3
     await started.wait()
@@ -37,7 +37,7 @@ async def test_it_serves_until_stopped_and_then_drains(server, bus):
     assert bus.heartbeats() == []
 
 
-async def test_cancelling_it_hands_back_what_does_not_finish_in_time(server, bus):
+async def test_cancelling_it_hands_back_what_does_not_finish_in_time(site, bus):
     started, worker = asyncio.Event(), Worker()
 
     @worker.step
@@ -46,9 +46,7 @@ async def test_cancelling_it_hands_back_what_does_not_finish_in_time(server, bus
         await asyncio.Event().wait()
 
     bus.dispatch("hold")
-    serving = asyncio.create_task(
-        worker.serve(server.url, transport=bus.transport, drain_timeout=0)
-    )
+    serving = asyncio.create_task(worker.serve(**site.settings(), drain_timeout=0))
     await started.wait()
     serving.cancel()
 

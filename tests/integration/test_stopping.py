@@ -2,6 +2,7 @@
 
 import threading
 
+from tests.support.sites import on_one_store
 from tests.support.waiting import throughout, until
 from tests.support.workers import LEASE
 
@@ -75,6 +76,7 @@ def test_ten_rolling_restarts_under_load_strand_and_repeat_nothing(launch, bus, 
     assert journal.starts() == len(runs) > 100
 
 
+@on_one_store
 def test_sigterm_while_the_app_is_loading_stops_at_once(launch, journal):
     worker = launch("echo", env={"LIFESPAN": "waits"})
     until(lambda: journal.entries("enter") and worker.get("/healthz")[0])

@@ -1,4 +1,4 @@
-"""A worker process on real Redis, when nothing goes wrong."""
+"""A worker process on a real store, when nothing goes wrong."""
 
 import json
 import signal
@@ -9,6 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from durable_pools.wire.descriptor import descriptor_hash
 from tests.support.bus import now_ms
 from tests.support.captures import capture
+from tests.support.sites import on_one_store, on_redis
 from tests.support.waiting import throughout, until
 
 
@@ -24,11 +25,13 @@ def test_a_task_from_the_real_engine_gets_its_result(launch, bus):
     assert bus.active("demo-echo") == 0
 
 
+@on_one_store
 def test_a_fatal_error_is_reported_as_the_sdk_reports_it(launch, bus):
     launch("fatal")
     assert bus.result(bus.dispatch("fatal"))["error"] == capture("result-fatal")["data"]["error"]
 
 
+@on_one_store
 def test_the_handler_is_chosen_by_name_and_not_by_queue(launch, bus):
     launch("demo:echo")
     error = bus.result(bus.dispatch("demo-echo"))["error"]
@@ -49,6 +52,7 @@ def test_a_step_sees_its_context_and_its_logs_carry_its_ids(launch, bus):
     assert (line["step"], line["runId"], line["stepId"]) == ("whoami", run, f"{run}:0")
 
 
+@on_one_store
 def test_text_logs_carry_the_ids_too(launch, bus):
     worker = launch("whoami", log_format="text")
     run = bus.dispatch("whoami")
@@ -56,13 +60,13 @@ def test_text_logs_carry_the_ids_too(launch, bus):
     assert f"INFO    looking at myself step=whoami runId={run} stepId={run}:0" in worker.log
 
 
-def test_prefix_namespace_and_partition_choose_the_queue(launch, bus, server):
-    elsewhere = type(bus)(server.client, "app-staging")
+def test_prefix_namespace_and_partition_choose_the_queue(launch, bus):
+    elsewhere = bus.under("app-staging")
     bus.dispatch("echo")
-    elsewhere.dispatch("echo", token="echo@other")
+    elsewhere.dispatch("echo", group="echo@other")
     launch("echo", prefix="app", namespace="staging", partition="acme")
 
-    assert elsewhere.result(elsewhere.dispatch("echo", 5, token="echo@acme"))["output"] == 5
+    assert elsewhere.result(elsewhere.dispatch("echo", 5, group="echo@acme"))["output"] == 5
     assert (bus.waiting("echo"), elsewhere.waiting("echo@other")) == (1, 1)
 
 
@@ -107,6 +111,7 @@ def test_a_delayed_job_runs_once_it_is_due(launch, bus):
     assert bus.result(bus.dispatch("echo", delay_ms=1000))["startedAt"] >= due
 
 
+@on_one_store
 def test_steps_are_spread_over_processes(launch, bus, journal):
     launch("hold", concurrency=4, processes=2).ready()
     until(lambda: len(journal.entries("enter")) == 2)
@@ -117,6 +122,7 @@ def test_steps_are_spread_over_processes(launch, bus, journal):
     assert len({entry["pid"] for entry in journal.entries("start")}) == 2
 
 
+@on_one_store
 def test_nothing_is_claimed_until_the_lifespan_has_finished(launch, bus, journal):
     run = bus.dispatch("echo")
     worker = launch("echo", env={"LIFESPAN": "waits"})
@@ -129,13 +135,13 @@ def test_nothing_is_claimed_until_the_lifespan_has_finished(launch, bus, journal
     assert worker.is_ready
 
 
-def test_a_clean_stop_leaves_the_lifespan_and_removes_the_keys(launch, bus, journal, server):
+def test_a_clean_stop_leaves_the_lifespan_and_removes_the_keys(launch, bus, journal):
     worker = launch("echo,other")
     until(lambda: len(bus.heartbeats()) == 2)
     worker.signal()
     assert worker.exit_code() == 0
     assert len(journal.entries("leave")) == 1
-    assert server.client.keys("durable-worker-*") == []
+    assert bus.worker_key_names() == []
 
 
 def test_a_second_ctrl_c_hands_running_steps_back(launch, bus, journal):
@@ -149,7 +155,7 @@ def test_a_second_ctrl_c_hands_running_steps_back(launch, bus, journal):
     assert (bus.waiting("hold"), bus.stalls("hold")) == (1, 0)
 
 
-def test_heartbeat_and_descriptor_are_what_the_engine_expects(launch, bus, server):
+def test_heartbeat_and_descriptor_are_what_the_engine_expects(launch, bus):
     launch("echo,hold", concurrency=2, instance_id="py-pod-1")
     bus.result(bus.dispatch("echo"))
     bus.dispatch("hold")
@@ -162,9 +168,10 @@ def test_heartbeat_and_descriptor_are_what_the_engine_expects(launch, bus, serve
     assert descriptor.keys() == capture("descriptor-node")["value"].keys()
     assert descriptor["steps"] == ["echo", "hold"]
     assert heartbeat["descriptorHash"] == descriptor_hash(descriptor)
-    assert 0 < server.client.ttl("durable-worker-heartbeat:hold:py-pod-1") <= 35
+    assert 0 < bus.heartbeat_ttl("hold", "py-pod-1") <= 35
 
 
+@on_one_store
 def test_metrics_have_histograms_for_each_step(launch, bus):
     worker = launch("echo,fatal")
     for name in ("echo", "echo", "fatal"):
@@ -187,9 +194,12 @@ def test_a_long_step_beats_and_shows_its_events_live(launch, bus, journal):
     launch("report", instance_id="py-1")
     run = bus.dispatch("report")
 
-    until(lambda: len(beats()) >= 3 and len(control()) == 2)
-    assert beats()[-1].items() >= {"runId": run, "seq": 0, "stepId": f"{run}:0"}.items()
-    assert beats()[-1]["progress"] == {"done": 1, "of": 2}
+    def with_progress():  # it may also have had a beat while it waited for the worker to start
+        return [beat for beat in beats() if "progress" in beat]
+
+    until(lambda: len(with_progress()) >= 3 and len(control()) == 2)
+    assert with_progress()[-1].items() >= {"runId": run, "seq": 0, "stepId": f"{run}:0"}.items()
+    assert with_progress()[-1]["progress"] == {"done": 1, "of": 2}
     expected = capture("control-step-progress")["message"]
     assert [(m.keys(), m["event"].keys()) for m in control()] == 2 * [
         (expected.keys(), expected["event"].keys())
@@ -232,12 +242,14 @@ def test_a_cancelled_runs_queued_steps_are_skipped_but_its_compensation_runs(lau
     assert journal.starts() == 2
 
 
+@on_one_store
 def test_the_engines_trace_is_continued(launch, bus):
     launch("traced")
     run = bus.dispatch("traced", traceparent=capture("task")["data"]["traceparent"])
     assert bus.result(run)["output"] == "0af7651916cd43dd8448eb211c80319c"
 
 
+@on_one_store
 def test_an_adaptive_limit_climbs_under_load(launch, bus):
     for _ in range(400):
         bus.dispatch("sleep", 0.1)
@@ -262,6 +274,7 @@ def test_with_no_room_in_memory_one_step_runs_and_the_rest_stay_queued(launch, b
     until(lambda: len(bus.results()) == 4)
 
 
+@on_redis
 def test_thirty_names_need_four_connections(launch, bus, server):
     names = ",".join(f"step-{n}" for n in range(30))
     launch(names, app="tests.benchmarks.ours:worker", concurrency=64)

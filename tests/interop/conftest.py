@@ -5,6 +5,7 @@ import pytest
 
 from durable_operator.plugin.engine_code import engine_files
 from durable_pools.queues.layouts import layout_of
+from durable_pools.queues.redis.acl import SETINFO_RULE
 from durable_pools.wire.names import Address
 from tests.support import node
 from tests.support.bus import BullBus
@@ -13,6 +14,12 @@ from tests.support.bus import BullBus
 @pytest.fixture
 def bus(server):
     return BullBus(server.client)
+
+
+@pytest.fixture(params=["5", "6"], ids=lambda version: f"bullmq{version}")
+def each_bullmq(request, monkeypatch):
+    """Runs a test with each major version of BullMQ in the engine."""
+    monkeypatch.setenv("BULLMQ", request.param)
 
 
 @pytest.fixture
@@ -52,7 +59,9 @@ def node_project(tmp_path):
 def engine_login(server):
     """The variables of an engine of the namespace staging, whose user has an engine's rights."""
     rights = layout_of(Address(namespace="staging")).engine_rights()
-    server.client.execute_command("ACL", "SETUSER", "engine", "on", ">secret", *rights)
+    server.client.execute_command(
+        "ACL", "SETUSER", "engine", "on", ">secret", *rights, SETINFO_RULE
+    )
     redis = {"HOST": "127.0.0.1", "PORT": str(server.port), "DB": "0"}
     redis |= {"USERNAME": "engine", "PASSWORD": "secret"}
     return {f"DURABLE_REDIS_{k}": v for k, v in redis.items()} | {
@@ -61,12 +70,16 @@ def engine_login(server):
 
 
 @pytest.fixture
-def nestjs(node_project, node_peer, engine_login, server):
+def printed_transport(node_project):
+    """The file that `kubectl durable connect` prints for NestJS."""
+    files = engine_files(None, "bullmq", ["host"], tls=False, sentinels_need_login=False)
+    return str(node_project(files) / next(iter(files)))
+
+
+@pytest.fixture
+def nestjs(printed_transport, node_peer, engine_login, server):
     """A NestJS app in the namespace staging, on the code that `kubectl durable connect` prints."""
-    files = engine_files(None, "bullmq", ["host"], tls=False, guarded_sentinels=False)
-    app = node_peer("control-plane.mjs", node_project(files) / next(iter(files)), env=engine_login)
+    app = node_peer("control-plane.mjs", printed_transport, env=engine_login)
     assert app.stdout.readline() == "serving\n"
     yield
-    # ioredis names its library to the server, which no user of ours may do.
-    assert {each["object"] for each in server.client.acl_log(100)} <= {"client|setinfo"}
-    server.client.acl_log_reset()
+    assert server.client.acl_log() == []

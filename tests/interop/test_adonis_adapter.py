@@ -5,34 +5,37 @@ import json
 import pytest
 
 from durable_pools.queues.layouts import layout_of
+from durable_pools.queues.redis.acl import SETINFO_RULE
 from durable_pools.wire.names import Address
-from tests.support.bus import AdonisBus, now_ms
+from tests.support.bus import now_ms
 from tests.support.node import Adapter
+from tests.support.sites import on_redis
 from tests.support.waiting import throughout, until
 from tests.support.workers import LEASE
 
 ECHO, HOLD, RESULTS = "durable:tasks:echo", "durable:tasks:hold", "durable:results"
 
 
-@pytest.fixture
-def bus(server):
-    return AdonisBus(server.client)
+@pytest.fixture(params=["adonis-queue", "postgres"])
+def bus(request, open_bus):
+    return open_bus(request.param)
 
 
 @pytest.fixture
-def adapter(server):
-    with Adapter(server.url) as adapter:
+def adapter(bus):
+    with Adapter(bus.admin_url) as adapter:
         yield adapter
 
 
+@on_redis
 def test_both_spellings_of_a_namespaces_queue_are_served_under_a_key_prefix(launch, server):
     launch("demo:echo", namespace="a", key_prefix="boringnode::queue::")
     with Adapter(server.url, "boringnode::queue::") as adapter:
-        for token in ("demo-echo@a", "demo-echo"):
-            adapter.dispatch(f"durable-a:tasks:{token}", "demo:echo", {"é": []}, token)
+        for group in ("demo-echo@a", "demo-echo"):
+            adapter.dispatch(f"durable-a:tasks:{group}", "demo:echo", {"é": []}, group)
             result = adapter.take("durable-a:results")
-            assert (result["stepId"], result["output"]) == (f"{token}:0", {"é": []})
-            assert adapter.take("durable-a:heartbeats")["stepId"] == f"{token}:0"
+            assert (result["stepId"], result["output"]) == (f"{group}:0", {"é": []})
+            assert adapter.take("durable-a:heartbeats")["stepId"] == f"{group}:0"
 
 
 def test_a_node_sweep_spares_our_live_claim_and_recovers_our_dead_one(launch, adapter, journal):
@@ -45,6 +48,7 @@ def test_a_node_sweep_spares_our_live_claim_and_recovers_our_dead_one(launch, ad
     assert adapter.popFrom(HOLD)["stalledCount"] == 1
 
 
+@on_redis
 def test_a_node_workers_claim_is_left_until_its_own_threshold(launch, adapter, bus, server):
     adapter.dispatch(ECHO, "echo", 1, "run")
     job, key = adapter.popFrom(ECHO)["id"], f"{bus.queue('echo')}active"
@@ -72,6 +76,7 @@ def test_a_rivals_dead_claim_and_its_retry_are_both_taken_up(launch, adapter):
     assert adapter.sizeOf(ECHO) == 0
 
 
+@on_redis
 def test_they_share_a_backlog_and_each_step_has_one_result(launch, bus, server, journal, node_peer):
     launch("echo", concurrency=2, poll_interval_ms=200, idle_backoff_max=1)
     node_peer("adonis-worker.mjs", server.port, "durable", 2, "echo")
@@ -83,9 +88,10 @@ def test_they_share_a_backlog_and_each_step_has_one_result(launch, bus, server, 
     assert sorted(result["runId"] for result in bus.results()) == sorted(runs)
 
 
+@on_redis
 def test_the_adapter_works_under_an_engines_rights(launch, server):
     rights = layout_of(Address("adonis-queue")).engine_rights()
-    server.client.execute_command("ACL", "SETUSER", "engine", "on", ">x", *rights)
+    server.client.execute_command("ACL", "SETUSER", "engine", "on", ">x", *rights, SETINFO_RULE)
     launch("echo")
     with Adapter(server.url.replace("//", "//engine:x@")) as adapter:
         adapter.dispatch(ECHO, "echo", 1, "run")
@@ -94,5 +100,4 @@ def test_the_adapter_works_under_an_engines_rights(launch, server):
         adapter.recoverStalledJobs(RESULTS, 60_000, 3)
         adapter.retryJob(job["id"], RESULTS)
         assert adapter.take(RESULTS)["output"] == 1
-    assert {entry["object"] for entry in server.client.acl_log()} <= {"client|setinfo"}
-    server.client.acl_log_reset()
+    assert server.client.acl_log() == []

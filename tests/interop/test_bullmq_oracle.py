@@ -15,7 +15,7 @@ import msgpack
 import pytest
 import redis
 
-from durable_pools.queues.jobs import Action, ClaimRequest, Message, Outcome, Settlement
+from durable_pools.queues.jobs import Action, ClaimRequest, LeaseOutcome, Message, Settlement
 from durable_pools.queues.options import LeaseOptions
 from durable_pools.queues.redis.bullmq.queue import BullQueue
 from durable_pools.queues.redis.endpoint import Endpoint
@@ -26,11 +26,8 @@ TASKS, RESULTS = "bull:durable-tasks-step:", "bull:durable-results:"
 HOUR_MS, DAY = 3_600_000, 86_400
 MAX_STALLS = 1
 KEPT = {"removeOnComplete": True, "removeOnFail": {"age": DAY}, "attempts": 0}
-OPTIONS = {
-    Kind.TASK: KEPT,
-    Kind.RESULT: KEPT | {"attempts": 5, "backoff": {"type": "exponential", "delay": 500}},
-    Kind.DECISION: KEPT | {"removeOnFail": True},
-}
+RETRIED = {"attempts": 17_282, "backoff": {"type": "fixed", "delay": 5000}, "stackTraceLimit": 1}
+OPTIONS = {Kind.TASK: KEPT, Kind.RESULT: KEPT | RETRIED, Kind.DECISION: KEPT | RETRIED}
 CLAIM_KEYS = "wait active prioritized events stalled limiter delayed paused meta pc"
 
 # Every key's contents in one call, as {key, type, whether it expires, contents}.
@@ -110,6 +107,7 @@ class BullMQ:
                 value = dict(zip(value[::2], value[1::2], strict=True))
                 value.pop("released", None)  # our own note of the lease that was handed back
                 value["opts"] = json.loads(value.get("opts", "null"))
+                expires = "failedReason" not in value and expires  # only our failed jobs expire
             elif kind == "set":
                 value = sorted(value)
             elif kind == "stream":
@@ -134,7 +132,9 @@ class Comparison:
     def __init__(self, server, seed):
         self.random = random.Random(seed)
         self.ours, self.theirs = self.both = BullMQ(server.port, 0), BullMQ(server.port, 1)
-        options = LeaseOptions("py-1", HOUR_MS / 1000, MAX_STALLS, 10_000)
+        options = LeaseOptions(
+            instance="py-1", lease=HOUR_MS / 1000, max_stalls=MAX_STALLS, max_bytes=10_000
+        )
         self.queue = BullQueue(Endpoint.parse(server.url), [TASKS], options)
         self.held = []
         self.seen = Counter()
@@ -175,7 +175,7 @@ class Comparison:
         for each in settlements:
             each.delay = HOUR_MS / 1000
         reply = await self.queue.exchange(settlements, [ClaimRequest(TASKS, 7)], count)
-        assert (reply.errors, reply.outcomes) == ([], [Outcome.DONE] * len(jobs))
+        assert (reply.errors, reply.outcomes) == ([], [LeaseOutcome.DONE] * len(jobs))
 
         for job, data in zip(jobs, results, strict=True):
             self.held.remove(job)
@@ -203,7 +203,7 @@ class Comparison:
 
     async def renew(self):
         jobs = self.some_held()
-        assert (await self.queue.renew(jobs)).outcomes == [Outcome.DONE] * len(jobs)
+        assert (await self.queue.renew(jobs)).outcomes == [LeaseOutcome.DONE] * len(jobs)
         for job in jobs:
             keys = f"{job.id.decode()}:lock stalled"
             assert self.theirs.run("extendLock", TASKS, keys, job.lease, HOUR_MS, job.id)
@@ -294,7 +294,11 @@ def test_the_same_operations_leave_the_same_keys(server, request):
 
 
 async def test_the_event_streams_are_trimmed_to_the_queues_own_length(server):
-    queue = BullQueue(Endpoint.parse(server.url), [TASKS], LeaseOptions("py-1", 30, 1, 1000))
+    queue = BullQueue(
+        Endpoint.parse(server.url),
+        [TASKS],
+        LeaseOptions(instance="py-1", lease=30, max_stalls=1, max_bytes=1000),
+    )
     for name in (TASKS, RESULTS):
         server.client.hset(f"{name}meta", "opts.maxLenEvents", 200)
     await queue.send([Message(Kind.TASK, TASKS, b"{}")] * 3000)

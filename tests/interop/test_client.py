@@ -45,7 +45,9 @@ async def run_to_its_end(client, events, run_id, workflow="child"):
     return heard
 
 
-async def test_a_tenant_starts_follows_and_reads_a_run_on_the_real_engine(server, nestjs):
+async def test_a_tenant_starts_follows_and_reads_a_run_on_the_real_engine(
+    each_bullmq, server, nestjs
+):
     async with (
         Client(server.url, namespace="staging", partition="acme") as client,
         client.events() as events,
@@ -82,3 +84,16 @@ async def test_with_no_partition_events_are_those_of_the_runs_that_have_none(
         with pytest.raises(RequestFailed, match="another tenant") as refusal:
             await client.cancel("theirs")
         assert refusal.value.code == "cross-tenant"
+
+
+async def test_a_step_that_is_rerun_starts_each_child_once(server, launch, bus, nestjs):
+    launch("ours.spawn", app="tests.apps.sdk:everything", namespace="staging", tenant=True)
+    async with Client(server.url, namespace="staging") as client, client.events() as events:
+        await run_to_its_end(client, events, "first")
+        await client.start_run("spawning", ["a", "b"], run_id="parent")
+        async with asyncio.timeout(60):
+            async for event in events:
+                if (event["type"], event["runId"]) == ("run.completed", "parent"):
+                    break
+        await run_to_its_end(client, events, "last")  # it is queued behind any other start
+        assert (await client.get_run("last"))["run"]["output"]["executions"] == 4

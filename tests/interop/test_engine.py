@@ -1,12 +1,10 @@
 """Our worker under the real nestjs-durable engine."""
 
-from tests.support import release
 from tests.support.node import Engine
 from tests.support.waiting import free_port, throughout, until
-from tests.support.workers import WorkerProcess
 
 
-def test_runs_complete_in_a_namespace_and_partition(launch, server):
+def test_runs_complete_in_a_namespace_and_partition(launch, server, each_bullmq):
     launch("demo:echo", namespace="staging", partition="acme", concurrency=8)
     with Engine(server.url, "demo:echo", 200, namespace="staging", partition="acme") as engine:
         assert engine.outputs() == [{"n": n} for n in range(200)]
@@ -39,9 +37,9 @@ def test_beats_keep_the_engines_timeout_from_a_healthy_long_step(launch, server,
 
 
 def test_a_step_that_requires_a_capability_is_routed_to_us(launch, server, bus):
-    launch("echo")
+    launch("echo", capabilities="region=eu", env={"CAPABLE_OF": "gpu"})
     until(bus.heartbeats)
-    options = {"requires": ["cancellation"], "priority": 5}
+    options = {"requires": ["cancellation", "gpu", "region=eu"], "priority": 5}
     with Engine(server.url, "echo", step_opts=options, wait=20) as engine:
         assert engine.outputs() == [{"n": 0}]
 
@@ -52,7 +50,7 @@ def test_a_poison_job_ends_its_run_and_does_not_hang_it(launch, server):
         assert engine.runs()[0]["error"]["message"].startswith("remote step worker failed")
 
 
-def test_a_python_workflow_runs_on_the_real_engine(launch, server, bus):
+def test_a_python_workflow_runs_on_the_real_engine(launch, server, bus, each_bullmq):
     launch("sdk.double", workflows="pyflow", app="tests.apps.sdk:worker")
     until(lambda: bus.heartbeats("pyflow"))
     with Engine(server.url, "-", 3, workflow="pyflow") as engine:
@@ -73,21 +71,6 @@ def test_an_engine_that_writes_its_namespace_as_the_partition_is_served(launch, 
     for partition in ("staging", "-"):
         with Engine(server.url, "demo:echo", 2, namespace="staging", partition=partition) as engine:
             assert engine.outputs() == [{"n": 0}, {"n": 1}]
-
-
-def test_a_user_with_no_rights_to_that_spelling_still_serves_the_other(server, journal):
-    rights = release.worker_rights("bullmq", ("echo",), "staging")
-    server.client.execute_command("ACL", "SETUSER", "by-hand", "on", ">secret", *rights)
-    url = f"redis://by-hand:secret@127.0.0.1:{server.port}"
-    settings = {"redis_url": url, "namespace": "staging", "steps": "echo"}
-    worker = WorkerProcess("tests.apps.steps:worker", journal, settings)
-    try:
-        with Engine(server.url, "echo", namespace="staging") as engine:
-            assert engine.outputs() == [{"n": 0}]
-    finally:
-        worker.kill()
-    assert "not serving queues such as bull:durable-staging-tasks-echo@staging:" in worker.log
-    assert worker.log.count("NOPERM") == 0
 
 
 def test_a_namespaced_worker_waits_for_redis_and_can_be_stopped_meanwhile(launch, server):

@@ -21,7 +21,7 @@ def files_of(form, everything):
     engine, transport = FORMS[form]
     keys = set(VARIABLES) if everything else {"host", "keyPrefix"}
     keys -= {"keyPrefix"} if transport == "bullmq" else set()
-    return engine_files(engine, transport, keys, tls=everything, guarded_sentinels=everything)
+    return engine_files(engine, transport, keys, tls=everything, sentinels_need_login=everything)
 
 
 @pytest.mark.timeout(300)
@@ -54,10 +54,10 @@ def test_the_printed_sentinels_may_have_any_form_of_address(node_project):
 
 def test_nestjs_is_refused_on_the_transport_that_it_lacks():
     with pytest.raises(Refusal, match="NestJS cannot use the transport adonis-queue"):
-        engine_files(Engine.nestjs, "adonis-queue", [], tls=False, guarded_sentinels=False)
+        engine_files(Engine.nestjs, "adonis-queue", [], tls=False, sentinels_need_login=False)
 
 
-def test_an_engine_may_pause_clean_and_inspect_its_queues(server, engine_login):
+def test_an_engine_may_pause_clean_and_inspect_its_queues(server, engine_login, each_bullmq):
     url = f"redis://engine:secret@127.0.0.1:{server.port}"
     command = node.command("administer.mjs", url, "durable-staging-tasks-echo")
     printed = subprocess.check_output(command, timeout=60)

@@ -45,11 +45,11 @@ def test_another_worker_runs_them_all_in_their_fair_order(
 @pytest.mark.parametrize("bus", ["bullmq"], indirect=True)
 @pytest.mark.parametrize("options", [{}, {"priority": 3}])
 def test_the_engines_own_tasks_are_sorted_and_complete(options, launch, server, bus, journal):
-    large = {"by": {"customer": "half a pair: \ud83d"}}
-    with Engine(server.url, "echo", 30, input=large, step_opts=options) as engine:
-        until(lambda: bus.waiting("echo") == 30)
-        late = bus.dispatch("echo", {"by": "small"}, **options)
+    large = {"by": {"customer": "half a pair: \ud83d"}}  # which the step could not return
+    with Engine(server.url, "numbered", 30, input=large, step_opts=options) as engine:
+        until(lambda: bus.waiting("numbered") == 30)
+        late = bus.dispatch("numbered", {"by": "small", "n": 0}, **options)
         journal.open()
-        launch("echo", **FAIR)
-        assert [output["n"] for output in engine.outputs()] == list(range(30))
+        launch("numbered", **FAIR)
+        assert engine.outputs() == list(range(30))
     assert late in [entry["key"] for entry in journal.entries("start")][:2]

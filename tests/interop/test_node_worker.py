@@ -52,9 +52,12 @@ def test_a_node_worker_recovers_our_job(launch, bus, server, journal, node_peer)
 def test_our_results_ask_to_be_retried_and_kept(launch, bus, server):
     launch("echo")
     bus.result(bus.dispatch("echo"))
-    assert json.loads(server.client.hget("bull:durable-results:1", "opts")) == {
-        "attempts": 5,
-        "backoff": {"type": "exponential", "delay": 500},
+    options = json.loads(server.client.hget("bull:durable-results:1", "opts"))
+    backoff = options.pop("backoff")
+    assert backoff["type"] == "fixed"
+    assert (options.pop("attempts") - 1) * backoff["delay"] >= 86_400_000
+    assert options == {
         "removeOnComplete": True,
         "removeOnFail": {"age": 86400},
+        "stackTraceLimit": 1,
     }

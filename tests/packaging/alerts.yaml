@@ -28,6 +28,7 @@ tests:
       - {series: 'durable_pool_condition{pool_namespace="n",pool="p",type="Stalled"}', values: 1x30}
       - {series: 'durable_pool_condition{pool_namespace="n",pool="p",type="StepsFailing"}', values: 1x30}
       - {series: 'durable_pool_condition{pool_namespace="n",pool="p",type="LimitsIgnored"}', values: 1x30}
+      - {series: 'durable_pool_condition{pool_namespace="n",pool="p",type="WritesFailing"}', values: 1x30}
       - {series: 'durable_pool_oldest_wait_seconds{pool_namespace="n",pool="p"}', values: 0+60x30}
       - {series: 'durable_pool_target_wait_seconds{pool_namespace="n",pool="p"}', values: 10x30}
       - {series: 'durable_pool_on_time_ratio{pool_namespace="n",pool="p",period="hour"}', values: 0.8x30}
@@ -44,6 +45,7 @@ tests:
           - {labels: '{alertname="DurablePoolRolledBack"}', value: 1}
           - {labels: '{alertname="DurablePoolStepsFailing"}', value: 1}
           - {labels: '{alertname="DurablePoolLimitsIgnored"}', value: 1}
+          - {labels: '{alertname="DurablePoolWritesFailing"}', value: 1}
           - {labels: '{alertname="DurablePoolMissesTargetWait"}', value: 1}
           - {labels: '{alertname="DurablePoolOftenLate"}', value: 1}
           - {labels: '{alertname="DurableEngineBehind"}', value: 1}

@@ -67,12 +67,47 @@ def test_an_upgrade_does_not_restart_a_redis_that_would_lose_its_jobs(more):
     assert redis_pod(*values) == redis_pod(*values, folder=first_release)
 
 
+def operator_pod():
+    return objects()["Deployment", "durable-operator"]["spec"]["template"]
+
+
+def test_an_operator_that_is_short_of_cpu_has_minutes_to_start_and_to_answer():
+    (container,) = operator_pod()["spec"]["containers"]
+    for name, seconds in (("startupProbe", 600), ("livenessProbe", 120)):
+        probe = container[name]
+        assert probe["periodSeconds"] * probe["failureThreshold"] >= seconds
+        assert probe["timeoutSeconds"] >= 20
+
+
+def test_the_operators_of_one_release_prefer_different_nodes():
+    pod = operator_pod()
+    (spread,) = pod["spec"]["topologySpreadConstraints"]
+    assert spread["labelSelector"]["matchLabels"] == pod["metadata"]["labels"]
+    assert spread["topologyKey"] == "kubernetes.io/hostname"
+    assert spread["whenUnsatisfiable"] == "ScheduleAnyway"
+    assert spread["matchLabelKeys"] == ["pod-template-hash"]
+
+
 def test_editing_pools_is_not_given_to_everyone_who_can_edit():
     def aggregates(*values):
         labels = objects(*values)["ClusterRole", "durable-pools-edit"]["metadata"]["labels"]
         return "rbac.authorization.k8s.io/aggregate-to-edit" in labels
 
     assert (aggregates(), aggregates("rbac.aggregateToEdit=true")) == (False, True)
+
+
+def test_every_user_may_read_the_lease_and_where_it_is_and_nothing_more():
+    made, name = objects(), "durable-pools-lease-reader"
+    for kind, resource in (("Role", "leases"), ("ClusterRole", "clusterrolebindings")):
+        (rule,) = made[kind, name]["rules"]
+        assert (rule["resources"], rule["verbs"]) == ([resource], ["get"])
+        assert rule["resourceNames"] == ["durable-operator"]
+        binding = made[f"{kind}Binding", name]
+        assert (binding["roleRef"]["kind"], binding["roleRef"]["name"]) == (kind, name)
+        assert [each["name"] for each in binding["subjects"]] == ["system:authenticated"]
+    (account,) = made["ClusterRoleBinding", "durable-operator"]["subjects"]
+    assert account["namespace"] == made["Role", name]["metadata"]["namespace"]
+    assert name not in {each for _, each in objects("rbac.leaseReaders=null")}
 
 
 def test_the_optional_parts_render_with_their_labels():
@@ -92,3 +127,9 @@ def test_the_optional_parts_render_with_their_labels():
 def test_the_alerts_fire_when_they_should_and_not_otherwise():
     command = [tools.program("prometheus", "promtool"), "test", "rules", "alerts.yaml"]
     subprocess.run(command, cwd=tools.ROOT / "tests" / "packaging", check=True)
+
+
+def test_only_a_redis_with_a_volume_syncs_each_write():
+    for has_volume in (True, False):
+        pod = redis_pod(f"redis.persistence.enabled={str(has_volume).lower()}")
+        assert ("--appendfsync always" in pod["spec"]["containers"][0]["args"][0]) == has_volume

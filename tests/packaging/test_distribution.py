@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.cluster import backends, tools
+from tests.cluster import engines, tools
 from tests.cluster.tools import ROOT
 from tests.support.bus import BullBus
 
@@ -51,18 +51,22 @@ def test_the_operator_installs_from_git(tmp_path):
     assert "cannot find a cluster" in started.stderr
 
 
-def test_the_workflow_and_the_shell_scripts_pass_their_linters():
+def test_the_workflows_and_the_shell_scripts_pass_their_linters():
     options = {"cwd": ROOT, "env": os.environ | {"PATH": tools.path_with("linters")}, "check": True}
-    subprocess.run(["actionlint", ".github/workflows/test.yaml"], **options)
-    subprocess.run(
-        ["shellcheck", ".ci/run", "tests/e2e/run", "tests/cluster/local-cluster"], **options
-    )
+    subprocess.run(["actionlint", *ROOT.glob(".github/workflows/*")], **options)
+    ours = [path for path in (ROOT / "tests/cluster/local-kind").rglob("*") if path.is_file()]
+    scripts = [path for path in ours if path.read_bytes().startswith(b"#!")]
+    subprocess.run(["shellcheck", ".ci/run", "scripts/push", *scripts], **options)
+
+
+@pytest.mark.parametrize("registry", ["", "team", "https://r.example.com", "r.example.com/Team"])
+def test_a_registry_that_cannot_be_pushed_to_is_refused_before_anything_is_built(registry):
+    refused = subprocess.run([ROOT / "scripts/push", registry], capture_output=True, text=True)
+    assert (refused.returncode, f"REGISTRY is '{registry}'" in refused.stderr) == (2, True)
 
 
 def test_with_no_way_to_start_a_cluster_it_says_what_is_missing(monkeypatch):
     monkeypatch.setenv("PATH", "")
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
-    with pytest.raises(
-        backends.NoCluster, match=r"kind lacks Docker\. The local cluster lacks root"
-    ):
-        backends.choose()
+    with pytest.raises(engines.NoCluster, match=r"lacks Docker, and for a private .* lacks root"):
+        engines.choose()

@@ -2,9 +2,7 @@
 
 import subprocess
 
-import pytest
-
-from durable_pools.queues.jobs import Outcome
+from durable_pools.queues.jobs import LeaseOutcome
 from tests.integration.stores import claim, settle
 from tests.interop import test_adonis_adapter
 from tests.support import node
@@ -13,26 +11,19 @@ from tests.support.workers import LEASE
 
 ECHO, RESULTS = "durable:tasks:echo", "durable:results"
 
-# These hold for either adapter.
-test_a_node_sweep = (
-    test_adonis_adapter.test_a_node_sweep_spares_our_live_claim_and_recovers_our_dead_one
-)
-test_a_rivals_claims = test_adonis_adapter.test_a_rivals_dead_claim_and_its_retry_are_both_taken_up
 
-
-@pytest.fixture
-def adapter(database):
-    with node.Adapter(database.admin_url) as adapter:
-        yield adapter
+adapter = test_adonis_adapter.adapter
 
 
 def test_what_postgresql_refuses_as_json_goes_both_ways_under_a_namespace(launch, adapter):
-    launch("demo:echo", namespace="a")
-    for token in ("demo-echo@a", "demo-echo"):
-        value = {"nul": "a\0b", "half": "\ud83d", "\0": ["é😀", "\\u0000"]}
-        adapter.dispatch(f"durable-a:tasks:{token}", "demo:echo", value, token)
-        assert adapter.take("durable-a:results")["output"] == value | {"half": "\ufffd"}
-        assert adapter.take("durable-a:heartbeats")["stepId"] == f"{token}:0"
+    launch("demo:echo,code-points", namespace="a")
+    for group in ("demo-echo@a", "demo-echo"):
+        value = {"nul": "a\0b", "\0": ["é😀", "\\u0000"]}
+        adapter.dispatch(f"durable-a:tasks:{group}", "demo:echo", value, group)
+        assert adapter.take("durable-a:results")["output"] == value
+        assert adapter.take("durable-a:heartbeats")["stepId"] == f"{group}:0"
+    adapter.dispatch("durable-a:tasks:code-points", "code-points", "\ud83d", "half")
+    assert adapter.take("durable-a:results")["output"] == [0xD83D]
 
 
 def test_a_node_workers_claim_is_left_until_its_own_threshold(launch, adapter, bus):
@@ -47,7 +38,7 @@ def test_a_node_workers_claim_is_left_until_its_own_threshold(launch, adapter, b
 
 async def test_a_job_that_node_swept_is_still_ours_until_node_claims_it(store, adapter):
     queue = store.queue(max_stalls=3)
-    for run, outcome in (("swept", Outcome.DONE), ("claimed", Outcome.TAKEN)):
+    for run, outcome in (("swept", LeaseOutcome.DONE), ("claimed", LeaseOutcome.TAKEN)):
         adapter.dispatch(store.a, "a", None, run, priority=2)
         (job,) = await claim(queue)
         store.bus.expire_lease("a", job.id)

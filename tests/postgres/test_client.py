@@ -1,25 +1,15 @@
-"""The Dispatcher, the Client, `send` and `health`, on PostgreSQL."""
+"""What is particular to the Dispatcher, the Client, `send` and `health` on PostgreSQL."""
 
 import asyncio
 import json
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 from durable_pools.client import BrokerError, Client, Dispatcher
-from tests.integration import test_client
-from tests.integration.test_client import answer, soon
+from tests.integration.test_client import answer, soon, tool
 from tests.support.bus import now_ms
 from tests.support.postgres_server import WORKER_KEYS
 from tests.support.waiting import until
-
-# These hold whatever the broker is.
-test_order = test_client.test_a_runs_results_keep_their_order_and_other_runs_go_past
-test_bad_results = test_client.test_a_failing_or_malformed_result_is_kept_and_logged
-test_health_and_cancel = test_client.test_it_sees_its_workers_and_cancels_their_steps
-test_requests = test_client.test_each_request_gets_its_own_reply_or_a_clear_error
 
 
 @pytest.fixture
@@ -28,8 +18,8 @@ def where(database):
 
 
 @pytest.fixture
-async def dispatcher(control_plane, where):
-    async with Dispatcher(control_plane.url, result_concurrency=3, **where) as dispatcher:
+async def dispatcher(server, where):
+    async with Dispatcher(server.url, result_concurrency=3, **where) as dispatcher:
         yield dispatcher
 
 
@@ -37,12 +27,6 @@ async def dispatcher(control_plane, where):
 async def client(where):
     async with Client(partition="acme", **where) as client:
         yield client
-
-
-def tool(where, *arguments):
-    flags = [f"--{name.replace('_', '-')}={value}" for name, value in where.items()]
-    command = [Path(sys.executable).with_name("durable-pools"), *arguments, *flags]
-    return subprocess.run(command, capture_output=True, text=True)
 
 
 async def test_without_redis_a_cancellation_is_refused_by_name(where):
@@ -81,12 +65,12 @@ async def test_a_connection_that_died_while_idle_loses_no_task(dispatcher, bus, 
 
 
 @pytest.mark.parametrize("adapter", ["database", "redis"])
-async def test_health_shows_nodes_workers(where, control_plane, database, adapter):
+async def test_health_shows_nodes_workers(where, server, database, adapter):
     status = {"runtime": "node", "concurrency": {"mode": "fixed", "limit": 4}, "inFlight": 1}
     for instance, life in (("node-1", 35_000), ("gone", -1)):
         row = f"durable-worker-heartbeat:mail:{instance}", json.dumps({"ts": 5, "status": status})
         database(f"INSERT INTO {WORKER_KEYS} VALUES (%s, %s, %s)", *row, now_ms() + life)
-    async with Dispatcher(control_plane.url, queue_adapter=adapter, **where) as dispatcher:
+    async with Dispatcher(server.url, queue_adapter=adapter, **where) as dispatcher:
         (group,) = await dispatcher.health()
     assert [(group.group, w.instance_id, w.status) for w in group.live_workers] == [
         ("mail", "node-1", status)

@@ -9,8 +9,8 @@ import pytest
 import trustme
 
 from durable_pools.queues.errors import BrokerAuthFailed, BrokerError, BrokerUnsupported
-from durable_pools.queues.jobs import Action, ClaimRequest, Message, Outcome, Settlement
-from durable_pools.queues.postgres.connection import Connection, NoConnectionsLeft
+from durable_pools.queues.jobs import Action, ClaimRequest, LeaseOutcome, Message, Settlement
+from durable_pools.queues.postgres.connection import NoConnectionsLeft, PostgresConnection
 from durable_pools.queues.postgres.database import Database
 from durable_pools.wire.messages import Kind
 from tests.integration.stores import claim, run_of, settle
@@ -47,7 +47,7 @@ async def test_a_row_that_another_session_has_locked_holds_up_nothing(store, dat
     (job,) = await claim(queue)
     with psycopg.connect(database.admin_url) as other:
         other.execute("SELECT FROM queue_jobs FOR UPDATE")
-        assert (await queue.renew([job])).outcomes == [Outcome.DONE]
+        assert (await queue.renew([job])).outcomes == [LeaseOutcome.DONE]
         reply = await queue.exchange([], [ClaimRequest(store.a, 1)], 1)
         assert (reply.jobs, list(reply.empty)) == ([], [store.a])  # so that it is not a busy loop
     assert [run_of(job) for job in await claim(queue)] == runs[1:]
@@ -81,7 +81,7 @@ async def test_a_wrong_password_and_a_wrong_encoding_are_named(database, postgre
         (postgres.url("latin"), BrokerUnsupported, "encoding LATIN1"),
     ):
         with pytest.raises(error, match=message) as raised:
-            await Connection(Database.parse(url)).connect()
+            await PostgresConnection(Database.parse(url)).connect()
         assert "hunter2" not in str(raised.value)
 
 
@@ -141,7 +141,7 @@ async def test_with_one_connection_left_leases_are_renewed_and_an_idle_worker_gi
         store.bus.dispatch("a")
         queue = store.queue()
         jobs = await claim(queue)
-        assert (await queue.renew(jobs)).outcomes == [Outcome.DONE]
+        assert (await queue.renew(jobs)).outcomes == [LeaseOutcome.DONE]
         with pytest.raises(NoConnectionsLeft, match="too many connections for role"):
             await queue.renew([])
         await asyncio.to_thread(until, lambda: not database.worker_connections())
@@ -153,7 +153,7 @@ async def test_with_a_ca_the_hosts_name_is_checked_unless_the_url_says_verify_ca
     async def connect(mode):
         url = f"{server.url('postgres', 'worker:secret')}?sslmode={mode}"
         database = replace(Database.parse(url), ca_text=authority.cert_pem.bytes().decode())
-        async with Connection(database) as connection:
+        async with PostgresConnection(database) as connection:
             await connection.connect()
 
     with PostgresServer(authority := trustme.CA(), "another.example") as server:

@@ -26,7 +26,10 @@ from tests.support.bus import now_ms
 async def running(database, login="operator:secret", host="127.0.0.1", **changes):
     url = database.server.url(database.name, login).replace("127.0.0.1", host)
     settings = StoreSettings(
-        "broker", replace(Database.parse(url), **changes), "adonis-queue", None
+        broker="broker",
+        endpoint=replace(Database.parse(url), **changes),
+        transport="adonis-queue",
+        user_prefix=None,
     )
     store = make_store(settings, Mock(), WantedUsers(), lambda: True)
     task = asyncio.create_task(store.run())
@@ -48,7 +51,9 @@ async def test_of_many_sleeping_pools_the_one_with_a_job_is_seen_even_after_a_cr
     pools = [Key("shop", f"p{number}") for number in range(50)]
     async with running(database) as operator:
         for pool in pools:
-            operator.watch(pool, Watch(0, (Query(bus.queue(pool.name)),), resting=True))
+            operator.watch(
+                pool, Watch(database=0, queries=(Query(bus.queue(pool.name)),), resting=True)
+            )
         await soon(lambda: all(waiting(operator, pool) == [0] for pool in pools))
         with database.server.away():
             await soon(lambda: operator.health.problem)
@@ -70,14 +75,14 @@ async def test_of_many_sleeping_pools_the_one_with_a_job_is_seen_even_after_a_cr
         ("REVOKE ALL ON {jobs} FROM operator", "operator:secret", "GrantMissing", "GRANT SELECT, "),
     ],
 )
-async def test_a_fault_is_named_with_its_mend(database, fault, login, reason, words):
+async def test_a_fault_is_named_with_its_fix(database, fault, login, reason, words):
     database(fault)
     async with running(database, login) as operator:
         assert operator.health.problem.reason == reason
         assert words in operator.health.problem.message
 
 
-async def test_the_grant_that_it_prints_mends_the_broker(database):
+async def test_the_grant_that_it_prints_fixes_the_broker(database):
     database("REVOKE INSERT ON {jobs} FROM operator")
     async with running(database) as operator:
         database(re.search("GRANT .*", operator.health.problem.message)[0])
@@ -103,7 +108,11 @@ async def test_two_addresses_of_one_table_have_one_id_and_another_table_has_anot
 async def test_it_passes_on_a_limit_reads_its_use_and_takes_it_back(launch, store, bus, database):
     layout, limit = store.layout, LimitOverride("api", steps=("hold",), rate="2/h")
     key = layout.directives_key(["hold"])
-    watch = Watch(0, (Query(bus.queue("hold")),), limits=(LimitQuery(layout.limit_scope, limit),))
+    watch = Watch(
+        database=0,
+        queries=(Query(bus.queue("hold")),),
+        limits=(LimitQuery(layout.limit_scope, limit),),
+    )
 
     def use():
         seen = operator.observation(POOL)
@@ -114,7 +123,10 @@ async def test_it_passes_on_a_limit_reads_its_use_and_takes_it_back(launch, stor
 
     async with running(database) as operator:
         operator.watch(POOL, watch)
-        operator.direct(POOL, Direction(0, frozenset([key]), Directives(limits=(limit,))))
+        operator.direct(
+            POOL,
+            Direction(database=0, keys=frozenset([key]), directives=Directives(limits=(limit,))),
+        )
         await soon(documents)
         launch("hold", concurrency=4)
         for _ in range(3):
@@ -122,7 +134,7 @@ async def test_it_passes_on_a_limit_reads_its_use_and_takes_it_back(launch, stor
         await soon(lambda: use() == [(2, 2, True)])
 
         keys = frozenset([key, layout.directives_key(["never-written"])])
-        operator.direct(POOL, Direction(0, keys, Directives()))
+        operator.direct(POOL, Direction(database=0, keys=keys, directives=Directives()))
 
         await soon(lambda: bus.active("hold") == 3)
         assert documents() == [(key,)]
@@ -132,7 +144,13 @@ async def test_a_dead_pods_jobs_are_requeued_at_once(store, bus, database):
     bus.dispatch("a")
     await claim(store.queue())
     (reading,) = await store.observer().read([Query(store.a)])
-    dead = DeadWorkers(frozenset(reading.holders), 0, (store.a,), None, store.layout.limit_scope)
+    dead = DeadWorkers(
+        holders=frozenset(reading.holders),
+        database=0,
+        queues=(store.a,),
+        max_stalls=None,
+        limit_scope=store.layout.limit_scope,
+    )
     async with running(database) as operator:
         operator.requeue(POOL, dead)
         await soon(lambda: bus.waiting("a") == 1)
@@ -142,7 +160,7 @@ async def test_a_dead_pods_jobs_are_requeued_at_once(store, bus, database):
 async def test_a_long_backlog_is_counted_less_often(bus, database):
     bus.flood("a", ["{}"] * 40_000)
     async with running(database) as operator:
-        operator.watch(POOL, Watch(0, (Query(bus.queue("a")),)))
+        operator.watch(POOL, Watch(database=0, queries=(Query(bus.queue("a")),)))
         first = await soon(lambda: operator.observation(POOL))
         await soon(lambda: operator.observation(POOL) is not first)
         assert operator.observation(POOL).at - first.at > 1.5
@@ -155,7 +173,9 @@ async def test_directives_expire_only_once_no_pool_wants_them(database):
 
     limited = Directives(limits=(LimitOverride("api", concurrency=1),))
     async with running(database) as operator:
-        operator.direct(POOL, Direction(0, frozenset(["durable:key"]), limited))
+        operator.direct(
+            POOL, Direction(database=0, keys=frozenset(["durable:key"]), directives=limited)
+        )
         await soon(lambda: days_left() == [36_500])
         operator.direct(POOL, None)
         await soon(lambda: days_left() == [1])

@@ -26,22 +26,27 @@ class Bus:
         self._runs = count()
         self._floods = count(10**6)
 
-    def dispatch(self, name, value=None, *, token=None, priority=None, delay_ms=0, **fields):
+    def dispatch(self, name, value=None, *, group=None, priority=None, delay_ms=0, **fields):
         """Queue a step, and return its run id."""
         run_id = fields.pop("runId", None) or f"run-{next(self._runs)}"
         seq = fields.pop("seq", 0)
-        token = token or name.replace(":", "-")
+        group = group or name.replace(":", "-")
         task = {"runId": run_id, "seq": seq, "name": name, "stepId": f"{run_id}:{seq}"}
-        task |= {"group": token, "input": value, "attempt": 1, **fields}
-        self.push(token, json.dumps(task), priority, delay_ms)
+        task |= {"group": group, "input": value, "attempt": 1, **fields}
+        self.push(group, json.dumps(task), priority, delay_ms)
         return run_id
 
-    def push(self, token, *job, **options):
-        self.push_to(self.queue(token), *job, **options)
+    def task(self, name, value, run_id):
+        """The data of a job, for `flood`."""
+        ids = {"runId": run_id, "seq": 0, "stepId": f"{run_id}:0"}
+        return json.dumps(ids | {"name": name, "input": value, "attempt": 1})
 
-    def failed(self, token):
+    def push(self, group, *job, **options):
+        self.push_to(self.queue(group), *job, **options)
+
+    def failed(self, group):
         """The data and the reason of each job that was kept as failed."""
-        return self.failed_in(self.queue(token))
+        return self.failed_in(self.queue(group))
 
     def results(self):
         return self.messages("results")
@@ -62,13 +67,40 @@ class Bus:
         yield
         self.redis.delete(self.results_key)
 
-    def heartbeats(self, token="*"):
-        keys = self.redis.keys(f"{self.prefix}-worker-heartbeat:{token}:*")
+    def heartbeats(self, group="*"):
+        keys = self.redis.keys(f"{self.prefix}-worker-heartbeat:{group}:*")
         return [json.loads(value) for value in self.redis.mget(keys) if value] if keys else []
 
     def cancel(self, run_id):
         message = {"kind": "cancel", "runId": run_id, "from": "engine"}
         return self.redis.publish(f"{self.prefix}-control", json.dumps(message))
+
+    def announce(self, kind, run_id, channel="control", **fields):
+        """An event of a run, such as run.failed."""
+        message = {"kind": "event", "event": {"type": kind, "runId": run_id, **fields}}
+        return self.redis.publish(f"{self.prefix}-{channel}", json.dumps(message))
+
+    @property
+    def admin_url(self):
+        return f"redis://127.0.0.1:{self.redis.get_connection_kwargs()['port']}"
+
+    def under(self, prefix):
+        """The queues of another prefix or namespace, on the same server."""
+        return type(self)(self.redis, prefix)
+
+    def heartbeat_ttl(self, group, instance):
+        return self.redis.ttl(f"{self.prefix}-worker-heartbeat:{group}:{instance}")
+
+    def worker_key_names(self):
+        return self.redis.keys(f"{self.prefix}-worker-*")
+
+    def stored_bytes(self, group):
+        keys = self.redis.keys(f"{self.queue(group)}*")
+        return sum(self.redis.memory_usage(key, 0) or 0 for key in keys)
+
+    def recorded(self, group):
+        """How many ended runs are in the queue's record."""
+        return self.redis.zcard(f"{self.queue(group)}pool:ended")
 
     def listeners(self):
         return self.redis.pubsub_numsub(f"{self.prefix}-control")[0][1]
@@ -92,8 +124,8 @@ class BullBus(Bus):
 
     stalled_too_often = capture("result-bridge-stalled")["data"]["error"]["message"]
 
-    def queue(self, token):
-        return self.shared(f"tasks-{token}")
+    def queue(self, group):
+        return self.shared(f"tasks-{group}")
 
     def shared(self, name):
         return f"bull:{self.prefix}-{name}:"
@@ -126,13 +158,13 @@ class BullBus(Bus):
             [queue + key for key in keys.split()], arguments, client
         )
 
-    def push_with_id(self, token, job, data):
-        self.redis.hset(self.queue(token).encode() + job, mapping={"data": data, "timestamp": 1})
-        self.redis.lpush(f"{self.queue(token)}wait", job)
+    def push_with_id(self, group, job, data):
+        self.redis.hset(self.queue(group).encode() + job, mapping={"data": data, "timestamp": 1})
+        self.redis.lpush(f"{self.queue(group)}wait", job)
 
-    def flood(self, token, tasks):
+    def flood(self, group, tasks):
         """Queue many jobs, which all come into view at the same moment."""
-        queue, pipeline = self.queue(token), self.redis.pipeline(transaction=False)
+        queue, pipeline = self.queue(group), self.redis.pipeline(transaction=False)
         options = json.dumps({"removeOnComplete": True, "removeOnFail": {"age": 86400}})
         for data in tasks:
             job = next(self._floods)
@@ -156,19 +188,19 @@ class BullBus(Bus):
     def beats(self):
         return self.subscribe("heartbeat")
 
-    def descriptor(self, token, instance):
-        value = self.redis.get(f"{self.prefix}-worker-descriptor:{token}:{instance}")
+    def descriptor(self, group, instance):
+        value = self.redis.get(f"{self.prefix}-worker-descriptor:{group}:{instance}")
         return value and json.loads(value)
 
-    def waiting(self, token):
-        queue = self.queue(token)
+    def waiting(self, group):
+        queue = self.queue(group)
         return self.redis.llen(f"{queue}wait") + self.redis.zcard(f"{queue}prioritized")
 
-    def active(self, token):
-        return self.redis.llen(f"{self.queue(token)}active")
+    def active(self, group):
+        return self.redis.llen(f"{self.queue(group)}active")
 
-    def stalls(self, token):
-        queue = self.queue(token)
+    def stalls(self, group):
+        queue = self.queue(group)
         jobs = [
             *self.redis.lrange(f"{queue}wait", 0, -1),
             *self.redis.lrange(f"{queue}active", 0, -1),
@@ -179,19 +211,19 @@ class BullBus(Bus):
         jobs = self.redis.zrange(f"{queue}failed", 0, -1)
         return [tuple(self.redis.hmget(queue + job, "data", "failedReason")) for job in jobs]
 
-    def expire_lease(self, token, job):
-        self.redis.delete(self.queue(token).encode() + job + b":lock")
+    def expire_lease(self, group, job):
+        self.redis.delete(self.queue(group).encode() + job + b":lock")
 
-    def allow_sweep(self, token):
+    def allow_sweep(self, group):
         """Let the next sweep go ahead, however recent the last."""
-        self.redis.delete(f"{self.queue(token)}stalled-check")
+        self.redis.delete(f"{self.queue(group)}stalled-check")
 
-    def orphan(self, token):
+    def orphan(self, group):
         """A job whose worker died long ago."""
-        self.redis.lpush(f"{self.queue(token)}active", 1)
+        self.redis.lpush(f"{self.queue(group)}active", 1)
 
-    def break_queue(self, token):
-        self.redis.set(f"{self.queue(token)}wait", "not a list")
+    def break_queue(self, group):
+        self.redis.set(f"{self.queue(group)}wait", "not a list")
 
     @property
     def results_key(self):
@@ -211,8 +243,8 @@ class AdonisBus(Bus):
         super().__init__(client, prefix)
         self._root = f"{key_prefix}jobs::{prefix}:"
 
-    def queue(self, token):
-        return self.shared(f"tasks:{token}")
+    def queue(self, group):
+        return self.shared(f"tasks:{group}")
 
     def shared(self, name):
         return f"{self._root}{name}::"
@@ -240,14 +272,14 @@ class AdonisBus(Bus):
         if client is None:
             pipeline.execute()
 
-    def push_with_id(self, token, job, data):
-        self.redis.hset(f"{self.queue(token)}data", job, f'{{"payload":{data}}}')
-        self.redis.zadd(f"{self.queue(token)}pending", {job: 5 * 10**13 + now_ms()})
+    def push_with_id(self, group, job, data):
+        self.redis.hset(f"{self.queue(group)}data", job, f'{{"payload":{data}}}')
+        self.redis.zadd(f"{self.queue(group)}pending", {job: 5 * 10**13 + now_ms()})
 
-    def flood(self, token, tasks):
+    def flood(self, group, tasks):
         pipeline = self.redis.pipeline()
         for data in tasks:
-            self.push(token, data, client=pipeline)
+            self.push(group, data, client=pipeline)
         pipeline.execute()
 
     def result_count(self):
@@ -262,37 +294,37 @@ class AdonisBus(Bus):
     def beats(self):
         return lambda: self.messages("heartbeats")
 
-    def descriptor(self, token, instance):
-        key = f"{self.prefix}-worker-descriptor:{token}:{instance}"
+    def descriptor(self, group, instance):
+        key = f"{self.prefix}-worker-descriptor:{group}:{instance}"
         rows = (row for each in self.messages("inbox-registrations") for row in each["put"])
         return next((json.loads(row["value"]) for row in rows if row["key"] == key), None)
 
-    def waiting(self, token):
-        return self.redis.zcard(f"{self.queue(token)}pending")
+    def waiting(self, group):
+        return self.redis.zcard(f"{self.queue(group)}pending")
 
-    def active(self, token):
-        return self.redis.hlen(f"{self.queue(token)}active")
+    def active(self, group):
+        return self.redis.hlen(f"{self.queue(group)}active")
 
-    def stalls(self, token):
-        records = self.redis.hvals(f"{self.queue(token)}metadata")
+    def stalls(self, group):
+        records = self.redis.hvals(f"{self.queue(group)}metadata")
         return sum(json.loads(record).get("stalledCount", 0) for record in records)
 
     def failed_in(self, queue):
         keys = self.redis.keys(f"{queue}dead:*")
         return [tuple(self.redis.hmget(key, "data", "reason")) for key in keys]
 
-    def expire_lease(self, token, job):
-        if claim := self.redis.hget(key := f"{self.queue(token)}active", job):
+    def expire_lease(self, group, job):
+        if claim := self.redis.hget(key := f"{self.queue(group)}active", job):
             self.redis.hset(key, job, json.dumps(json.loads(claim) | {"acquiredAt": 1}))
 
-    def allow_sweep(self, token):
+    def allow_sweep(self, group):
         """Nothing holds a sweep back."""
 
-    def orphan(self, token):
-        self.redis.hset(f"{self.queue(token)}active", "1", '{"workerId":"n","acquiredAt":1}')
+    def orphan(self, group):
+        self.redis.hset(f"{self.queue(group)}active", "1", '{"workerId":"n","acquiredAt":1}')
 
-    def break_queue(self, token):
-        self.redis.set(f"{self.queue(token)}pending", "not a sorted set")
+    def break_queue(self, group):
+        self.redis.set(f"{self.queue(group)}pending", "not a sorted set")
 
     @property
     def results_key(self):

@@ -1,11 +1,11 @@
 """Installs the chart on the test cluster, and opens its Redis to the engine outside."""
 
-import os
 import subprocess
 
 from tests.cluster import stages, tools
 from tests.cluster.tools import ROOT
-from tests.support.kube import apply, manifest
+from tests.support.kube import apply, kubectl, manifest, run
+from tests.support.operator import remove_crds
 
 CHART = ROOT / "charts" / "durable-pools"
 NAMESPACE = "durable-system"
@@ -20,14 +20,31 @@ def render(*values, check=True, folder=CHART):
 
 def install_command(*more, folder=CHART):
     repository, tag = stages.REDIS.split(":")
-    has_storage = os.environ["DURABLE_POOLS_CLUSTER"] == "kind"
     return [
         *("helm", "upgrade", "--install", "durable-pools", folder, "--wait", "--timeout=3m"),
         *(f"--namespace={NAMESPACE}", "--create-namespace"),
         f"--set=redis.image.repository={repository},redis.image.tag={tag}",
-        f"--set=redis.persistence.enabled={str(has_storage).lower()}",
         *more,
     ]
+
+
+def remove():
+    """With all that an uninstall keeps."""
+    run("helm", "uninstall", "durable-pools", "--wait", "--ignore-not-found", "-n", NAMESPACE)
+    remove_crds()
+    kubectl("delete", "namespace", NAMESPACE, "--ignore-not-found")
+
+
+def leader(kube):
+    """The name of the pod that holds the operator's Lease, if one does."""
+    lease = kube.get("leases", NAMESPACE, "durable-operator")
+    return lease["spec"].get("holderIdentity", "").partition("_")[0]
+
+
+def operators(kube):
+    """The operator's pods, by name, without those that are being deleted."""
+    pods = kube.items("pods", NAMESPACE, "app.kubernetes.io/name=durable-operator")
+    return {p["metadata"]["name"]: p for p in pods if "deletionTimestamp" not in p["metadata"]}
 
 
 def node_port(name, namespace, selector, port):

@@ -3,8 +3,8 @@
 import json
 from itertools import count
 
-from durable_pools.queues.jobs import Job, Message, Outcome
-from durable_pools.runner.messages import Deferred, Finished
+from durable_pools.queues.jobs import Job, LeaseOutcome, Message, ResumeRequest
+from durable_pools.runner.messages import Deferred, Finished, Split
 from durable_pools.supervisor import scheduler
 from durable_pools.supervisor.answers import Rules
 from durable_pools.supervisor.jobs import JobTable
@@ -12,8 +12,9 @@ from durable_pools.supervisor.records import Phase, RunnerState, ServedName
 from durable_pools.wire.batches import Batching
 from durable_pools.wire.limits import Limit
 from durable_pools.wire.messages import Kind
-from durable_pools.wire.payloads import Limits
+from durable_pools.wire.payloads import PayloadBounds
 
+_START_MS = 1_000_000  # of the store's clock
 TIMEOUT = 5  # of the steps "timed" and "batch"
 BATCHING = Batching(max_size=3, max_wait=0.5)
 
@@ -34,7 +35,7 @@ class Pod:
         self.names["batch"].batching = BATCHING
         self.names["limited"].limits = (Limit("api", concurrency=2),)
         rules = Rules(
-            limits=Limits(max_bytes=1000),
+            bounds=PayloadBounds(max_bytes=1000),
             max_stalls=max_stalls,
             stalled_too_often="stalled too often",
             address=lambda _job, kind, payload: Message(kind, "results", payload),
@@ -42,9 +43,14 @@ class Pod:
         self.table = JobTable(self.names, rules, lambda *_: None)
         self.capacity = scheduler.Capacity(**{"concurrency": 4} | capacity)
         self.runners, self.commands = [], {}
+        self.stores_notes = True  # at once
         self._leases = count()
         for _ in range(runners):
             self.add_runner()
+
+    @property
+    def store_ms(self):
+        return _START_MS + round(1000 * self.now)
 
     def add_runner(self, **state):
         commands = []
@@ -52,23 +58,33 @@ class Pod:
         self.commands[runner] = commands
         return runner
 
-    def job(self, run, queue="a", stalls=0, doomed=None, size=100):
+    def job(self, run, queue="a", stalls=0, doomed=None, size=100, note=b""):
         task = {"runId": run, "seq": 0, "stepId": f"{run}:0", "name": queue, "input": None}
         lease, data = b"%d" % next(self._leases), json.dumps(task).encode()
         permits = tuple(limit.name for limit in self.names[queue].limits)
-        return Job(queue, run.encode(), lease, b"", data, size, 0, stalls, doomed, permits)
+        return Job(queue, run.encode(), lease, b"", data, size, 0, stalls, doomed, note, permits)
 
     def claim(self, *runs, **options):
         """Returns the jobs. Those that can start do."""
-        self.table.claim(jobs := [self.job(run, **options) for run in runs], self.now, 0)
+        jobs = [self.job(run, **options) for run in runs]
+        self.table.claim(jobs, self.now, self.store_ms)
         self.schedule()
         return jobs
 
-    def schedule(self):
-        for runner, entries in scheduler.where_to_start(
-            self.table, self.runners, self.capacity.concurrency, self.now
-        ):
+    def schedule(self, ready=()):
+        if self.stores_notes:
+            self.table.leases.unstored.clear()
+        starts = scheduler.where_to_start(self.table, self.runners, self.capacity, self.now, ready)
+        for runner, entries in starts:
             self.table.start(runner, entries, self.now)
+
+    def resume(self):
+        """Every deferred job that the scheduler asks for is given its permits."""
+        while (requests := self.claims(()).requests) and isinstance(requests[0], ResumeRequest):
+            for job in requests[0].jobs:
+                job.permits = tuple(limit.name for limit in requests[0].limits)
+            self.table.resume(requests[0].jobs, self.now)
+            self.schedule()
 
     def claims(self, ready=("a", "b"), backlogged=()):
         return scheduler.what_to_claim(
@@ -78,15 +94,15 @@ class Pod:
     def wants(self, *ready):
         """The most that it would now claim from each queue."""
         claims = self.claims(ready or ("a", "b"))
-        return {each.queue: min(each.count, claims.limit) for each in claims.requests}
+        return {each.queue: min(each.count, claims.max_jobs) for each in claims.requests}
 
     def running(self):
         return [[run_of(entry) for entry in runner.jobs.values()] for runner in self.runners]
 
     def finish(self, run):
         for runner in self.runners:
-            for ticket, entry in [*runner.jobs.items(), *runner.overdue.items()]:
-                if run_of(entry) == run:
+            for ticket, entry in list(runner.jobs.items()):
+                if entry.head.run_id == run:
                     self.report(runner, ticket, run)
 
     def report(self, runner, ticket, run):
@@ -100,9 +116,13 @@ class Pod:
         self.table.retry_after(runner, Deferred(seconds, failure), self.now)
         self.schedule()
 
-    def crash(self, runner=None, replace=True):
+    def split(self, runner, tickets):
+        self.table.split(runner, Split(list(tickets)), self.now)
+        self.schedule()
+
+    def crash(self, runner=None, replace=True, is_out_of_memory=False):
         self.runners.remove(runner := runner or self.runners[0])
-        self.table.crash(runner, "was killed", self.now)
+        self.table.crash(runner, "was killed", self.now, is_out_of_memory)
         if replace:
             self.add_runner()
         self.schedule()
@@ -112,9 +132,15 @@ class Pod:
         self.table.expire(self.now)
         self.schedule()
 
+    def handed_back(self):
+        """The store accepts the next batch. Returns what the next worker would claim."""
+        jobs = [each.job for each in self.table.leases.held.values() if each and not each.message]
+        self.settle()
+        return {run_of(job): {"stalls": job.stalls, "note": job.note} for job in jobs}
+
     def settle(self):
         """The store accepts the next batch. Returns each run's action, and its count of stalls."""
         batch = self.table.leases.next_batch(self.now)
-        self.table.leases.answered(batch, len(batch) * [Outcome.DONE], self.now)
+        self.table.leases.answered(batch, len(batch) * [LeaseOutcome.DONE], self.now)
         self.schedule()
         return [(run_of(each.job), each.action, each.job.stalls) for each in batch]

@@ -35,7 +35,9 @@ def node():
 
 
 def command(script, *arguments):
-    return [node(), str(FOLDER / script), *map(str, arguments)]
+    """With the variable BULLMQ=6, the script and all that it imports get that version."""
+    hook = ["--import", str(FOLDER / "bullmq6.mjs")] if os.environ.get("BULLMQ") == "6" else []
+    return [node(), *hook, str(FOLDER / script), *map(str, arguments)]
 
 
 class Engine:
@@ -47,8 +49,20 @@ class Engine:
         self.process = subprocess.Popen(
             command("engine.mjs", url, namespace, partition, step, count),
             env=os.environ | {"WAIT_MS": str(wait * 1000)} | extra,
+            stdin=subprocess.PIPE,
             stdout=self._output,
+            text=True,
         )
+        self._commands = 0
+
+    def tell(self, *command):
+        """Returns once the command has been carried out. engine.mjs lists the commands."""
+        print(*command, file=self.process.stdin, flush=True)
+        self._commands += 1
+        answers = b"ok\n" * self._commands
+        # It is read by position, since the process writes through the same offset.
+        output = self._output.fileno()
+        until(lambda: os.pread(output, len(answers), 0) == answers, 60, f"the engine to {command}")
 
     @property
     def is_running(self):
@@ -75,6 +89,7 @@ class Engine:
     def __exit__(self, *_):
         self.process.kill()
         self.process.wait()
+        self.process.stdin.close()
         self._output.close()
 
 

@@ -21,7 +21,7 @@ def install_crds():
 
 
 def remove_crds():
-    kubectl("delete", "-f", ROOT / "crds")
+    kubectl("delete", "--ignore-not-found", "-f", ROOT / "crds")
 
 
 class OperatorProcess:

@@ -35,12 +35,12 @@ class PostgresBus(AdonisBus):
             *(due if delay_ms else ("pending", rank * 10**13 + now_ms(), None)),
         )
 
-    def flood(self, token, tasks):
+    def flood(self, group, tasks):
         self.sql(
             "INSERT INTO {jobs} (id, queue, status, score, data) "
             "SELECT id, %s, 'pending', %s, format(%s::text, id, task) FROM "
             "(SELECT gen_random_uuid() AS id, task FROM unnest(%s::text[]) task OFFSET 0) tasks",
-            *(self.queue(token), 5 * 10**13 + now_ms()),
+            *(self.queue(group), 5 * 10**13 + now_ms()),
             f'{{"id":"%s","name":"task","payload":%s,"attempts":0,"createdAt":{now_ms()}}}',
             list(tasks),
         )
@@ -64,30 +64,53 @@ class PostgresBus(AdonisBus):
         rows = self.sql(f"SELECT value FROM {WORKER_KEYS} WHERE {live}", start, now_ms())
         return [json.loads(value) for (value,) in rows]
 
-    def heartbeats(self, token=None):
-        return self.worker_keys(f"{self.prefix}-worker-heartbeat:{f'{token}:' if token else ''}")
+    def heartbeats(self, group=None):
+        return self.worker_keys(f"{self.prefix}-worker-heartbeat:{f'{group}:' if group else ''}")
 
-    def descriptor(self, token, instance):
-        found = self.worker_keys(f"{self.prefix}-worker-descriptor:{token}:{instance}")
+    def descriptor(self, group, instance):
+        found = self.worker_keys(f"{self.prefix}-worker-descriptor:{group}:{instance}")
         return found[0] if found else None
 
-    def waiting(self, token):
-        return self.count(self.queue(token), "pending")
+    @property
+    def admin_url(self):
+        return self.sql.admin_url
 
-    def active(self, token):
-        return self.count(self.queue(token), "active")
+    def under(self, prefix):
+        return PostgresBus(self.sql, self.redis, prefix)
 
-    def stalls(self, token):
-        rows = self.rows(self.queue(token), "pending") + self.rows(self.queue(token), "active")
+    def heartbeat_ttl(self, group, instance):
+        key = f"{self.prefix}-worker-heartbeat:{group}:{instance}"
+        ((expires_at,),) = self.sql(f"SELECT expires_at FROM {WORKER_KEYS} WHERE key = %s", key)
+        return (expires_at - now_ms()) // 1000
+
+    def worker_key_names(self):
+        ours = f"SELECT id FROM {{jobs}} WHERE starts_with(id, '{self.prefix}-worker-')"
+        return self.sql(f"SELECT key FROM {WORKER_KEYS} UNION {ours}")
+
+    def stored_bytes(self, group):
+        sizes = "coalesce(sum(octet_length(data)), 0)"
+        return self.sql(f"SELECT {sizes} FROM {{jobs}} WHERE queue = %s", self.queue(group))[0][0]
+
+    def recorded(self, group):
+        return self.count(f"{self.prefix}:durable-pools:ended:{group}", "completed")
+
+    def waiting(self, group):
+        return self.count(self.queue(group), "pending")
+
+    def active(self, group):
+        return self.count(self.queue(group), "active")
+
+    def stalls(self, group):
+        rows = self.rows(self.queue(group), "pending") + self.rows(self.queue(group), "active")
         return sum(json.loads(data).get("stalledCount", 0) for (data,) in rows)
 
     def failed_in(self, queue):
         return self.rows(queue, "failed", "data, error")
 
-    def expire_lease(self, token, job):
+    def expire_lease(self, group, job):
         where = "id = %s AND queue || '' = %s AND status = 'active'"
         self.sql(
-            f"UPDATE {{jobs}} SET acquired_at = 1 WHERE {where}", job.decode(), self.queue(token)
+            f"UPDATE {{jobs}} SET acquired_at = 1 WHERE {where}", job.decode(), self.queue(group)
         )
 
     @contextmanager
@@ -97,9 +120,9 @@ class PostgresBus(AdonisBus):
         yield
         self.sql("ALTER TABLE {jobs} DROP CONSTRAINT no_results")
 
-    def break_queue(self, token):
+    def break_queue(self, group):
         """Any statement of a worker's that meets the queue's one row fails."""
-        self.push(token, "{}")
+        self.push(group, "{}")
         self.sql("ALTER TABLE {jobs} ENABLE ROW LEVEL SECURITY")
-        check = f"1 / (queue <> '{self.queue(token)}')::int = 1"
+        check = f"1 / (queue <> '{self.queue(group)}')::int = 1"
         self.sql(f"CREATE POLICY broken ON {{jobs}} USING ({check})")

@@ -41,7 +41,7 @@ class RedisServer:
             # The bus defaults to the port plus 10,000, which an outgoing connection may hold.
             self.options += ["--cluster-port", str(free_port())]
         self.config_file = []
-        self._program = program or tools.program("redis", "redis-server")
+        self.program = program or tools.program("redis", "redis-server")
         self._process = None
         self.client = redis.Redis(
             port=self.port, decode_responses=True, protocol=2, retry=Retry(NoBackoff(), 0)
@@ -54,7 +54,7 @@ class RedisServer:
     def start(self):
         arguments = ["--port", str(self.port), "--bind", "127.0.0.1", "--save", ""]
         arguments += ["--dir", str(self.folder), "--logfile", "redis.log", *self.options]
-        self._process = subprocess.Popen([self._program, *self.config_file, *arguments])
+        self._process = subprocess.Popen([self.program, *self.config_file, *arguments])
         until(lambda: answers(self.client), what=f"Redis to start; see {self.folder}/redis.log")
         return self
 
@@ -113,3 +113,20 @@ def replicated(folder, password=None):
             sentinel.client.execute_command("SENTINEL", "CONFIG", "SET", "sentinel-pass", password)
             sentinel.client.execute_command("ACL", "SETUSER", "default", f">{password}")
         yield primary, replica, [f"127.0.0.1:{sentinel.port}" for sentinel in sentinels]
+
+
+@contextmanager
+def two_node_cluster(folder, key):
+    """A Redis Cluster: the node that has this key's slot alone, and the one with all the others."""
+    with ExitStack() as stack:
+        nodes = owner, other = [
+            stack.enter_context(RedisServer(folder / name, "--cluster-enabled", "yes"))
+            for name in ("owner", "other")
+        ]
+        slot = owner.client.execute_command("CLUSTER KEYSLOT", key)
+        owner.client.execute_command("CLUSTER ADDSLOTS", slot)
+        other.client.execute_command("CLUSTER ADDSLOTSRANGE", 0, slot - 1, slot + 1, 16383)
+        bus_port = other.options[-1]
+        owner.client.execute_command("CLUSTER MEET", "127.0.0.1", other.port, bus_port)
+        until(lambda: all(x.client.cluster("info")["cluster_state"] == "ok" for x in nodes))
+        yield nodes

@@ -9,7 +9,7 @@ import numpy as np
 from durable_operator.pools.outcomes import Outcomes
 from durable_operator.pools.rollout import judge, share
 
-RULES = judge.Rules(max_slowdown=2, min_seconds=60, max_seconds=600)
+RULES = judge.JudgingSettings(max_slowdown=2, min_seconds=60, max_seconds=600)
 _STARTED, _ENDED, _FAILURES, _SECONDS, _REPEATS, _REPEATS_FAILED = range(6)
 
 
@@ -84,10 +84,15 @@ class Side:
         self._long = [(began, end) for began, end in self._long if end >= up_to]
         started, ended, failures, _, repeats, repeats_failed = map(int, sums)
         return Outcomes(
-            *(started, ended, failures, sums[_SECONDS], repeats, repeats_failed),
-            Counter({"ValueError": failures} if failures else {}),
-            self._running,
-            tuple(up_to - began for began, _ in self._long[:8] if began < up_to),
+            started=started,
+            ended=ended,
+            failures=failures,
+            seconds=sums[_SECONDS],
+            repeats=repeats,
+            repeats_failed=repeats_failed,
+            errors=Counter({"ValueError": failures} if failures else {}),
+            running=self._running,
+            ages=tuple(up_to - began for began, _ in self._long[:8] if began < up_to),
         )
 
 

@@ -7,7 +7,13 @@ from hypothesis import strategies as st
 from durable_operator.api.crds import BROKER, POOL
 
 # Go's classes as Python can write them. Each allows at least what the API server does.
-_CLASSES = {r"\p{Z}": r"\s", r"\p{C}": r"\x00-\x1f\x7f", r"\pL": "a-zé", r"\pN": "0-9"}
+_CLASSES = {
+    r"\s": r"[ \t\n\f\r]",  # first, since Python's own \s is wider, and stands for \p{Z} below
+    r"\p{Z}": r"\s",
+    r"\p{C}": r"\x00-\x1f\x7f-\x9f\xad\ue000-\uf8ff\U000f0000-\U000ffffd\U00100000-\U0010fffd",
+    r"\pL": "a-zé",
+    r"\pN": "0-9",
+}
 _ODD_TEXT = ["\U0001fa77", "\U000efff0", "é", "$(HOME)", "a.b", "%", "{0}", "redis://redis..infra"]
 _QUANTITIES = ["512Mi", "512MB", "512m", "1e99", "-1", "", "Mi", "½", 0.5, 10**18]
 # The names that the operator looks for in a pod template, so that random ones reach that code.
@@ -89,7 +95,8 @@ def _as_pool_rules_demand(spec):
     if not (spec.get("steps") or spec.get("workflows")):
         spec["steps"] = ["a"]
     if scaling := spec.get("scaling"):
-        scaling["minReplicas"] = min(scaling.get("minReplicas", 0), scaling.get("maxReplicas", 10))
+        for each in (scaling, *scaling.get("schedules", ())):
+            each["minReplicas"] = min(each.get("minReplicas", 0), scaling.get("maxReplicas", 10))
     if "adaptive" in spec:
         spec["concurrency"] = "adaptive"
         spec["adaptive"] |= dict.fromkeys(["min", "start"], spec["adaptive"].get("max", 32))

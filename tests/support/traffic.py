@@ -4,8 +4,8 @@ import math
 import random
 from dataclasses import dataclass
 
-from durable_operator.plugin.trace import read_trace
-from durable_operator.scaling.simulator.world import Setup, Step
+from durable_operator.plugin.trace_file import read_trace
+from durable_operator.scaling.simulator.world import Setup, TraceStep
 from tests.cluster.tools import ROOT
 
 BURSTY = ROOT / "tests" / "traces" / "bursty.csv"
@@ -25,7 +25,7 @@ def poisson(slots, mean, seconds, seed=1):
     peak = max(slots(seconds * part / 1000) for part in range(1001))
     while (now := now + draw.expovariate(peak / mean)) < seconds:
         if draw.random() * peak < slots(now):
-            steps.append(Step(now, mean * draw.lognormvariate(-0.125, 0.5)))
+            steps.append(TraceStep(now, mean * draw.lognormvariate(-0.125, 0.5)))
     return steps
 
 
@@ -33,7 +33,7 @@ def scenarios(seed=1):
     def steady(slots, mean=3, seconds=3600):
         return poisson(lambda _: slots, mean, seconds, seed)
 
-    batch = [Step(0, step.duration) for step in steady(10)[:10_000]]
+    batch = [TraceStep(0, step.duration) for step in steady(10)[:10_000]]
     return {
         "bursty, 5 s target": Traffic(read_trace(BURSTY), 5),
         "bursty, 10 s target": Traffic(read_trace(BURSTY)),
@@ -44,7 +44,9 @@ def scenarios(seed=1):
         "one batch of 10,000": Traffic(batch),
         "40-minute steps": Traffic(steady(30, 2400, 6 * 3600)),
         "5 ms steps": Traffic(steady(0.5, 0.005, 1800)),
-        "4-minute pod start": Traffic(steady(60, 3, 3 * 3600), 10, Setup(4, 240, 100)),
+        "4-minute pod start": Traffic(
+            steady(60, 3, 3 * 3600), 10, Setup(concurrency=4, start_time=240, max_replicas=100)
+        ),
     }
 
 
@@ -54,7 +56,7 @@ def sessions(every, size, pace, mean, seconds, seed=1):
     while (began := began + draw.expovariate(1 / every)) < seconds:
         now, scale = began, mean * draw.lognormvariate(-0.32, 0.8)
         for _ in range(math.ceil(draw.expovariate(1 / size))):
-            steps.append(Step(now, scale * draw.uniform(0.6, 1.4)))
+            steps.append(TraceStep(now, scale * draw.uniform(0.6, 1.4)))
             now += draw.expovariate(1 / pace)
     return sorted(steps)
 
@@ -68,7 +70,7 @@ def held_back():
     training = sessions(1500, 2, 5, 3 * 3600, 5 * day, 24)
     rare = poisson(lambda _: 0.01, 15, 4 * day, 25)
     return [
-        (name, Traffic(steps, target, Setup(slots, start, 100)))
+        (name, Traffic(steps, target, Setup(concurrency=slots, start_time=start, max_replicas=100)))
         for name, steps, settings in (
             ("Wavering, 7 s steps", wavering, [(4, 5, 10), (4, 20, 5)]),
             ("A week of office hours", office, [(1, 40, 15), (2, 20, 60)]),

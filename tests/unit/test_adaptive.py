@@ -5,14 +5,14 @@ import random
 from itertools import count
 
 from durable_pools.concurrency import Adaptive
-from durable_pools.supervisor.adaptive import AdaptiveLimit, Pressure
+from durable_pools.supervisor.adaptive import AdaptiveConcurrency, Pressure
 
 
 class Load:
     """Queues that never run dry. `duration(name, in_flight, now)` says how long a step takes."""
 
     def __init__(self, duration, names=("step",), most=10_000, **config):
-        self.controller = AdaptiveLimit(Adaptive(**config))
+        self.controller = AdaptiveConcurrency(Adaptive(**config))
         self.duration, self.names, self.most = duration, names, most
         self.now, self.ok, self.moves, self.limits = 0.0, lambda: True, [], []
         self._running, self._order = [], count()
@@ -33,8 +33,8 @@ class Load:
             busiest = max(map(self._count, self.names))
             self.controller.tick(Pressure(busiest=busiest, youngest=ages, **pressure), tick)
             self._fill()
-            self.limits.append(self.controller.limit)
-        return self.controller.limit
+            self.limits.append(self.controller.slots)
+        return self.controller.slots
 
     def _count(self, name):
         return sum(step[2] == name for step in self._running)
@@ -43,7 +43,7 @@ class Load:
         if (last := self.controller.last) and last not in self.moves[-1:]:
             self.moves.append(last)
         for name in self.names:
-            while (running := self._count(name)) < min(self.controller.limit, self.most):
+            while (running := self._count(name)) < min(self.controller.slots, self.most):
                 self.controller.started(running + 1)
                 ends = self.now + self.duration(name, running + 1, self.now)
                 heapq.heappush(

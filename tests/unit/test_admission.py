@@ -84,7 +84,7 @@ def resources(part, resource, value):
 
 
 @pytest.mark.parametrize(
-    ("part", "resource", "value", "mend"),
+    ("part", "resource", "value", "fix"),
     [
         ("limits", "memory", "512MB", "512Mi?"),
         ("limits", "memory", "512m", "means 0.512 bytes. Did you mean 512Mi?"),
@@ -100,10 +100,10 @@ def resources(part, resource, value):
         ("requests", "limits", {"cpu": 1}, "side by side"),
     ],
 )
-def test_a_quantity_that_no_pod_could_run_with_is_named_with_its_mend(part, resource, value, mend):
+def test_a_quantity_that_no_pod_could_run_with_is_named_with_its_fix(part, resource, value, fix):
     message = admit(resources(part, resource, value)).deployment.message
     assert message.startswith(f"spec.worker.resources.{part}.{resource} is ")
-    assert mend in message
+    assert fix in message
 
 
 def test_a_sidecars_quantities_are_checked_too():

@@ -5,14 +5,16 @@ import json
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from durable_operator.model.objects import Broker, Pod, Pool
+from durable_operator.model.objects import DurableBroker, Pod, Pool
 from durable_operator.model.parsing import InvalidField
-from durable_operator.model.problems import find
+from durable_operator.model.problems import find_condition
 from durable_operator.pools.admission import Admitted, admit
-from durable_operator.pools.claims import QueueClaims, queues_of
 from durable_operator.pools.logins import Login, users_of
 from durable_operator.pools.observation import Observation
-from durable_operator.pools.plan import PoolState, Snapshot, first_watch, plan
+from durable_operator.pools.plan import plan
+from durable_operator.pools.reservations import QueueReservations, queues_of
+from durable_operator.pools.snapshot import PoolSnapshot, PoolState
+from durable_operator.pools.stages.observe import first_watch
 from durable_pools.queues.readings import QueueReading
 from tests.support.objects import INSTALLATION, body, broker, namespace, plan_broker
 from tests.support.specs import broker_specs, pool_specs
@@ -42,17 +44,27 @@ def parsed(kind, spec):
 
 def plan_pool(pool, binding):
     admission = admit(pool, binding, INSTALLATION)
-    snapshot = Snapshot(1, pool, admission, PoolState.fresh({}, 0), pods=[POD])
+    snapshot = PoolSnapshot(
+        now=1, pool=pool, admission=admission, state=PoolState.from_status({}, 0), pods=[POD]
+    )
     if isinstance(admission, Admitted):
         access = admission.access
-        assert QueueClaims(print).claim(pool.meta.key, queues_of(access)) is None
+        assert QueueReservations(print).reserve(pool.meta.key, queues_of(access)) is None
         assert users_of({access: Login()}, INSTALLATION)[access.user]
         assert INSTALLATION.verify(INSTALLATION.sign(access, "shop"), pool.meta.key) == access
         watch = first_watch(snapshot, access)
-        queues = {query.queue: QueueReading(3, waiting=3) for query in watch.queries}
-        seen = Observation(1, queues, asked=frozenset(watch.heartbeat_keys))
-        snapshot = Snapshot(1, pool, admission, snapshot.state, None, [POD], seen)
-    ready = find(json.loads(json.dumps(plan(snapshot).status)), "Ready")
+        queues = {query.queue: QueueReading(added=3, waiting=3) for query in watch.queries}
+        seen = Observation(at=1, queues=queues, asked=frozenset(watch.heartbeat_keys))
+        snapshot = PoolSnapshot(
+            now=1,
+            pool=pool,
+            admission=admission,
+            state=snapshot.state,
+            deployment=None,
+            pods=[POD],
+            observation=seen,
+        )
+    ready = find_condition(json.loads(json.dumps(plan(snapshot).status)), "Ready")
     if ready["reason"] == "InvalidPodTemplate":
         assert ready["message"].startswith("spec.")
     return ready
@@ -69,12 +81,12 @@ def test_any_pool(spec, transport):
 @many
 @given(broker_specs)
 def test_any_broker(spec):
-    if not (it := parsed(Broker, spec)):
+    if not (it := parsed(DurableBroker, spec)):
         return
     homes = [namespace("shop"), namespace("default")]
     neighbour = plan_broker(broker(), "one").footprint
     planned = plan_broker(it, "one", homes, SECRETS, other_footprints=[neighbour])
-    assert find(json.loads(json.dumps(planned.status)), "Ready")["message"]
+    assert find_condition(json.loads(json.dumps(planned.status)), "Ready")["message"]
 
     pool = parsed(Pool, {"steps": ["a"], "worker": {"image": "i"}})
     for grant in it.spec.namespaces or ():

@@ -3,7 +3,7 @@
 import pytest
 
 from durable_pools.queues.jobs import Action
-from durable_pools.runner.messages import Finished
+from durable_pools.runner.messages import Cancel, Finished
 from durable_pools.supervisor.rollout import Rollout
 from durable_pools.wire.messages import Kind
 from durable_pools.wire.share import Share
@@ -101,7 +101,18 @@ def test_a_step_that_times_out_goes_back_too():
     pod = retrying()
     pod.claim("1", queue="timed")
     pod.wait(TIMEOUT)
+    pod.finish("1")
     assert pod.settle() == [("1", RELEASE, 0)]
+
+
+def test_a_batch_that_times_out_goes_back_whole_and_counts_as_one_failure():
+    pod = retrying()
+    pod.claim("1", "2", "3", queue="batch")
+    pod.wait(TIMEOUT)
+    for run in "123":
+        pod.finish(run)
+    assert sorted(pod.settle()) == [(run, RELEASE, 0) for run in "123"]
+    assert counters(pod, "batch").errors == (("Timeout", 1),)
 
 
 def test_a_draining_candidate_still_hands_back_failures_once_its_rollout_is_over():
@@ -120,6 +131,8 @@ def test_a_condemned_candidate_gives_up_hanging_steps_only_if_they_may_run_again
     pod.claim("young")
     pod.table.obey(Share(retry_on_stable=retry, hanging_after={"a": 4}))
     pod.wait(1)
+    if Cancel(pod.table.unended()[0].ticket) in pod.commands[pod.runners[0]]:
+        pod.finish("old")
     assert pod.settle() == settled
 
 
@@ -127,8 +140,8 @@ def test_what_the_stable_release_could_not_run_again_gets_its_result():
     pod = retrying(unshared=frozenset("b"))
     pod.claim("only-here", queue="b")
     pod.claim("cancelled")
-    pod.claim("again-doomed", doomed="stalled too often")
-    pod.table.cancel([e for e in pod.table.entries.values() if run_of(e) == "cancelled"], pod.now)
+    pod.claim("again-doomed", stalls=5, doomed="stalled too often")
+    pod.table.cancel([e for e in pod.table.states.in_flight if run_of(e) == "cancelled"], pod.now)
     fail(pod, "only-here")
     fail(pod, "cancelled")
     actions = [action for _, action, _ in pod.settle()]

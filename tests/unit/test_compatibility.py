@@ -15,8 +15,9 @@ import durable_pools
 from durable_operator import cli as operator_cli
 from durable_operator.api.crds import BROKER, POOL
 from durable_operator.api.generate import generated_files
-from durable_operator.metrics import Metrics
+from durable_operator.metrics import OperatorMetrics
 from durable_operator.plugin import cli as plugin_cli
+from durable_operator.reasons import Reason
 from durable_pools import cli, client, testing
 from durable_pools.supervisor.metrics import Metrics as WorkerMetrics
 from tests.cluster.tools import ROOT
@@ -74,12 +75,16 @@ def interfaces():
         for verb, command in commands("", typer.main.get_command(app)):
             own = (each for each in command.params if "completion" not in each.name)
             lines += (f"{verb} {' '.join(each.opts)} {each.envvar or ''}".strip() for each in own)
-    families = (*Metrics().registry.collect(), *WorkerMetrics().collect())
+    families = (*OperatorMetrics().registry.collect(), *WorkerMetrics().collect())
     lines += sorted({each.name for each in families if each.name.startswith("durable_")})
     return "".join(f"{line}\n" for line in lines)
 
 
-@pytest.mark.parametrize("make", [deployments, schemas, interfaces])
+def reasons():
+    return "".join(f"{reason}\n" for reason in sorted(Reason))
+
+
+@pytest.mark.parametrize("make", [deployments, schemas, interfaces, reasons])
 def test_nothing_that_users_rely_on_has_changed(make):
     golden = ROOT / "tests" / "golden" / f"{make.__name__}.txt"
     if os.environ.get("UPDATE_GOLDEN"):

@@ -17,13 +17,21 @@ ACCESS = admit({}).access
 
 def member(name, state=PodState.WORKING, at_ms=0, **totals):
     beat = Heartbeat(at_ms, started_ms=1000, counters=Counters(**totals))
-    return Member(Pod.of(body(name, "shop")), state, None, True, {"a": beat}, beat, 0)
+    return Member(
+        pod=Pod.of(body(name, "shop")),
+        state=state,
+        problem=None,
+        is_current=True,
+        heartbeats={"a": beat},
+        latest=beat,
+        in_flight=0,
+    )
 
 
 def signals(*ticks, since=0):
-    totals, found = counters.Totals(since), []
+    totals, found = counters.Totals(since=since), []
     for second, (reading, fleet) in enumerate(ticks):
-        seen = Observation(second, {ACCESS.layout.task_queue("a"): reading})
+        seen = Observation(at=second, queues={ACCESS.layout.task_queue("a"): reading})
         totals, (queue,) = counters.count(totals, ACCESS, fleet, seen, target=4)
         found.append(queue)
     return found
@@ -31,19 +39,19 @@ def signals(*ticks, since=0):
 
 def test_jobs_of_draining_pods_and_other_fleets_are_not_ours_and_orphans_are_waiting():
     holders = {Holder("py-ours", 1): 1, Holder("py-leaving", 1): 2, Holder(): 4}
-    reading = QueueReading(0, waiting=3, active=15, orphaned=8, holders=holders)
+    reading = QueueReading(added=0, waiting=3, active=15, orphaned=8, holders=holders)
     (queue,) = signals((reading, [member("ours"), member("leaving", PodState.DRAINING)]))
     assert (queue.active, queue.foreign, queue.waiting) == (1, 4, 11)
 
 
 def test_late_steps_are_counted_from_the_wait_histogram():
     waits = tuple({1: 50, 5: 10, 60: 2}.get(bound, 0) for bound in BUCKETS)
-    (queue,) = signals((QueueReading(0), [member("p", waits=waits)]))
+    (queue,) = signals((QueueReading(added=0), [member("p", waits=waits)]))
     assert (queue.started, queue.late) == (62, 7)  # half of those between 3 s and 5 s
 
 
 def test_what_a_worker_did_before_the_operator_started_is_not_taken_for_news():
-    ticks = [(QueueReading(n), [member("p", finished=n)]) for n in (9000, 9005)]
+    ticks = [(QueueReading(added=n), [member("p", finished=n)]) for n in (9000, 9005)]
     assert [(q.arrived, q.finished) for q in signals(*ticks, since=2)] == [(0, 0), (5, 5)]
 
 
@@ -59,7 +67,7 @@ def test_with_no_counter_arrivals_are_derived_despite_the_heartbeats_delay():
 @pytest.mark.parametrize("phase", range(11))
 def test_saturation_is_found_however_the_heartbeats_fall_between_readings(phase):
     """Pods share a downstream that does 40 a second, and write their totals every 1.1 s."""
-    totals, memory, replicas, done, members = counters.Totals(0), Memory(), 1, {}, {}
+    totals, memory, replicas, done, members = counters.Totals(since=0), Memory(), 1, {}, {}
     for tenth in range(600):
         for pod in range(replicas):
             finished, busy_ms = done[pod] = tuple(
@@ -71,12 +79,14 @@ def test_saturation_is_found_however_the_heartbeats_fall_between_readings(phase)
         if tenth % 10 == 0:
             now, fleet = tenth / 10, [members[pod] for pod in range(replicas)]
             held = {Holder(f"py-p{pod}", 1): 8 for pod in range(replicas)}
-            reading = QueueReading(0, waiting=5000, active=8 * replicas, oldest_ms=1, holders=held)
-            seen = Observation(now, {ACCESS.layout.task_queue("a"): reading})
+            reading = QueueReading(
+                added=0, waiting=5000, active=8 * replicas, oldest_ms=1, holders=held
+            )
+            seen = Observation(at=now, queues={ACCESS.layout.task_queue("a"): reading})
             totals, queues = counters.count(totals, ACCESS, fleet, seen, target=2)
             policy = Policy(max_replicas=1 if now < 12 else 3, target_wait=2, concurrency=8)
-            given = Signals(replicas, queues, counters.pod_signals(fleet, now))
+            given = Signals(replicas=replicas, queues=queues, pods=counters.pod_signals(fleet, now))
             decision = decide(policy, memory, given, now)
             replicas, memory = decision.replicas, decision.memory
 
-    assert (replicas, decision.limited[0]) == (1, "DownstreamSaturated")
+    assert (replicas, decision.constraint.reason) == (1, "DownstreamSaturated")

@@ -4,7 +4,8 @@ import pytest
 
 from durable_operator.model.objects import Pod, Pool
 from durable_operator.pools.observation import Observation
-from durable_operator.pools.plan import PoolState, Snapshot, plan
+from durable_operator.pools.plan import plan
+from durable_operator.pools.snapshot import PoolSnapshot, PoolState
 from durable_pools.queues.readings import Holder, QueueReading
 from durable_pools.wire.status import Heartbeat
 from tests.support.objects import admit, body
@@ -22,15 +23,33 @@ def running(second):
     return {"running": {"startedAt": f"1970-01-01T00:00:{second}Z"}}
 
 
-def requeued(holders, state, last=None, heartbeat_of=OLD):
+def dead_of(holders, state, last=None, heartbeat_of=OLD):
     admitted, container = admit({}), {"name": "worker", "state": state, "lastState": last or {}}
     layout, pool = admitted.access.layout, Pool.of(body("pool", "shop", spec=SPEC))
     pod = Pod.of(body("pod", "shop", status={"containerStatuses": [container]}))
-    queues = {layout.task_queue("a"): QueueReading(0, holders=dict.fromkeys(holders, 1))}
+    queues = {layout.task_queue("a"): QueueReading(added=0, holders=dict.fromkeys(holders, 1))}
     beats = {layout.heartbeat_key("a", "py-pod"): Heartbeat(started_ms=heartbeat_of.started_ms)}
-    seen = Observation(12, queues, beats, asked=frozenset(beats))
-    dead = plan(Snapshot(12, pool, admitted, PoolState.fresh({}, 0), None, [pod], seen)).dead
-    return dead.holders if dead else set()
+    seen = Observation(at=12, queues=queues, heartbeats=beats, asked=frozenset(beats))
+    return plan(
+        PoolSnapshot(
+            now=12,
+            pool=pool,
+            admission=admitted,
+            state=PoolState.from_status({}, 0),
+            deployment=None,
+            pods=[pod],
+            observation=seen,
+        )
+    ).dead
+
+
+def requeued(*arguments, **options):
+    return dead.holders if (dead := dead_of(*arguments, **options)) else set()
+
+
+@pytest.mark.parametrize(("reason", "remark"), [("OOMKilled", b"o1"), ("Error", b"")])
+def test_the_next_worker_is_told_of_a_lack_of_memory_only_if_the_kubelet_saw_it(reason, remark):
+    assert dead_of([OLD], ended(11, reason)).remark_on(OLD) == remark
 
 
 def test_a_worker_that_began_before_its_container_ended_is_dead():
@@ -39,6 +58,10 @@ def test_a_worker_that_began_before_its_container_ended_is_dead():
 
 def test_one_that_died_in_its_first_second_is_known_by_the_next_container():
     assert requeued([OLD], running(11), ended(10)) == {OLD}
+
+
+def test_one_that_died_in_its_first_second_is_known_during_the_back_off():
+    assert requeued([OLD], {"waiting": {"reason": "CrashLoopBackOff"}}, ended(10)) == {OLD}
 
 
 def test_one_that_was_also_replaced_in_that_second_is_known_by_its_successors_heartbeat():

@@ -20,7 +20,8 @@ WORKING, STARTING, STUCK, DRAINING = (
 
 def pods(*in_flight, state=WORKING, **more):
     return tuple(
-        PodSignals(f"{state}-{n}", state, 100, count, **more) for n, count in enumerate(in_flight)
+        PodSignals(name=f"{state}-{n}", state=state, age=100, in_flight=count, **more)
+        for n, count in enumerate(in_flight)
     )
 
 
@@ -34,15 +35,17 @@ class Pool:
     ):
         for _ in range(seconds):
             self.now += 1
-            seen = (queues or (QueueSignals("work", **queue),)) if readable else None
-            signals = Signals(self.replicas, seen, pods, rolling, refused)
+            seen = (queues or (QueueSignals(name="work", **queue),)) if readable else None
+            signals = Signals(
+                replicas=self.replicas, queues=seen, pods=pods, rolling=rolling, refused=refused
+            )
             self.decision = decide(self.policy, self.memory, signals, self.now)
             self.replicas, self.memory = self.decision.replicas, self.decision.memory
         return self.replicas
 
     @property
     def limited(self):
-        return self.decision.limited and self.decision.limited[0]
+        return self.decision.constraint and self.decision.constraint.reason
 
 
 class Downstream(Pool):
@@ -64,9 +67,15 @@ class Downstream(Pool):
             done = min(busy / self.duration(busy), self.waiting)
             self.waiting -= done
             fleet = tuple(
-                PodSignals(str(n), WORKING, age, math.ceil(busy / working), 4)
+                PodSignals(
+                    name=str(n),
+                    state=WORKING,
+                    age=age,
+                    in_flight=math.ceil(busy / working),
+                    slots=4,
+                )
                 if age > 5
-                else PodSignals(str(n), STARTING, age)
+                else PodSignals(name=str(n), state=STARTING, age=age)
                 for n, age in enumerate(self.ages)
             )
             self.see(
@@ -127,11 +136,11 @@ def test_quick_steps_that_are_never_seen_in_flight_are_not_taken_for_idleness():
 def test_pods_with_long_steps_stay_and_idle_ones_go():
     pool = Pool(5, concurrency=4)
     assert pool.see(seconds=100, pods=pods(1, 1, 0, 0, 0), active=2, age=500, busy_time=2) == 2
-    assert "Keeping the 2 pods with long steps" in pool.decision.reason
+    assert "Keeping the 2 pods with long steps" in pool.decision.why
 
 
 def test_a_draining_pod_is_neither_demand_nor_capacity():
-    draining = pods(4, state=DRAINING, limit=4)
+    draining = pods(4, state=DRAINING, slots=4)
     pool = Pool(0, concurrency=4)
     assert pool.see(seconds=20, pods=draining, busy_time=4) == 0
     assert pool.see(pods=draining, waiting=1, busy_time=4) == 1
@@ -140,23 +149,23 @@ def test_a_draining_pod_is_neither_demand_nor_capacity():
 def test_an_adaptive_pod_counts_for_where_its_limit_is_heading():
     pool = Pool(1, concurrency=32)
     for limit in (2, 4, 8, 16):
-        fleet = pods(limit, limit=limit, max_limit=32)
+        fleet = pods(limit, slots=limit, max_slots=32)
         assert pool.see(pods=fleet, active=limit, waiting=30 - limit) == 1
 
 
 def test_a_limit_that_has_levelled_off_counts_as_it_is():
-    fleet = pods(8, limit=8, max_limit=32)
+    fleet = pods(8, slots=8, max_slots=32)
     assert Pool(1, concurrency=32).see(seconds=9, pods=fleet, active=8, waiting=22) == 4
 
 
 @pytest.mark.parametrize("brake", ["ram_ceiling", "cpu_ceiling"])
 def test_a_brake_adds_pods_at_once(brake):
-    fleet = pods(6, limit=6, max_limit=32, brake=brake)
+    fleet = pods(6, slots=6, max_slots=32, brake=brake)
     assert Pool(1, concurrency=32).see(pods=fleet, active=6, waiting=24) == 5
 
 
 def test_names_share_pods_up_to_max_in_flight():
-    queues = [QueueSignals(name, waiting=8) for name in "abc"]
+    queues = [QueueSignals(name=name, waiting=8) for name in "abc"]
     assert Pool(concurrency=8).see(*queues) == 1
     assert Pool(concurrency=8, max_in_flight=8).see(*queues) == 3
 
@@ -201,12 +210,12 @@ def test_steps_that_just_get_slower_are_not_taken_for_saturation(max_replicas):
 
 
 @pytest.mark.parametrize(
-    "trouble", [{"pods": pods(0, 0, state=STUCK)}, {"refused": True}], ids=["stuck", "quota"]
+    "fault", [{"pods": pods(0, 0, state=STUCK)}, {"refused": True}], ids=["stuck", "quota"]
 )
-def test_pods_that_do_not_work_are_not_answered_with_more(trouble):
+def test_pods_that_do_not_work_are_not_answered_with_more(fault):
     pool = Pool(2)
-    assert pool.see(seconds=300, waiting=500, oldest=300, **trouble) == 2
-    assert "not all working" in pool.decision.reason
+    assert pool.see(seconds=300, waiting=500, oldest=300, **fault) == 2
+    assert "not all working" in pool.decision.why
 
 
 def test_one_stuck_pod_or_a_stuck_rollout_does_not_freeze_scaling():
@@ -215,7 +224,7 @@ def test_one_stuck_pod_or_a_stuck_rollout_does_not_freeze_scaling():
     assert Pool(5).see(pods=fleet, active=4, waiting=16, age=60, rolling=True) == 20
 
 
-def test_idle_pods_beside_waiting_jobs_are_not_consuming_and_get_no_company():
+def test_idle_pods_beside_waiting_jobs_are_not_consuming_and_are_not_answered_with_more():
     pool = Pool(2)
     pool.see(seconds=11, pods=pods(0, 0), waiting=2)
     assert pool.see(seconds=60, pods=pods(0, 0), waiting=500, oldest=60) == 2
@@ -261,27 +270,33 @@ def test_suspend_overrides_min_replicas_and_resuming_restores_it():
 def test_a_slow_start_is_measured_and_named_as_the_cause():
     pool = Pool(target_wait=5)
     for age in range(30):
-        pool.see(pods=(PodSignals("a", STARTING, age),), waiting=1, oldest=age)
-    pool.see(pods=(PodSignals("a", WORKING, 30, 1),), active=1)
+        pool.see(pods=(PodSignals(name="a", state=STARTING, age=age),), waiting=1, oldest=age)
+    pool.see(pods=(PodSignals(name="a", state=WORKING, age=30, in_flight=1),), active=1)
     assert (pool.limited, pool.memory.lead_time) == ("StartupExceedsTarget", 32)
 
 
 def test_a_workflow_pool_that_cannot_sleep_says_so():
     pool = Pool(must_stay_awake=True)
     assert pool.see(seconds=100) == 1
-    assert "refuse to start its workflows" in pool.decision.reason
+    assert "refuse to start its workflows" in pool.decision.why
 
 
 counts = st.one_of(st.just(0), st.integers(0, 50), st.integers(0, 2**53))
 times = st.one_of(st.just(0), st.floats(0.001, 1e9))
 queue_signals = st.builds(
     QueueSignals,
-    st.just("work"),
-    *(counts, counts, times, counts, counts, st.booleans(), times),
-    *(counts, counts, counts, counts, times, times),
+    name=st.just("work"),
+    paused=st.booleans(),
+    **dict.fromkeys(["waiting", "upcoming", "active", "foreign"], counts),
+    **dict.fromkeys(["arrived", "started", "late", "finished"], counts),
+    **dict.fromkeys(["oldest", "age", "run_time", "busy_time"], times),
 )
 pod_signals = st.builds(
-    PodSignals, st.text("ab", max_size=1), st.sampled_from(PodState), times, counts, counts, counts
+    PodSignals,
+    name=st.text("ab", max_size=1),
+    state=st.sampled_from(PodState),
+    age=times,
+    **dict.fromkeys(["in_flight", "slots", "max_slots"], counts),
 )
 
 
@@ -290,6 +305,8 @@ def test_whatever_a_worker_reports_the_count_is_within_bounds_and_busy_pools_are
     policy, memory, replicas, now = Policy(max_replicas=7), Memory(), 0, 0
     for elapsed, queue, fleet in ticks:
         now += elapsed
-        decision = decide(policy, memory, Signals(replicas, (queue,), tuple(fleet)), now)
+        decision = decide(
+            policy, memory, Signals(replicas=replicas, queues=(queue,), pods=tuple(fleet)), now
+        )
         memory, replicas = decision.memory, decision.replicas
         assert bool(queue.active) <= replicas <= 7

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from durable_pools.queues.redis.endpoint import Endpoint, Host
+from durable_pools.queues.redis.endpoint import Endpoint
+from durable_pools.queues.urls import HostPort
 
-PLAIN = Endpoint((Host("host", 6379),))
+PLAIN = Endpoint((HostPort("host", 6379),))
 SECURE = replace(PLAIN, tls=True)
 
 
@@ -16,7 +17,11 @@ SECURE = replace(PLAIN, tls=True)
         ("redis://host?db=2", replace(PLAIN, db=2)),
         ("redis://host/1?db=2", replace(PLAIN, db=2)),
         ("redis://host/?username=me&password=a%26b", replace(PLAIN, username="me", password="a&b")),
-        ("redis://:what?now@then@host", replace(PLAIN, password="what?now@then")),
+        ("redis://:what?now#@[then]@host", replace(PLAIN, password="what?now#@[then]")),
+        (
+            "redis+sentinel://a,[::1]:1/m",
+            Endpoint((HostPort("a", 26379), HostPort("::1", 1)), master_name="m"),
+        ),
         ("redis://host/0?socket_timeout=1&retry_on_timeout=true&protocol=3", PLAIN),
         ("rediss://host?ssl_cert_reqs=none", replace(SECURE, verify_cert=False)),
         ("rediss://host?ssl_cert_reqs=CERT_REQUIRED", SECURE),
@@ -26,10 +31,19 @@ SECURE = replace(PLAIN, tls=True)
             replace(SECURE, ca_file="/ca", cert_file="/cert", key_file="/key"),
         ),
         ("unix:///run/redis.sock", Endpoint((), socket_path="/run/redis.sock")),
-        ("unix://me:pw@/a%20b?db=3", Endpoint((), None, 3, "me", "pw", socket_path="/a b")),
+        (
+            "unix://me:pw@/a%20b?db=3",
+            Endpoint((), db=3, username="me", password="pw", socket_path="/a b"),
+        ),
         (
             "rediss+sentinel://a,b:1/main/4?ssl_check_hostname=no",
-            Endpoint((Host("a", 26379), Host("b", 1)), "main", 4, tls=True, verify_name=False),
+            Endpoint(
+                (HostPort("a", 26379), HostPort("b", 1)),
+                master_name="main",
+                db=4,
+                tls=True,
+                verify_name=False,
+            ),
         ),
     ],
 )
@@ -45,6 +59,7 @@ def test_a_url_is_read_as_redis_py_reads_it(url, expected):
         ("redis://:hunter2@redis..infra", "bad host or port"),
         (f"redis://{'a' * 64}.infra", "bad host or port"),
         ("redis+sentinel://good,.bad/main", "bad host or port"),
+        ("redis://one,two", "bad host or port"),
         ("redis://host:99999", "bad host or port"),
         ("redis://host/one", "database number"),
         ("redis://host?db=-1", "database number"),

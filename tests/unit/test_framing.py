@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from durable_pools.runner.framing import DamagedStream, FrameReader, frame
-from durable_pools.runner.messages import Event, Finished, Rejected, decode_report
+from durable_pools.runner.messages import BadTask, Event, Finished, decode_report
 from durable_pools.wire.messages import Kind
 
-REPORTS = [Event(1, b"{}"), Finished(1, Kind.RESULT, 300 * b"x", True), Rejected(2, "why")]
+REPORTS = [Event(1, b"{}"), Finished(1, Kind.RESULT, 300 * b"x", True), BadTask(2, "why")]
 STREAM = b"".join(map(frame, REPORTS))
 
 

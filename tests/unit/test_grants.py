@@ -98,7 +98,7 @@ REFUSAL = {"message": "Broker it refuses the engine namespace b: it would share 
     ("status", "granted"),
     [
         ({"observedGeneration": 0, "grantedNamespaces": ["b"]}, {"b"}),
-        ({"observedGeneration": 0, "warnings": [REFUSAL]}, {"a"}),  # as the first release wrote it
+        ({"observedGeneration": 0, "warnings": [REFUSAL]}, {"a"}),  # as 0.1.0 wrote it
         ({"observedGeneration": -1, "grantedNamespaces": ["b"]}, set()),
     ],
 )
@@ -113,7 +113,27 @@ def test_two_namespaces_may_not_share_a_control_channel():
     assert "the channel durable-control" in found["b"].problem.message
 
 
-words = st.sampled_from(["a", "b", "tasks", "tenant", "events", "results", "control", "default"])
+@pytest.mark.parametrize("name", ["runs", "runs-1", "results-to", "results-to-x"])
+def test_an_overlap_with_the_later_engines_keys_is_refused_unless_it_was_granted_before(name):
+    secret = {"namespace": "shop", "name": "engine"}
+    on = broker(namespaces=[{"name": "default", "engineSecret": secret}, {"name": name}])
+    assert isinstance(verdicts(on)[name], Denied)
+
+    upgraded = replace(on, status={"observedGeneration": 0, "grantedNamespaces": ["default", name]})
+    footprint = recorded_footprint(upgraded, [])
+    planned = plan_broker(upgraded, namespaces=[namespace("shop")], footprint=footprint)
+
+    assert planned.status["grantedNamespaces"] == ["default", name]
+    assert {each["reason"] for each in planned.status["warnings"]} == {"KeysWithheld"}
+    (engine,) = planned.users.values()
+    for key in (f"bull:durable-{name}-tasks-a:1", f"durable-{name}-workers:instances"):
+        assert not [right for right in engine.rights if fnmatchcase(f"~{key}", right)]
+    assert "~durable-workers:*" in engine.rights
+
+
+words = st.sampled_from(
+    ["a", "b", "tasks", "tenant", "events", "results", "control", "default", "runs", "to"]
+)
 names = st.lists(words, min_size=1, max_size=3).map("-".join)
 claims = st.tuples(
     st.sampled_from(["bullmq", "adonis-queue"]),

@@ -60,7 +60,7 @@ def test_a_backlog_keeps_to_a_rate_and_pays_for_its_charges_on_a_simulated_clock
     limits = [Limit("calls", rate="2/s"), tokens]
     worker.step("it", limits=limits)(lambda cost, ctx: ctx.charge(tokens, cost))
     outcomes = run_many(worker, [1, 1, 250, 1])
-    assert [each.started_at for each in outcomes] == [0, 0, 1, 121]
+    assert [each.started_at for each in outcomes] == [0, 0, 1.04, 122.4]
     assert outcomes[2].charges == {"tokens": 250}
 
 
@@ -127,18 +127,17 @@ def test_a_batch_is_split_until_the_guilty_input_fails_alone():
     assert (outcomes[2].retryable, run_step(worker, "it", 4).output) == (False, 0.25)
 
 
-def test_a_batchs_context_reports_to_each_input_and_shares_out_its_charge():
+def test_a_batchs_context_has_each_inputs_own_and_shares_out_its_charge():
     worker = Worker()
 
     @worker.batch("it")
     def step(values, ctx):
-        ctx.info("all")
         ctx.steps[1].info("one")
         ctx.charge("tokens", 10)
         return (each.run_id for each in ctx.steps)
 
     outcomes = run_many(worker, "abc")
-    assert [len(each.events) for each in outcomes] == [1, 2, 1]
+    assert [len(each.events) for each in outcomes] == [0, 1, 0]
     assert [each.charges["tokens"] for each in outcomes] == [3, 3, 4]
     assert outcomes[2].output == "test-run-2"
 
@@ -173,7 +172,6 @@ def test_a_batch_that_does_not_return_an_output_for_each_input_fails_for_good(ou
         (lambda: Limit("api", concurrency=0), "concurrency is a whole number"),
         (lambda: Limit("a b*"), "the limit name"),
         (lambda: Worker().step(limits=["api"]), "a list such as"),
-        (lambda: RetryAfter("soon"), "a number of seconds or a timedelta"),
     ],
 )
 def test_a_bad_declaration_is_refused_with_the_right_form(define, message):

@@ -6,15 +6,15 @@ from random import Random
 
 import pytest
 
-from durable_pools.queues.jobs import Action, Outcome, Settlement
-from durable_pools.runner.messages import Cancel, Rejected, Start
-from durable_pools.supervisor.jobs import MAX_SUSPECT_WAIT, MAX_WAIT
-from durable_pools.supervisor.records import Isolation
+from durable_pools.queues.jobs import Action, LeaseOutcome, ResumeRequest, Settlement
+from durable_pools.runner.messages import BadTask, Cancel, Start
+from durable_pools.supervisor.records import Isolation, State
+from durable_pools.supervisor.transitions import MAX_SUSPECT_WAIT_SECONDS, MAX_WAIT_SECONDS
 from tests.support.job_table import BATCHING, TIMEOUT, Pod, run_of
 
 CONCURRENCY, POD_CAP = 3, 5
 QUEUES = ("a", "timed", "batch", "limited")
-ODD_JOBS = [{"stalls": 1}, {"size": 9999}, {"doomed": "why"}]
+ODD_JOBS = [{"stalls": 1}, {"stalls": 2, "note": b"s1a4"}, {"size": 9999}, {"doomed": "why"}]
 
 
 class Worker:
@@ -24,6 +24,7 @@ class Worker:
         self.random, self.is_calm = Random(seed), False
         runners, max_stalls = self.random.randint(1, 2), self.random.randint(0, 2)
         self.pod = Pod(runners, max_stalls, concurrency=CONCURRENCY, pod_cap=POD_CAP)
+        self.pod.stores_notes = False
         self.table, self.leases, self.max_stalls = self.pod.table, self.pod.table.leases, max_stalls
         # The store.
         self.queued = {queue: [] for queue in QUEUES}  # each run, with how to make its job
@@ -37,7 +38,7 @@ class Worker:
         self.settlements = {}  # by claim
         self.cancelled = set()
         self.died_alone = Counter()
-        self.stalled_before = set()
+        self.came_stalled = set()  # with more stalls than are allowed
         self.in_flight = None  # a batch that the store has acted on, with the reply on its way
 
     def step(self):
@@ -51,6 +52,7 @@ class Worker:
             self.a_run_is_cancelled: bool(self.table.unended()),
             self.a_step_asks_to_wait: 3 * bool(self.executing),
             self.another_worker_takes_and_finishes_a_job: 2 * bool(self.leased),
+            self.a_batch_fails: 3 * bool(self.pod.names["batch"].batches),
             self.a_runner_crashes: 3 * bool(self.pod.runners),
             self.a_runner_starts: 2 * (len(self.pod.runners) < 2),
             self.drain: 0.1,
@@ -59,7 +61,7 @@ class Worker:
         self._hear_commands()
         self.every_slot_belongs_to_a_job_that_is_waiting_or_running()
         self.every_lease_is_known_and_has_a_step_or_a_settlement()
-        self.an_isolated_job_has_its_runner_or_its_pod_to_itself()
+        self.suspects_have_their_runner_or_their_pod_to_themselves()
         self.a_limited_job_has_its_permit_exactly_while_it_has_a_slot()
 
     def dispatch(self):
@@ -68,18 +70,22 @@ class Worker:
             options = self.random.choice(ODD_JOBS) if self._sometimes() else {}
             self.runs.append(run := f"run-{len(self.runs)}")
             self.queued[queue].append((run, options))
+            if "stalls" in options and not self.max_stalls:
+                self.came_stalled.add(run)
 
     def send(self):
         refused = self._sometimes()
         ready = [queue for queue in QUEUES if self.queued[queue] or self._sometimes()]
         batch, claims = self.leases.next_batch(self.pod.now), self.pod.claims(ready)
-        outcomes = [Outcome.REFUSED if refused else self._settle(each) for each in batch]
+        outcomes = [LeaseOutcome.REFUSED if refused else self._settle(each) for each in batch]
         jobs, resumed, updates = [], [], self.leases.permits.take_unsent()
         self.permits -= {each.lease for each in updates.returned} if updates else set()
         for request in () if refused else claims.requests:
-            resumed += request.resume
+            if isinstance(request, ResumeRequest):
+                resumed += request.jobs
+                continue
             waiting = self.queued[request.queue]
-            for _ in range(min(request.count, claims.limit - len(jobs), len(waiting))):
+            for _ in range(min(request.count, claims.max_jobs - len(jobs), len(waiting))):
                 run, options = waiting.pop(0)
                 jobs.append(job := self.pod.job(run, request.queue, **options))
                 self.leased[run] = job
@@ -95,19 +101,19 @@ class Worker:
                 if self.leased.get(run_of(job)) is job:
                     self._requeue(job)
         else:
-            self.stalled_before |= {job for job in jobs if job.stalls}
             self.leases.answered(batch, outcomes, self.pod.now)
             for job in resumed:
                 job.permits = ("api",) * (job.queue == "limited")
             self.table.resume(resumed, self.pod.now)
-            admitted = self.table.claim(jobs, self.pod.now, 0)
+            admitted = self.table.claim(jobs, self.pod.now, self.pod.store_ms)
             assert not (self.table.draining and admitted)
             self.pod.schedule()
 
     def renew(self):
         jobs = list(self.leases.held)
         lost = self.leases.renewed(jobs, [self._outcome(job) for job in jobs])
-        self.table.lose(lost)
+        self.table.lose(lost, self.pod.now)
+        self.leases.unstored.clear()
         self.pod.schedule()
         self._hear_commands()
         for runner, ticket in self.executing:
@@ -124,13 +130,20 @@ class Worker:
         if not self._sometimes():
             self.pod.report(runner, ticket, run)
         else:
-            self.table.reject(runner, Rejected(ticket, "is not JSON"), self.pod.now)
+            self.table.reject(runner, BadTask(ticket, "is not JSON"), self.pod.now)
             self.pod.schedule()
 
     def a_step_asks_to_wait(self):
         runner, ticket = self._pick(self.executing)
         seconds = self.random.choice([0, 2, 30, 10**6])
         self.pod.retry_after(runner, ticket, self.executing.pop((runner, ticket)), seconds)
+
+    def a_batch_fails(self):
+        batch = self._pick(self.pod.names["batch"].batches)
+        members = [each for each in self.table.unended() if each.runner and each.batch == batch]
+        for each in members:
+            del self.executing[each.runner, each.ticket]
+        self.pod.split(members[0].runner, [each.ticket for each in members])
 
     def a_runner_crashes(self):
         runner = self._pick(self.pod.runners)
@@ -139,15 +152,16 @@ class Worker:
             self.died_alone[died[0]] += 1
         stalls = {job: job.stalls for job in self.leases.held}
         self.pod.crash(runner, replace=not self._sometimes())
-        mark = self.table.draining  # a suspect that is handed back is marked with one stall
-        assert len(died) == 1 or all(job.stalls <= max(n, mark) for job, n in stalls.items())
+        assert len(died) == 1 or all(job.stalls == n for job, n in stalls.items())
 
     def a_runner_starts(self):
         self.pod.add_runner()
         self.pod.schedule()
 
     def time_passes(self):
-        self.pod.wait(self.random.choice([0.1, MAX_WAIT, TIMEOUT, MAX_SUSPECT_WAIT]))
+        self.pod.wait(
+            self.random.choice([0.1, MAX_WAIT_SECONDS, TIMEOUT, MAX_SUSPECT_WAIT_SECONDS])
+        )
 
     def a_run_is_cancelled(self):
         entry = self._pick(self.table.unended())
@@ -165,10 +179,17 @@ class Worker:
     def every_slot_belongs_to_a_job_that_is_waiting_or_running(self):
         slots = [entry for name in self.pod.names.values() for entry in name.in_flight]
         running = [entry for runner in self.pod.runners for entry in runner.jobs.values()]
-        assert Counter(slots) == Counter(self.table.entries.values())
-        assert Counter(slots) == Counter([*self.table.waiting, *running])
+        assert Counter(slots) == Counter([*self.table.states.in_flight])
+        assert Counter(slots) == Counter([*self.table.states.waiting, *running])
+        assert {each.state for each in running} <= {State.RUNNING}
+        assert {each.state for each in self.table.states.waiting} <= {State.WAITING}
+        assert {each.state for each in self.table.states.deferred.values()} <= {State.DEFERRED}
         batches = Counter(each.batch for each in running if each.name.batching)
         assert batches == self.pod.names["batch"].batches
+        gathering = Counter(
+            each.gathers_as for each in self.table.states.waiting if each.gathers_as
+        )
+        assert gathering == self.pod.names["batch"].gathering
         assert all(size <= BATCHING.max_size for size in batches.values())
         assert (
             len({each.batch for each in running if each.name.batching and not each.isolation})
@@ -176,24 +197,28 @@ class Worker:
         )
         assert sum(not each.name.batching for each in slots) <= POD_CAP
         assert all(len(self.pod.names[q].in_flight) <= CONCURRENCY for q in QUEUES if q != "batch")
-        known = {(each, t) for each in self.pod.runners for t in (*each.jobs, *each.overdue)}
+        known = {(each, t) for each in self.pod.runners for t in each.jobs}
         assert known == self.executing.keys()
 
     def every_lease_is_known_and_has_a_step_or_a_settlement(self):
         arriving = self.in_flight[2] if self.in_flight else []
         assert {*self.leased.values()} <= {*self.leases.held, *arriving}
-        stepping = {entry.job for entry in self.table.unended()}
+        entries = {entry.job: entry for entry in self.table.unended()}
         for job, settlement in self.leases.held.items():
-            assert (settlement is None) == (job in stepping)
+            if settlement is None:
+                assert job in entries
+            else:  # only code that has yet to stop outlasts its settlement
+                assert job not in entries or entries[job].state is State.RUNNING
 
-    def an_isolated_job_has_its_runner_or_its_pod_to_itself(self):
+    def suspects_have_their_runner_or_their_pod_to_themselves(self):
         running = [entry for runner in self.pod.runners for entry in runner.jobs.values()]
         for entry in running:
-            if entry.job in self.stalled_before:
-                assert running == [entry]
-                assert self.leases.held.keys() <= {entry.job}
-            if entry.isolation is Isolation.RUNNER:
-                assert len(entry.runner.jobs) == 1
+            if entry.isolation:
+                company = (
+                    running if entry.isolation is Isolation.POD else entry.runner.jobs.values()
+                )
+                assert {each.isolation for each in company} == {entry.isolation}
+                assert len(company) <= (entry.note.group or len(company))
 
     def a_limited_job_has_its_permit_exactly_while_it_has_a_slot(self):
         with_slots = {entry.job.lease for entry in self.pod.names["limited"].in_flight}
@@ -206,14 +231,14 @@ class Worker:
         """Once nothing more goes wrong, every job ends or is back in its queue."""
         self.is_calm = True
         self.a_runner_starts()
-        self.pod.wait(30)
+        self.pod.wait(3600)  # the longest pause
         for _ in range(4 * len(self.runs) + 10):
             self.receive() if self.in_flight else self.send()
-            self._hear_commands()
+            self.renew()
             while self.executing:
                 self.a_step_ends()
                 self._hear_commands()
-            self.pod.wait(MAX_WAIT / 4)
+            self.pod.wait(MAX_WAIT_SECONDS / 4)
         assert (self.table.unended(), self.leases.held, self.leased) == ([], {}, {})
         assert not self.permits
         queued = [run for waiting in self.queued.values() for run, _ in waiting]
@@ -239,13 +264,15 @@ class Worker:
 
     def _outcome(self, job):
         if self.leased.get(run_of(job)) is job:
-            return Outcome.DONE
-        return Outcome.TAKEN if self.ended.get(run_of(job), True) is None else Outcome.GONE
+            return LeaseOutcome.DONE
+        return (
+            LeaseOutcome.TAKEN if self.ended.get(run_of(job), True) is None else LeaseOutcome.GONE
+        )
 
     def _settle(self, settlement):
         job, run = settlement.job, run_of(settlement.job)
         assert self.settlements.setdefault(job, settlement) is settlement
-        if (outcome := self._outcome(job)) is not Outcome.DONE:
+        if (outcome := self._outcome(job)) is not LeaseOutcome.DONE:
             return outcome
         if settlement.action in (Action.RELEASE, Action.DELAY):
             assert settlement.message is None
@@ -259,13 +286,13 @@ class Worker:
         assert error.get("code") != "cancelled" or run in self.cancelled
         assert error.get("code") != "timeout" or job.queue in ("timed", "batch")
         if "stalled too often" in error.get("message", ""):
-            assert self.died_alone[run] > 0
+            assert self.died_alone[run] > 0 or run in self.came_stalled
             assert job.stalls > self.max_stalls
         return outcome
 
     def _requeue(self, job):
         del self.leased[run_of(job)]
-        self.queued[job.queue].insert(0, (run_of(job), {"stalls": job.stalls}))
+        self.queued[job.queue].insert(0, (run_of(job), {"stalls": job.stalls, "note": job.note}))
 
 
 @pytest.mark.parametrize("first_seed", range(0, 200, 50))
@@ -283,9 +310,9 @@ def test_a_step_whose_lease_is_lost_keeps_its_slot_until_it_stops_and_yields_not
     pod = Pod(concurrency=1)
     jobs = pod.claim("1")
 
-    pod.table.lose(pod.table.leases.renewed(jobs, [Outcome.TAKEN]))
+    pod.table.lose(pod.table.leases.renewed(jobs, [LeaseOutcome.TAKEN]), pod.now)
 
-    assert pod.commands[pod.runners[0]][-1] == Cancel(0)
+    assert pod.commands[pod.runners[0]][-1] == Cancel(pod.table.unended()[0].ticket)
     assert (pod.wants("a"), pod.table.is_finished) == ({}, True)
     pod.finish("1")
     assert (pod.wants("a"), pod.settle(), pod.names["a"].failed) == ({"a": 1}, [], 0)
@@ -295,7 +322,7 @@ def test_a_renewal_that_crosses_a_settlement_is_not_taken_for_a_lost_lease():
     pod = Pod()
     jobs = pod.claim("1")
     pod.finish("1")
-    assert pod.table.leases.renewed(jobs, [Outcome.GONE]) == set()
+    assert pod.table.leases.renewed(jobs, [LeaseOutcome.GONE]) == set()
     assert (pod.settle(), pod.table.leases.lost) == ([("1", "complete", 0)], 0)
 
 

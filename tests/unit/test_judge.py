@@ -2,8 +2,8 @@
 
 import pytest
 
-from durable_operator.api.rollout import Rollout
-from durable_operator.pools.rollout.share import Pods, divide_pods
+from durable_operator.api.rollout import RolloutSpec
+from durable_operator.pools.rollout.share import PodCounts, divide_pods
 from tests.support.releases import BAD_RELEASES, Fault, Traffic, any_traffic, simulate
 
 
@@ -15,7 +15,7 @@ def test_under_one_percent_of_good_releases_are_rolled_back():
 
 @pytest.mark.parametrize("retry", [True, False])
 @pytest.mark.parametrize("fault", BAD_RELEASES)
-def test_a_bad_release_is_condemned_within_a_minute(fault, retry):
+def test_a_bad_release_is_rolled_back_within_a_minute(fault, retry):
     for seed in range(10):
         result = simulate(seed, Traffic(retry=retry), BAD_RELEASES[fault])
         assert (result.verdict.is_bad, result.seconds <= 60) == (True, True)
@@ -28,7 +28,7 @@ def test_a_release_that_always_throws_fails_few_steps_however_busy_the_pool(rate
 
 
 @pytest.mark.parametrize("hangs", [False, True])
-def test_an_outage_that_hits_both_releases_condemns_neither(hangs):
+def test_an_outage_that_hits_both_releases_rolls_neither_back(hangs):
     for seed in range(10):
         traffic = Traffic(outage=(10 + seed, 50), outage_hangs=hangs)
         assert not simulate(seed, traffic).verdict.is_bad
@@ -56,4 +56,5 @@ def test_the_candidate_takes_about_its_share(rate, share):
     ],
 )
 def test_pods_are_divided_within_max_surge_and_max_unavailable(fields, wanted, lacks_room, given):
-    assert divide_pods(Rollout(**fields), Pods(*wanted), 4, lacks_room) == given
+    wanted, given = (PodCounts(stable=stable, candidate=new) for stable, new in (wanted, given))
+    assert divide_pods(RolloutSpec(**fields), wanted, 4, lacks_room) == given

@@ -1,6 +1,8 @@
 """Reading a container's memory, and claiming only what fits in it."""
 
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -48,6 +50,19 @@ def test_with_no_limit_it_is_our_own_memory_against_the_hosts(tmp_path, files):
     used, limit = meter(tmp_path, files).memory()
     assert 2**20 < used < limit < 2**50
     assert meter(tmp_path, files).cores() == os.cpu_count()
+
+
+def test_the_cpu_time_of_a_runner_that_has_ended_is_counted_once(tmp_path):
+    burn = "import time\nwhile time.process_time() < 0.5: pass\nprint(flush=True)\ninput()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", burn], **pipes) as runner:
+        pids = [runner.pid]
+        meter = Meter(lambda: pids, tmp_path)
+        runner.stdout.readline()
+        before = meter.cpu_seconds()
+        runner.communicate(b"\n")
+    pids.clear()
+    assert 0 <= meter.cpu_seconds() - before < 0.25
 
 
 @pytest.fixture

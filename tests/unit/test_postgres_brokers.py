@@ -1,10 +1,14 @@
 """What the operator plans for a broker on PostgreSQL."""
 
 from base64 import b64decode, b64encode
+from dataclasses import replace
 
 import trustme
 
+from durable_operator.brokers.connection import control_plane_endpoint, secrets_named
+from durable_operator.brokers.keyspace import KeySpace
 from durable_pools.queues.postgres.database import Database
+from durable_pools.wire.names import Address
 from tests.support.objects import admit, broker, plan_broker
 
 
@@ -62,3 +66,26 @@ def test_two_brokers_cannot_grant_the_same_queues_of_one_table():
     assert granted(on_postgres(), None, "table-1") == []
     assert granted(on_postgres(), "table-2", "table-1") == ["default"]
     assert granted(broker(transport="adonis-queue"), None, "table-1") == ["default"]
+
+
+def test_namespaces_in_one_table_collide_by_their_rows_or_by_their_control_channel():
+    def shared(**address):
+        taken = Address("adonis-queue", namespace="a-b", control_prefix="one", store="postgres")
+        return KeySpace([taken]).overlap(replace(taken, **address))
+
+    assert shared(namespace="a", control_prefix="two") is None
+    assert shared(namespace="a") == "the channel one-control with namespace a-b"
+    same_rows = shared(prefix="durable-a", namespace="b", control_prefix="two")
+    assert same_rows.startswith("the rows under durable-a-b")
+
+
+def test_a_control_plane_has_its_own_login_and_changes_nothing_for_pods():
+    plane = {"url": "rediss://events", "caSecretRef": {"name": "ca"}}
+    listening = on_postgres(controlPlane=plane | {"credentialsSecretRef": {"name": "nameless"}})
+
+    endpoint = control_plane_endpoint(listening.spec, SECRETS)
+
+    assert (str(endpoint), endpoint.password, bool(endpoint.ca_text)) == ("events:6379", "x", True)
+    assert secrets_named(listening.spec) == SECRETS.keys()
+    assert "Secret ca does not exist" in control_plane_endpoint(listening.spec, {}).message
+    assert admit({}, listening, SECRETS).secret == admit({}, on_postgres(), SECRETS).secret

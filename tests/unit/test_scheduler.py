@@ -1,12 +1,9 @@
 """What is claimed, and where it starts."""
 
-import math
-
-from durable_pools.queues.jobs import ClaimRequest, Outcome
-from durable_pools.supervisor.jobs import MAX_SUSPECT_WAIT, MAX_WAIT
+from durable_pools.queues.jobs import LeaseOutcome, PeekRequest
 from durable_pools.supervisor.memory import MemoryGate
 from durable_pools.supervisor.records import Phase
-from durable_pools.supervisor.scheduler import GRACE, should_retire
+from durable_pools.supervisor.scheduler import GRACE_SECONDS, should_retire
 from tests.support.job_table import TIMEOUT, Pod
 
 
@@ -21,7 +18,7 @@ def test_each_name_has_its_own_slots():
 def test_the_pod_cap_spans_names():
     pod = Pod(pod_cap=3)
     pod.claim("1", "2")
-    assert pod.claims().limit == 1
+    assert pod.claims().max_jobs == 1
     pod.claim("3", queue="b")
     assert pod.wants() == {}
 
@@ -39,7 +36,7 @@ def test_a_slot_is_free_only_once_its_settlement_is_on_its_way():
     assert pod.wants("a") == {}
     batch = leases.next_batch(0)
     assert pod.wants("a") == {"a": 1}
-    leases.answered(batch, [Outcome.REFUSED], 0)
+    leases.answered(batch, [LeaseOutcome.REFUSED], 0)
     assert pod.wants("a") == {}
 
 
@@ -71,7 +68,7 @@ def test_only_what_fits_in_memory_is_claimed():
 
 def test_small_steps_do_not_starve_a_large_one_that_is_waiting():
     pod = short_of_memory()
-    assert pod.claims(["a", "b"]).requests == [ClaimRequest("a", 0)]
+    assert pod.claims(["a", "b"]).requests == [PeekRequest("a")]
     claims = pod.claims(["a", "b"], backlogged={"a"})
     assert (claims.requests, claims.short_of_memory) == ([], True)
 
@@ -93,78 +90,33 @@ def test_a_runner_is_given_no_more_than_its_last_steps_and_is_then_replaced():
     assert should_retire(runner, 0, lambda: False)
 
 
-def test_the_suspects_of_a_crash_run_one_at_a_time_until_one_is_guilty():
-    pod = Pod(max_stalls=0)
-    pod.claim("1", "2", "guilty", "4")
-    pod.crash()
-    assert (pod.running(), pod.wants()) == ([["4"]], {})
-    pod.finish("4")
-    assert pod.running() == [["guilty"]]
-    pod.crash()
-    assert pod.running() == [["2", "1"]]
-    assert pod.settle() == [("4", "complete", 0), ("guilty", "fail", 1)]
-
-
-def test_a_long_suspect_makes_way_for_a_new_runner_only_if_memory_allows():
-    pod = Pod()
-    pod.claim("1", "2")
-    pod.crash()
-    (runner,) = pod.runners
-    assert not should_retire(runner, 0.1, lambda: True)
-    assert not should_retire(runner, 1, lambda: False)
-    assert should_retire(runner, 1, lambda: True)
-
-
-def test_suspects_that_cannot_be_tried_here_go_back_marked_to_run_alone():
-    pod = Pod()
-    pod.claim("1", "2", "3")
-    pod.crash()
-    pod.wait(MAX_SUSPECT_WAIT)
-    assert pod.running() == [["3"]]
-    assert sorted(pod.settle()) == [("1", "release", 1), ("2", "release", 1)]
-
-
-def test_suspects_are_kept_where_one_stall_would_fail_them():
-    pod = Pod(max_stalls=0)
-    pod.claim("1", "2")
-    pod.crash(replace=False)
-    pod.wait(3600)
-    assert (pod.settle(), len(pod.table.waiting)) == ([], 2)
-
-
-def test_a_job_that_has_stalled_has_the_whole_pod_to_itself():
-    pod = Pod(runners=2)
-    pod.claim("before")
-    pod.claim("stalled", "next", stalls=1)
-    assert (pod.running(), pod.wants()) == ([["before"], []], {})
-    pod.finish("before")
-    assert pod.running() == [[], []]  # the pod's death would still cost the other two a stall
-    assert pod.settle() == [("next", "release", 1), ("before", "complete", 0)]
-    assert pod.running() == [["stalled"], []]
-    pod.wait(3600)
-    assert pod.wants() == {}
-    assert not should_retire(pod.runners[0], pod.now, lambda: True)
-    pod.finish("stalled")
-    assert pod.wants()
-
-
-def test_a_busy_pod_leaves_a_stalled_job_for_an_idle_one_before_it_claims_again():
-    pod = Pod()
-    pod.claim("long")
-    pod.claim("stalled", stalls=1)
-    pod.wait(MAX_WAIT)
-    assert (pod.settle(), pod.wants()) == ([("stalled", "release", 1)], {})
-    pod.wait(1)
-    assert pod.wants()
-
-
 def test_a_runner_is_replaced_once_a_step_has_had_time_to_heed_its_timeout():
     pod = Pod()
     pod.claim("1", queue="timed")
     assert pod.table.next_timeout == TIMEOUT
     pod.wait(TIMEOUT)
-    assert pod.table.next_timeout == math.inf
     assert not should_retire(pod.runners[0], TIMEOUT, lambda: False)
-    assert should_retire(pod.runners[0], TIMEOUT + GRACE, lambda: False)
+    assert should_retire(pod.runners[0], TIMEOUT + GRACE_SECONDS, lambda: False)
     pod.finish("1")
-    assert not should_retire(pod.runners[0], TIMEOUT + GRACE, lambda: False)
+    assert not should_retire(pod.runners[0], TIMEOUT + GRACE_SECONDS, lambda: False)
+
+
+def test_a_step_that_has_timed_out_keeps_its_slot_and_gets_its_failure_once_it_has_stopped():
+    pod = Pod(concurrency=1)
+    pod.claim("1", queue="timed")
+    pod.wait(TIMEOUT + 20)
+    assert (pod.settle(), pod.wants("timed")) == ([], {})
+    pod.finish("1")
+    assert (pod.settle(), pod.names["timed"].errors) == ([("1", "complete", 0)], {"Timeout": 1})
+
+
+def test_a_step_that_cannot_be_stopped_gets_its_failure_in_the_end_and_its_retry_goes_elsewhere():
+    pod = Pod(concurrency=2)
+    pod.claim("1", queue="timed")
+    pod.wait(TIMEOUT)
+    pod.wait(60)
+    assert (pod.settle(), pod.wants("timed")) == ([("1", "complete", 0)], {"timed": 1})
+    pod.claim("1", queue="timed")
+    pod.resume()
+    pod.wait(2)
+    assert (pod.running(), pod.settle()) == ([["1"]], [("1", "release", 0)])

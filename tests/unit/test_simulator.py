@@ -8,12 +8,12 @@ import pytest
 from durable_operator.controllers.traffic import Reading, Traffic
 from durable_operator.model.objects import Key
 from durable_operator.plugin.errors import Refusal
-from durable_operator.plugin.trace import MAX_MIB, read_trace
-from durable_operator.plugin.traffic import steps_of
+from durable_operator.plugin.trace import steps_of
+from durable_operator.plugin.trace_file import MAX_MIB, read_trace
 from durable_operator.scaling.signals import QueueSignals
 from durable_operator.scaling.simulator.keda import Keda, Tuning
 from durable_operator.scaling.simulator.ours import Ours
-from durable_operator.scaling.simulator.world import Setup, Step, World
+from durable_operator.scaling.simulator.world import Setup, TraceStep, World
 from tests.support.traffic import BURSTY, SETUP, poisson
 
 
@@ -36,7 +36,9 @@ class Scripted:
 
 
 def test_starting_and_draining_pods_are_paid_for():
-    outcome = World([Step(0, 100)], Setup(1, 5, 1)).run(Scripted([1] * 10))
+    outcome = World([TraceStep(0, 100)], Setup(concurrency=1, start_time=5, max_replicas=1)).run(
+        Scripted([1] * 10)
+    )
     assert outcome.waits == [pytest.approx(4.1)]
     assert outcome.pod_seconds == pytest.approx(105)
 
@@ -44,12 +46,16 @@ def test_starting_and_draining_pods_are_paid_for():
 @pytest.mark.parametrize(("spares_busy_pods", "cost"), [(True, 110), (False, 201)])
 def test_removing_a_busy_pod_costs_its_drain(spares_busy_pods, cost):
     script = Scripted([2] * 9 + [1] * 91, spares_busy_pods)
-    outcome = World([Step(0, 1), Step(0, 100)], Setup(1, 1, 2)).run(script)
+    outcome = World(
+        [TraceStep(0, 1), TraceStep(0, 100)], Setup(concurrency=1, start_time=1, max_replicas=2)
+    ).run(script)
     assert outcome.pod_seconds == pytest.approx(cost)
 
 
 def test_the_keda_model_grows_as_an_hpa_does():
-    outcome = World([Step(0, 200)] * 500, Setup(1, 5, 100)).run(Keda(Tuning()))
+    outcome = World(
+        [TraceStep(0, 200)] * 500, Setup(concurrency=1, start_time=5, max_replicas=100)
+    ).run(Keda(Tuning()))
     sizes = {}
     for sample in outcome.history:
         sizes.setdefault(sample.replicas, sample.at)
@@ -97,7 +103,7 @@ def test_a_trace_pairs_arrivals_with_durations_in_the_order_of_their_starts():
 def test_only_the_newest_traffic_is_kept():
     traffic, pool = Traffic(), Key("shop", "pool")
     for second in range(10_500):
-        traffic.record(pool, [QueueSignals("a", arrived=1), QueueSignals("idle")], second)
+        traffic.record(pool, [QueueSignals(name="a", arrived=1), QueueSignals(name="idle")], second)
     assert [each.at for each in traffic.of(pool)] == list(range(500, 10_500))
 
 
@@ -131,6 +137,10 @@ def test_what_cannot_be_simulated_is_refused_by_name(tmp_path, rows, flags, mess
         "arrival_s,duration_s\n0,1.5\n1200.25,2",
         '\ufeff"arrival_s","duration_s"\r\n"0","1.5"\r\n"1,200.25","2"\r\n,\r\n',
         "sep=;\nMy trace;\n;\nArrival (s);Duration (s)\n0;1,5\n1.200,25;2\n",
+        "arrival_s;duration_s\n0;1,50\n1\N{NO-BREAK SPACE}200,25;2,00\n",
+        "arrival_s;duration_s\n0;1.5\n1\N{RIGHT SINGLE QUOTATION MARK}200.25;2\n",
+        "# arrival_s and duration_s are seconds\narrival_s | duration_s\n0 | 1.5\n1200.25 | 2\n",
+        "arrival_s, duration_s\n100.000, 1.500\n1300.250, 2.000\n",
         "id\tduration_s\tarrival_s\nb\t2\t1700001200.25\n# a note\na\t15e-1\t1700000000\n",
     ],
 )
@@ -147,7 +157,9 @@ def test_a_trace_reads_the_same_however_it_was_saved(tmp_path, text):
         (b"nan,1", "line 2: arrival_s is 'nan'"),
         (b"0", "line 2: duration_s is ''"),
         (b"0,5,1,5", "line 2: it has 4 values"),
-        (b'"1,200",1', "line 2: arrival_s is '1,200', whose comma may mark decimals or thousands"),
+        (b'"1,200",1', "line 2: arrival_s is '1,200', which could be 1.2 or 1200"),
+        (b'0.5,"1,5"', "line 2: duration_s is '1,5'"),
+        (b"inf,1", "line 2: arrival_s is 'inf'"),
         (b'0,"1', "line 2: it is not valid CSV"),
         (b"", "no rows"),
         (b"0,\xff", "not UTF-8"),
@@ -158,6 +170,29 @@ def test_a_bad_trace_is_refused_with_its_line_and_cause(tmp_path, rows, message)
     (trace := tmp_path / "t.csv").write_bytes(b"arrival_s,duration_s\n" + rows)
     with pytest.raises(Refusal, match=message):
         read_trace(trace)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            "arrival_s;duration_s\n0;1\n1.200;2",
+            "line 3: arrival_s is '1.200', which could be 1.2 or",
+        ),
+        ("arrival_s,duration_s,arrival_s\n0,1,2", "expected one arrival_s column, but found 2"),
+        ("arrival_s duration_s\n0 1", "line 1: the header is not separated by commas"),
+        ("0,1\n1,2", "line 1: expected a header"),
+    ],
+)
+def test_a_trace_that_could_be_read_in_two_ways_is_refused(tmp_path, text, message):
+    (trace := tmp_path / "t.csv").write_text(text)
+    with pytest.raises(Refusal, match=message):
+        read_trace(trace)
+
+
+def test_a_point_before_three_digits_is_a_decimal_point_between_commas(tmp_path):
+    (trace := tmp_path / "t.csv").write_text("arrival_s,duration_s\n1.000,1.500\n2.000,2.500")
+    assert read_trace(trace) == [(0, 1.5), (1, 2.5)]
 
 
 def test_a_count_of_pods_is_never_a_bool():

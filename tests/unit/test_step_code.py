@@ -19,7 +19,7 @@ import numpy as np
 import pytest
 from pydantic import BaseModel
 
-from durable_pools import FatalError, RetryAfter, Worker
+from durable_pools import FatalError, RetryAfter, StepContext, Worker
 from durable_pools.errors import StartupError
 from durable_pools.testing import Harness, run_step
 from tests.unit.test_steps import run
@@ -115,29 +115,26 @@ def test_a_decorator_supplies_its_own_parameter(supply, function):
             lambda session, order: [order["cents"], session]
         ),
         decorator(as_keyword)(lambda order, session, ctx: [order["cents"] * ctx.attempt, session]),
-        decorator(as_keyword)(lambda order, context, session: [5 * context.attempt, session]),
     ],
 )
 def test_other_ways_to_supply_it(step):
     assert run(step, {"cents": 5}).result() == [5, "db"]
 
 
-@pytest.mark.parametrize("step", [lambda _, job: job.run_id, lambda _, *, c: c.run_id])
-def test_a_decorator_that_only_passes_through_still_lets_the_context_in_and_runs_once(step):
-    calls = []
-    counted = decorator(lambda f, args, kwargs: calls.append(1) or f(*args, **kwargs))
-    assert (run(counted(step)).result(), calls) == ("test-run", [1])
+def by_type(_, job: StepContext):
+    return job.run_id
 
 
-def test_a_type_error_in_a_decorated_step_is_not_taken_for_a_wrong_guess():
-    calls = []
+@pytest.mark.parametrize("step", [lambda _, ctx: ctx.run_id, lambda _, *, ctx: ctx.run_id, by_type])
+def test_under_a_decorator_the_context_goes_to_a_parameter_that_is_named_or_typed_for_it(step):
+    passing = decorator(lambda f, args, kwargs: f(*args, **kwargs))
+    assert run(passing(step)).result() == "test-run"
 
-    @decorator(lambda f, args, kwargs: f(*args, **kwargs))
-    def step(value, job):
-        calls.append(1)
-        step.__wrapped__()
 
-    assert ("missing 2 required" in run(step).error["message"], calls) == (True, [1])
+def test_under_a_decorator_no_other_parameter_gets_the_context():
+    passing = decorator(lambda f, args, kwargs: f(*args, **kwargs))
+    message = run(passing(lambda value, context: None)).error["message"]
+    assert "missing 1 required positional argument: 'context'" in message
 
 
 class Pricer:

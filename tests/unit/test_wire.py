@@ -6,17 +6,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from durable_pools.queues.redis.endpoint import Endpoint, Host
+from durable_pools.queues.redis.endpoint import Endpoint
+from durable_pools.queues.urls import HostPort
+from durable_pools.values.writing import encode
+from durable_pools.wire.control import Ending, RunNews, run_news
 from durable_pools.wire.descriptor import descriptor_hash
 from durable_pools.wire.durations import format_duration, parse_duration
-from durable_pools.wire.messages import Head, cancelled_run, read_head
-from durable_pools.wire.payloads import Limits, PayloadError, decode, encode, unsafe_integer
+from durable_pools.wire.messages import Head, read_head
+from durable_pools.wire.payloads import PayloadBounds, PayloadError, decode
 from durable_pools.wire.status import Counters, Heartbeat, read_heartbeat
 from tests.support.captures import capture
 
 tricky_text = st.text('[]{}"\\a€')
 values = st.recursive(
-    st.none() | st.integers() | tricky_text,
+    st.none() | st.integers(-(2**53) + 1, 2**53 - 1) | tricky_text,
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(tricky_text, inner, max_size=3),
 )
 
@@ -50,45 +53,55 @@ def test_the_descriptor_hash_treats_wide_characters_as_the_engine_does():
 @given(values)
 def test_the_nesting_limit_is_exact_whatever_the_strings_hold(value):
     value = [[value]]
-    data = encode(value, Limits(max_depth=depth(value)))
-    assert decode(data, Limits()) == value
+    data = encode(value, PayloadBounds(max_depth=depth(value)))
+    assert decode(data, PayloadBounds()) == value
     with pytest.raises(PayloadError, match="nested deeper"):
-        decode(data, Limits(max_depth=depth(value) - 1))
+        decode(data, PayloadBounds(max_depth=depth(value) - 1))
 
 
 def test_a_value_that_contains_itself_is_refused():
     loop = []
     loop.append(loop)
     with pytest.raises(PayloadError, match="nested deeper"):
-        encode(loop, Limits())
-
-
-@pytest.mark.parametrize(
-    ("value", "found"),
-    [([2**53 - 1], None), ([-(2**53)], -(2**53)), ({"a": f":{2**60},"}, None), ([1e17 / 3], None)],
-)
-def test_only_integers_that_javascript_would_round_are_unsafe(value, found):
-    assert unsafe_integer(encode(value, Limits())) == found
+        encode(loop, PayloadBounds())
 
 
 def test_a_tasks_ids_are_read_even_when_its_input_is_cut_short():
     data = json.dumps(capture("task")["data"]).encode()
-    head = Head("r-ok", "demo:echo", 0, "r-ok:0")
-    assert read_head(data, Limits()) == read_head(data[:-60], Limits()) == head
+    head = Head("r-ok", "demo:echo", 0, "r-ok:0", group="demo-echo")
+    assert read_head(data, PayloadBounds()) == read_head(data[:-60], PayloadBounds()) == head
 
 
 def test_a_turn_has_no_step_id():
     turn = capture("workflow-task-first")["data"]
-    assert read_head(json.dumps(turn).encode(), Limits()) == Head(turn["runId"], turn["workflow"])
+    assert read_head(json.dumps(turn).encode(), PayloadBounds()) == Head(
+        turn["runId"], turn["workflow"], task_id=turn["taskId"]
+    )
+
+
+def heard(message):
+    return run_news(json.dumps(message).encode(), 1000)
 
 
 def test_only_a_cancel_message_cancels():
-    def heard(message):
-        return cancelled_run(json.dumps(message).encode())
+    assert heard(capture("control-cancel")["message"]) == [RunNews("r-cancel", Ending(1000, True))]
+    assert heard({**capture("control-step-completed")["message"], "output": "cancel"}) == []
+    assert run_news(b'"cancel" {', 0) == []
 
-    assert heard(capture("control-cancel")["message"]) == "r-cancel"
-    assert heard({**capture("control-step-completed")["message"], "output": "cancel"}) is None
-    assert cancelled_run(b'"cancel" {') is None
+
+@pytest.mark.parametrize(
+    ("at", "at_ms"),
+    [
+        ("1970-01-01T00:00:00.500Z", 1000),
+        ("1970-01-01T00:00:03.000Z", 3000),
+        ("2999-01-01T00:00:00.000Z", 61_000),
+        ([], 1000),
+    ],
+)
+def test_a_run_ends_by_the_engines_clock_only_if_that_is_a_little_ahead(at, at_ms):
+    events = [5, {"type": "run.failed", "runId": "r", "at": at}, {"type": "run.failed"}]
+    news = heard({"kind": "events", "events": events})
+    assert news == [RunNews("r", Ending(at_ms, False), "default")]
 
 
 def test_other_workers_heartbeats_are_understood():
@@ -96,8 +109,8 @@ def test_other_workers_heartbeats_are_understood():
         read_heartbeat(json.dumps(capture(f"heartbeat-{name}")["value"]).encode())
         for name in ("node", "python")
     )
-    assert (node.limit, node.max_limit, node.counters) == (1, None, None)
-    assert (python.limit, python.max_limit) == (1, 32)
+    assert (node.concurrency, node.max_concurrency, node.counters) == (1, None, None)
+    assert (python.concurrency, python.max_concurrency) == (1, 32)
     assert read_heartbeat(b"1798215527").at_ms == 1798215527000
     assert read_heartbeat(b'{"ts": 1, "status": "draining"}').draining
 
@@ -127,8 +140,16 @@ def test_a_bad_duration_says_what_one_is(text):
 
 @given(st.text(min_size=1), st.text(min_size=1))
 def test_any_login_survives_being_put_in_a_url(username, password):
-    direct = Endpoint((Host("::1", 6380),), None, 3, username, password, tls=True)
-    sentinels = Endpoint((Host("a", 1), Host("b", 2)), "my/master", 3, username, password)
+    direct = Endpoint(
+        (HostPort("::1", 6380),), db=3, username=username, password=password, tls=True
+    )
+    sentinels = Endpoint(
+        (HostPort("a", 1), HostPort("b", 2)),
+        master_name="my/master",
+        db=3,
+        username=username,
+        password=password,
+    )
     assert (Endpoint.parse(direct.url), Endpoint.parse(sentinels.url)) == (direct, sentinels)
 
 
@@ -142,4 +163,4 @@ def test_an_endpoint_never_shows_its_password():
     "text", ['"\\ud83d"', str(2**70), "1e999", "-0", "1.0", ' {"a":1,"a":2}\n', '"\\u0000"']
 )
 def test_unusual_json_is_read_as_the_standard_library_reads_it(text):
-    assert repr(decode(text.encode(), Limits())) == repr(json.loads(text))
+    assert repr(decode(text.encode(), PayloadBounds())) == repr(json.loads(text))

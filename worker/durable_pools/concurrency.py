@@ -15,11 +15,15 @@ def _part(default: float | None, meaning: str) -> Any:
 
 @dataclass(frozen=True, slots=True)
 class Adaptive:
-    min: int = _part(1, "the lowest that the limit may fall")
-    max: int = _part(32, "the highest that the limit may rise")
-    start: int = _part(1, "the first limit, which is at least the lowest")
-    ram_ceiling_pct: float = _part(85, "the share of memory at which the limit is cut")
-    cpu_ceiling_pct: float | None = _part(None, "the share of CPU at which the limit is lowered")
+    min: int = _part(1, "the fewest slots for each step name")
+    max: int = _part(32, "the most slots for each step name")
+    start: int = _part(1, "the slots to begin with, which is at least the minimum")
+    ram_ceiling_pct: float = _part(
+        85, "the percentage of memory at which the slots are cut by a fifth"
+    )
+    cpu_ceiling_pct: float | None = _part(
+        None, "the percentage of CPU at which a slot is taken away"
+    )
     tick_ms: int = _part(2000, "the milliseconds between decisions")
 
 

@@ -32,11 +32,17 @@ def add_step_ids(record: logging.LogRecord) -> bool:
     return True
 
 
-def log_failure(log: logging.Logger, message: str, error: BaseException, stack: str) -> None:
-    """Like a warning with `exc_info`, but for an error that `logging` may fail to format."""
-    if log.isEnabledFor(logging.WARNING):
+def log_failure(
+    log: logging.Logger,
+    message: str,
+    error: BaseException,
+    stack: str,
+    level: int = logging.WARNING,
+) -> None:
+    """Like a record with `exc_info`, but with a traceback that has been formatted already."""
+    if log.isEnabledFor(level):
         info = (type(error), error, object.__getattribute__(error, "__traceback__"))
-        record = log.makeRecord(log.name, logging.WARNING, "", 0, message, (), info)
+        record = log.makeRecord(log.name, level, "", 0, message, (), info)
         record.exc_text = stack.rstrip()
         log.handle(record)
 

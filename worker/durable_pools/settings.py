@@ -14,19 +14,28 @@ from pathlib import Path
 from durable_pools.concurrency import ConcurrencyOption, resolve
 from durable_pools.declarations import Choice, Duration, Names, Number, PoolField, Setting, setting
 from durable_pools.errors import StartupError
-from durable_pools.queues.layouts import LAYOUTS
+from durable_pools.queues.jobs import DEFAULT_MAX_STALLS
 from durable_pools.queues.options import LeaseOptions
 from durable_pools.queues.postgres.database import DEFAULT_JOBS_TABLE, Database
 from durable_pools.queues.redis.endpoint import Endpoint
 from durable_pools.queues.servers import Servers
-from durable_pools.wire.names import DEFAULT, DEFAULT_PREFIX, POSTGRES, REDIS, Address, check_name
-from durable_pools.wire.payloads import Limits
+from durable_pools.wire.descriptor import checked_capabilities
+from durable_pools.wire.names import (
+    ADONIS_QUEUE,
+    BULLMQ,
+    DEFAULT,
+    DEFAULT_PREFIX,
+    TRANSPORTS,
+    Address,
+    check_name,
+)
+from durable_pools.wire.payloads import PayloadBounds
 
 LOCAL_REDIS = "redis://localhost:6379"
 _WHERE = "Where the work is"
 _where = partial(setting, group=_WHERE)
 _load = partial(setting, group="What to run, and how much at once")
-_limit = partial(setting, group="Time and limits")
+_bound = partial(setting, group="Times and bounds")
 _output = partial(setting, group="Output")
 
 
@@ -36,7 +45,10 @@ def own_instance() -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """None leaves a choice to the app, or else to the transport. Durations are in seconds."""
+    """None means the app's own value, or else the transport's default.
+
+    Durations are in seconds.
+    """
 
     redis_url: str | None = _where(
         None,
@@ -44,23 +56,27 @@ class Settings:
         "for queues in a database.",
         repr=False,
     )
-    redis_ca_file: str | None = _where(None, "A file of CA certificates, as PEM.")
+    redis_ca_file: str | None = _where(None, "A file of CA certificates for Redis, as PEM.")
     redis_cert_file: str | None = _where(None, "A client certificate for Redis, as a PEM file.")
-    redis_key_file: str | None = _where(None, "Its key, unless the certificate's file holds it.")
+    redis_key_file: str | None = _where(None, "That certificate's key, if it is in another file.")
     redis_credentials: str | None = _where(
         None, "A function that gives a fresh Redis password for each connection, as module:name."
     )
     database_url: str | None = _where(
         None, "On adonis-queue, the app's PostgreSQL, as postgresql:// with any login.", repr=False
     )
-    database_ca_file: str | None = _where(None, "A file of CA certificates for it, as PEM.")
-    jobs_table: str = _where(DEFAULT_JOBS_TABLE, "Its table of jobs, as TABLE or SCHEMA.TABLE.")
+    database_ca_file: str | None = _where(
+        None, "A file of CA certificates for the database, as PEM."
+    )
+    jobs_table: str = _where(
+        DEFAULT_JOBS_TABLE, "The database's table of jobs, as TABLE or SCHEMA.TABLE."
+    )
     queue_adapter: str = _where(
         "auto",
         "On adonis-queue, where the queues are. auto is the database, if there is one.",
         Choice(("auto", "redis", "database")),
     )
-    transport: str = _where("bullmq", "The engine's transport.", Choice(tuple(LAYOUTS)))
+    transport: str = _where(BULLMQ, "The engine's transport.", Choice(TRANSPORTS))
     prefix: str | None = _where(None, "The engine's prefix, if it is not durable.")
     namespace: str | None = _where(None, "The engine's namespace.")
     partition: str | None = _where(None, "The partition to serve.")
@@ -73,6 +89,9 @@ class Settings:
         (), "The steps to serve. With no steps and no workflows, all that the app has.", Names()
     )
     workflows: Sequence[str] = _load((), "The Python workflows to serve.", Names())
+    capabilities: Sequence[str] = _load(
+        (), "What a step's `requires` may ask for, besides the app's own capabilities.", Names()
+    )
     concurrency: ConcurrencyOption | None = _load(
         None, "Steps at once for each name: a number, or adaptive. Unset, it is the app's own."
     )
@@ -86,7 +105,8 @@ class Settings:
         pool_field=PoolField.DEFAULTED,
     )
     candidate: str | None = _load(
-        None, "Set by the operator in a guarded rollout's candidate, which takes only its share."
+        None,
+        "Set by the operator in a rollout's candidate, which then takes only its share of jobs.",
     )
     max_steps_per_runner: int | None = _load(
         None,
@@ -102,62 +122,63 @@ class Settings:
         pool_field=PoolField.OPTIONAL,
     )
 
-    startup_timeout: float = _limit(
+    startup_timeout: float = _bound(
         300,
         "How long the app's import and lifespan may take.",
         Duration("1s", "24h"),
         pool_field=PoolField.DEFAULTED,
     )
-    drain_timeout: float = _limit(
+    drain_timeout: float = _bound(
         3600,
         "How long a pod that is being removed may go on with its steps before it hands them back.",
         Duration("0s", "720h"),
         pool_field=PoolField.DEFAULTED,
     )
-    lease_duration: float = _limit(
+    lease_duration: float = _bound(
         30,
-        "How long a pod that has gone silent keeps its jobs.",
+        "How long a pod that has gone silent keeps its jobs, before other pods may take them.",
         Duration("1s", "24h"),
         pool_field=PoolField.DEFAULTED,
     )
-    max_stalls: int | None = _limit(
+    max_stalls: int | None = _bound(
         None,
-        "How often a job is rerun after its process dies. Unset: 1 on bullmq, 3 on adonis-queue.",
+        f"How often a job is rerun after its process dies. Unset: {DEFAULT_MAX_STALLS}.",
         Number(0, 1000),
         pool_field=PoolField.OPTIONAL,
     )
-    max_retry_after: float = _limit(
+    max_retry_after: float = _bound(
         3600,
-        "How long RetryAfter may put one step off in all, before it is an ordinary failure.",
+        "The longest total delay that RetryAfter may give one step. After that, the step fails.",
         Duration("0s", "720h"),
         pool_field=PoolField.OPTIONAL,
     )
-    poll_interval_ms: int = _limit(
+    poll_interval_ms: int = _bound(
         200,
         "On adonis-queue, the time between polls.",
         Number(1, 60_000),
         pool_field=PoolField.OPTIONAL,
     )
-    idle_backoff_max: int = _limit(
+    idle_backoff_max: int = _bound(
         4,
-        "On adonis-queue, how many times that it grows to while there is no work.",
+        "On adonis-queue, the poll interval doubles while the queues are empty, up to this "
+        "multiple of itself.",
         Number(1, 1000),
         pool_field=PoolField.OPTIONAL,
     )
-    peer_stall_threshold: float | None = _limit(
+    peer_stall_threshold: float | None = _bound(
         None,
         "On adonis-queue, the stalledThresholdMs of Node workers on the same queues. Unset, their "
         "jobs are left alone for 2m on adapter 0.9 and for 30m on 0.6.",
         Duration("1s", "720h"),
         pool_field=PoolField.OPTIONAL,
     )
-    max_payload_bytes: int = _limit(
-        Limits().max_bytes,
+    max_payload_bytes: int = _bound(
+        PayloadBounds().max_bytes,
         "The size of the largest task or result.",
         Number(1024, 512 * 2**20),  # the largest value that Redis takes
     )
-    max_payload_depth: int = _limit(
-        Limits().max_depth,
+    max_payload_depth: int = _bound(
+        PayloadBounds().max_depth,
         "The deepest nesting in a task or a result.",
         Number(8, 512),  # Python's parser gives out near 1000
     )
@@ -201,6 +222,7 @@ class Settings:
             raise ValueError("redis-cert-file needs a Redis URL that starts with rediss://")
         self._check_database()
         self.address({})
+        checked_capabilities(self.capabilities)
         check_name("the instance id", self.instance_id, ":")
         if self.concurrency is not None:
             resolve(self.concurrency)
@@ -210,7 +232,7 @@ class Settings:
             has_own_table = self.jobs_table != DEFAULT_JOBS_TABLE
             if self.queue_adapter == "database" or self.database_ca_file or has_own_table:
                 raise ValueError("queue-adapter, database-ca-file and jobs-table need database-url")
-        elif self.transport != "adonis-queue":
+        elif self.transport != ADONIS_QUEUE:
             raise ValueError("database-url is only for the transport adonis-queue")
         elif self.database_ca_file and not Path(self.database_ca_file).is_file():
             raise ValueError(f"database-ca-file: there is no file {self.database_ca_file}")
@@ -219,10 +241,12 @@ class Settings:
 
     @property
     def servers(self) -> Servers:
+        """This is where a worker's store is chosen."""
         database = self.database
         if database is None or self.queue_adapter == "redis":
-            return Servers(self.endpoint, self.endpoint, database)
-        return Servers(database, self.endpoint if self.redis_url else None, database)
+            return Servers(queues=self.endpoint, control_plane=self.endpoint, worker_keys=database)
+        control_plane = self.endpoint if self.redis_url else None
+        return Servers(queues=database, control_plane=control_plane, worker_keys=database)
 
     @property
     def database(self) -> Database | None:
@@ -243,22 +267,23 @@ class Settings:
         )
 
     @property
-    def limits(self) -> Limits:
-        return Limits(self.max_payload_bytes, self.max_payload_depth)
+    def bounds(self) -> PayloadBounds:
+        return PayloadBounds(self.max_payload_bytes, self.max_payload_depth)
 
     @property
     def lease_options(self) -> LeaseOptions:
         return LeaseOptions(
-            self.instance_id,
-            self.lease_duration,
-            self.max_stalls,
-            self.max_payload_bytes,
-            self.poll_interval_ms / 1000,
-            self.idle_backoff_max,
-            self.peer_stall_threshold or 0,
+            instance=self.instance_id,
+            lease=self.lease_duration,
+            max_stalls=self.max_stalls,
+            max_bytes=self.bounds.max_job_bytes,
+            poll_interval=self.poll_interval_ms / 1000,
+            idle_backoff_max=self.idle_backoff_max,
+            peer_stall_threshold=self.peer_stall_threshold or 0,
         )
 
     def address(self, from_app: dict[str, str]) -> Address:
+        """`from_app` has the parts that the app's code sets. A setting overrides them."""
         return Address(
             transport=self.transport,
             prefix=self.prefix or from_app.get("prefix", DEFAULT_PREFIX),
@@ -266,12 +291,12 @@ class Settings:
             partition=self.partition or from_app.get("partition", DEFAULT),
             key_prefix=self.key_prefix,
             control_prefix=self.control_prefix,
-            store=POSTGRES if isinstance(self.servers.queues, Database) else REDIS,
+            store=self.servers.queues.store,
         )
 
 
 SETTINGS = {
     each.name: Setting(each.name, each.default, **each.metadata) for each in fields(Settings)
 }
-# The settings that say where the work is. A step's own Client finds them in these variables.
+# The settings that say where the work is, with their variables. A Client in a step reads those.
 LOCATION = {name: each.variable for name, each in SETTINGS.items() if each.group == _WHERE}

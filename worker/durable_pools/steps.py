@@ -36,3 +36,4 @@ class StepRegistry:
     concurrency: int | Adaptive
     middlewares: list[Middleware]
     integrations: bool
+    capabilities: tuple[str, ...]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 from durable_pools.concurrency import ConcurrencyOption, resolve
 from durable_pools.steps import Lifespan, Middleware, Step, StepRegistry
 from durable_pools.wire.batches import Batching
+from durable_pools.wire.descriptor import checked_capabilities
 from durable_pools.wire.fairness import parse_path
 from durable_pools.wire.limits import Limit, by_name, checked_limits
 from durable_pools.wire.names import check_name
@@ -19,16 +20,13 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 AnyMiddleware = TypeVar("AnyMiddleware", bound=Middleware)
 
 
-class _Unset(str):
-    """A default that can be told from the same text given by a caller."""
-
-
 class Worker(StepRegistry):
     """A set of steps.
 
     `lifespan` is entered once in each runner before any step, and what it yields is `ctx.state`.
     `concurrency` applies where neither the pool nor the command line sets one.
     `integrations=False` leaves out the built-in middleware for Django and Sentry.
+    `capabilities` are the words that a workflow may ask of a step with `requires`.
     """
 
     def __init__(
@@ -38,7 +36,9 @@ class Worker(StepRegistry):
         concurrency: ConcurrencyOption = 1,
         middleware: Sequence[Middleware] = (),
         integrations: bool = True,
+        capabilities: Sequence[str] = (),
     ) -> None:
+        self.capabilities = checked_capabilities(capabilities)
         self.lifespan = lifespan
         self.concurrency = resolve(concurrency)
         self.integrations = integrations
@@ -161,7 +161,7 @@ class Worker(StepRegistry):
 
     async def serve(
         self,
-        redis_url: str = _Unset("redis://localhost:6379"),
+        redis_url: str | None = None,
         *,
         stop: "asyncio.Event | None" = None,
         **settings: Any,
@@ -174,5 +174,4 @@ class Worker(StepRegistry):
         from durable_pools.launch.embedded import serve
         from durable_pools.settings import Settings
 
-        given = None if isinstance(redis_url, _Unset) else redis_url
-        await serve(self, Settings(redis_url=given, **settings), stop)
+        await serve(self, Settings(redis_url=redis_url, **settings), stop)

@@ -38,6 +38,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Run: kubectl durable status -n {{ $labels.pool_namespace }} {{ $labels.pool }}"
+      - alert: DurablePoolWritesFailing
+        expr: max by (pool_namespace, pool) (durable_pool_condition{type="WritesFailing"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Run: kubectl durable status -n {{ $labels.pool_namespace }} {{ $labels.pool }}"
       - alert: DurablePoolMissesTargetWait
         expr: >-
           max by (pool_namespace, pool) (durable_pool_oldest_wait_seconds)

@@ -1,4 +1,4 @@
-{{/* One operator serves a cluster, so names do not depend on the release's. */}}
+{{/* One operator serves a cluster, so names do not include the Helm release's name. */}}
 
 {{- define "durable-pools.selector" -}}
 app.kubernetes.io/name: {{ . }}
@@ -10,7 +10,7 @@ app.kubernetes.io/instance: {{ .Release.Name }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
-{{/* Takes (list $ name) and, for what running pools depend on, "keep". */}}
+{{/* Takes (list $ name). Add "keep" for an object that must survive an uninstall. */}}
 {{- define "durable-pools.metadata" -}}
 {{- $root := first . -}}
 name: {{ index . 1 }}

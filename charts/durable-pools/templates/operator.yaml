@@ -24,6 +24,8 @@ spec:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
           whenUnsatisfiable: ScheduleAnyway
+          # If an upgrade counted the pods that it replaces, both new ones could get the same node.
+          matchLabelKeys: [pod-template-hash]
           labelSelector:
             matchLabels:
               {{- include "durable-pools.selector" "durable-operator" | nindent 14 }}
@@ -54,11 +56,19 @@ spec:
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 2
-            timeoutSeconds: 5
+            timeoutSeconds: 30
+          # A process that is short of CPU is slow to start and to answer, and a restart only adds
+          # to its work. A standby takes over from a stuck leader without waiting for these probes.
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 30
+            failureThreshold: 450
           livenessProbe:
             httpGet: {path: /healthz, port: http}
-            initialDelaySeconds: 20
-            timeoutSeconds: 5
+            periodSeconds: 30
+            timeoutSeconds: 30
+            failureThreshold: 6
           resources: {{ toJson .Values.operator.resources }}
           terminationMessagePolicy: FallbackToLogsOnError
           {{- include "durable-pools.containerSecurity" . | nindent 10 }}

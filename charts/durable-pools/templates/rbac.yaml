@@ -27,7 +27,7 @@ rules:
     resources: [pods]
     verbs: [list, watch, patch]
   - apiGroups: [""]
-    resources: [namespaces]
+    resources: [namespaces, nodes]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]
@@ -89,3 +89,49 @@ rules:
   - apiGroups: [durablepools.dev]
     resources: [durableworkerpools]
     verbs: [get, list, watch, create, update, patch, delete]
+{{- with .Values.rbac.leaseReaders }}
+{{- $subjects := list }}
+{{- range . }}
+{{- $subjects = append $subjects (dict "apiGroup" "rbac.authorization.k8s.io" "kind" "Group" "name" .) }}
+{{- end }}
+---
+# kubectl durable reads the operator's Lease to tell whether a status is stale.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "durable-pools.metadata" (list $ "durable-pools-lease-reader") | nindent 2 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [durable-operator]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "durable-pools.metadata" (list $ "durable-pools-lease-reader") | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: durable-pools-lease-reader}
+subjects: {{ toJson $subjects }}
+---
+# It finds the Lease's namespace in the operator's own binding.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: durable-pools-lease-reader
+  labels:
+    {{- include "durable-pools.labels" $ | nindent 4 }}
+rules:
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterrolebindings]
+    resourceNames: [durable-operator]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: durable-pools-lease-reader
+  labels:
+    {{- include "durable-pools.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: durable-pools-lease-reader}
+subjects: {{ toJson $subjects }}
+{{- end }}

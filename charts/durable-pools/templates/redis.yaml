@@ -49,6 +49,7 @@ spec:
           args:
             # Nobody can log in as the default user, but Redis replays its own log with that
             # user's rights. The operator's users are carried over from the last start.
+            # An engine never sends a job twice, so on a volume each write is synced before its reply.
             - |
               hash=$(printf %s "$REDISCLI_AUTH" | sha256sum | cut -d ' ' -f 1)
               echo "user default off ~* &* +@all" > /data/next.acl
@@ -56,7 +57,7 @@ spec:
               grep -sEv '^user (default|admin) ' /data/users.acl >> /data/next.acl || true
               mv /data/next.acl /data/users.acl
               exec redis-server --dir /data --aclfile /data/users.acl --protected-mode no \
-                --appendonly yes --save '' \
+                --appendonly yes --save '' {{- if .Values.redis.persistence.enabled }} --appendfsync always{{ end }} \
                 --maxmemory {{ .Values.redis.maxmemory }} --maxmemory-policy noeviction
           env:
             - name: REDISCLI_AUTH

@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
 from pydantic.alias_generators import to_camel
 
+from durable_operator.reasons import Reason
 from durable_pools.wire import durations
 
 GROUP = "durablepools.dev"
@@ -36,7 +37,8 @@ def duration(shortest: str, longest: str, word: str | None = None) -> Any:
     in_range = (
         f"duration(self) >= duration('{shortest}') && duration(self) <= duration('{longest}')"
     )
-    is_word, or_word = (f" || self == '{word}'", f", or {word}") if word else ("", "")
+    is_word = f" || self == '{word}'" if word else ""
+    or_word = f", or {word}" if word else ""
     form = "must be a duration in ms, s, m or h, such as 30s or 1h30m (a day is 24h)"
     return text(
         32,
@@ -57,7 +59,8 @@ def schema(**keywords: Any) -> Any:
 _WORDS = matches(
     "^[a-z0-9]+(-[a-z0-9]+)*$", "must be lower-case letters and digits, with single hyphens between"
 )
-# Namespace x's step "results" is the results queue of namespace x-tasks, and so on.
+# These words are parts of queue names. With one of them in a namespace's name, two namespaces could
+# share a key: the queue of step "results" in namespace x is the results queue of namespace x-tasks.
 RESERVED_WORDS = ("tasks", "tenant-events")
 
 EngineNamespace = Annotated[
@@ -71,20 +74,20 @@ EngineNamespace = Annotated[
         ),
     ),
 ]
+_KEY_PART = r"^[^\p{Z}\p{C}*?\[\]\\@,:]+$"
 KeyPart = Annotated[
     str,
     text(
         100,
-        matches(
-            r"^[^\p{Z}\p{C}*?\[\]\\@,:]+$",
-            "may not be empty, or contain white space or any of * ? [ ] \\ @ , :",
-        ),
+        matches(_KEY_PART, "may not be empty, or contain white space or any of * ? [ ] \\ @ , :"),
     ),
 ]
+# For a list within a list, where the API server would find the rule above too costly to check.
+ListedKeyPart = Annotated[str, Field(max_length=100, pattern=_KEY_PART)]
 
 
 def name_text(max_length: int) -> Any:
-    """A name that can stand in a Redis key pattern."""
+    """A name with no character that is special in a Redis key pattern."""
     message = "may not be empty, or contain white space or any of * ? [ ] \\ @ ,"
     return text(max_length, matches(r"^[^\p{Z}\p{C}*?\[\]\\@,]+$", message))
 
@@ -96,12 +99,17 @@ ObjectName = Annotated[
         max_length=253, pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
     ),
 ]
-KubernetesNamespace = Annotated[
+KubernetesNamespaceName = Annotated[
     str, Field(max_length=63, pattern="^[a-z0-9]([-a-z0-9]*[a-z0-9])?$")
 ]
 AnyObject = Annotated[
     dict[str, Any], WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})
 ]
+
+
+# The schema does not list the reasons, or an operator could not write a new one until the CRDs had
+# been upgraded.
+ReasonField = Annotated[Reason, WithJsonSchema({"type": "string"})]
 
 
 def _add_rules(json_schema: dict[str, Any], model: type["Model"]) -> None:
@@ -128,10 +136,10 @@ class Condition(Model):
     """What the condition is about."""
     status: Literal["True", "False", "Unknown"]
     """Whether it holds."""
-    reason: str
-    """The cause, as one word."""
+    reason: ReasonField
+    """The cause, as one word from the list of reasons."""
     message: str
-    """The cause and the mend, in a sentence."""
+    """The cause and the fix, in sentences."""
     observed_generation: int
     """The generation of the spec that it describes."""
     last_transition_time: str

@@ -8,9 +8,11 @@ from durable_operator.api.base import (
     Conditions,
     EngineNamespace,
     KeyPart,
-    KubernetesNamespace,
+    KubernetesNamespaceName,
+    ListedKeyPart,
     Model,
     ObjectName,
+    ReasonField,
     matches,
     rule,
     schema,
@@ -102,6 +104,15 @@ class Redis(Model):
     engines are given both, so the certificate must not log in as a user by itself."""
 
 
+class ControlPlaneRedis(Redis):
+    url: Url | None = None
+    """The server, as redis://host:port, or rediss:// for TLS."""
+    ca_secret_ref: SecretRef | None = None
+    """One CA certificate or several, in the key ca.crt."""
+    client_certificate_secret_ref: SecretRef | None = None
+    """For a server that demands a client certificate, in the keys tls.crt and tls.key."""
+
+
 class Postgres(Model):
     url: DatabaseUrl
     """The app's database, as postgresql://host:port/database. Pods use the same address."""
@@ -112,11 +123,14 @@ class Postgres(Model):
     by pods too."""
     jobs_table: TableName = DEFAULT_JOBS_TABLE
     """The table that the app's queue migration made, as table or schema.table."""
+    control_plane: ControlPlaneRedis | None = None
+    """The Redis on which the engine publishes cancellations, if it has one. The operator listens
+    there, so that a run that is cancelled while its pool has no pod starts no step."""
 
 
 class Requirement(Model):
     key: str
-    """A label."""
+    """The label's key."""
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
     """How it is tested."""
     values: list[str] | None = None
@@ -132,22 +146,25 @@ class Selector(Model):
 
 class SelfService(Model):
     namespace_selector: Selector
-    """The Kubernetes namespaces that may serve themselves. An empty selector takes them all."""
+    """The Kubernetes namespaces that get an engine namespace. An empty selector selects all."""
 
 
 class EngineSecret(Model):
-    namespace: KubernetesNamespace
-    """Where the engine runs."""
+    namespace: KubernetesNamespaceName
+    """The Kubernetes namespace in which the engine runs."""
     name: ObjectName
     """The Secret to make."""
     revision: Annotated[int, Field(ge=0)] = 0
-    """Raise this to change the password. Open connections last; restart the engine for new ones."""
+    """Raise this to change the login, and then restart the engine. The old login works until the
+    new one is in use, and the old one has no connection left."""
+    revoke_old: bool | None = None
+    """True ends the logins of earlier revisions at once, and closes their connections."""
 
 
 class Grant(Model):
     name: EngineNamespace
     """The engine's namespace."""
-    allow_from: Annotated[list[KubernetesNamespace], Field(max_length=1000)] | None = None
+    allow_from: Annotated[list[KubernetesNamespaceName], Field(max_length=1000)] | None = None
     """The Kubernetes namespaces whose pools may use it."""
     engine_secret: EngineSecret | None = None
     """Have the operator make a Redis user for the engine, and a Secret with its login."""
@@ -158,8 +175,15 @@ class Grant(Model):
     key_prefix: KeyPrefix | None = None
     """With adonis-queue, the keyPrefix of the engine's Redis connection."""
     control_prefix: KeyPart | None = None
-    """With adonis-queue, the prefix of the engine's control plane. Unset, it is the prefix with
-    the namespace folded in. No two namespaces may share one: it carries every run's events."""
+    """With adonis-queue, the prefix of the engine's control plane. Unset, it is the broker's
+    prefix followed by the namespace. No two namespaces may share one: it carries every run's
+    events."""
+    partitions: Annotated[list[ListedKeyPart], Field(max_length=1000)] | None = None
+    """Partitions that no pool serves. AdonisJS 1.0 has a channel and a queue for each partition,
+    and the engine's login gets those of the pools' partitions without this."""
+    shared_control_channel: bool | None = None
+    """Also gives its engine and its pools the control channel of the bare prefix, where AdonisJS
+    0.25 publishes by default even with a namespace. All who have it hear each other's runs."""
 
 
 class BrokerSpec(Model):
@@ -210,14 +234,14 @@ class BrokerSpec(Model):
     prefix: KeyPart = "durable"
     """The engine's prefix."""
     redis: Redis | None = None
-    """The server. Redis 7.0 or later, or Valkey; not Redis Cluster."""
+    """The server. Redis 7.0 or later, or Valkey. A Redis Cluster needs a hash tag in prefix."""
     postgres: Postgres | None = None
     """In the place of redis, for an AdonisJS app whose queues are in PostgreSQL 14 or later."""
     isolation: Literal["ACL", "External"] = "ACL"
     """ACL has the operator make a user for each pool. With External, users are made elsewhere."""
     self_service: SelfService | None = None
-    """Lets a Kubernetes namespace use the engine namespace of its own name, unless that is listed
-    under namespaces or is default. It gets an engine Secret named durable-engine."""
+    """Grants each selected Kubernetes namespace the engine namespace of the same name, with an
+    engine Secret named durable-engine. It skips default, and any name listed under namespaces."""
     namespaces: (
         Annotated[
             list[Grant], Field(max_length=1000), schema(list_type="map", list_map_keys=["name"])
@@ -228,10 +252,19 @@ class BrokerSpec(Model):
 
 
 class Notice(Model):
-    reason: str
-    """What is wrong, as one word."""
+    reason: ReasonField
+    """What is wrong, as one word from the list of reasons."""
     message: str
-    """The risk and the mend."""
+    """The risk and the fix."""
+
+
+class EngineLogin(Model):
+    namespace: str
+    """The engine's namespace."""
+    user: str
+    """The Redis user."""
+    revision: int
+    """The engineSecret.revision that it was made for."""
 
 
 class BrokerStatus(Model):
@@ -244,10 +277,12 @@ class BrokerStatus(Model):
     version: str | None = None
     """The server's name and version."""
     sentinels_need_login: bool | None = None
-    """Present if the Sentinels demand a login. Each user that the operator makes is one."""
+    """Present if the Sentinels demand a login. The users that the operator makes work there too."""
     granted_namespaces: list[str] | None = None
     """The engine namespaces that may be used."""
+    engine_logins: list[EngineLogin] | None = None
+    """The logins that engines may use. The last of each namespace is the one in its Secret."""
     operator_namespace: str | None = None
     """Where the operator runs. `kubectl durable` looks for it there, and nowhere else."""
     warnings: list[Notice] | None = None
-    """What could lose work or let a stranger in, and any namespaces that were refused."""
+    """Settings that could lose work or give others access, and any refused namespaces."""

@@ -10,8 +10,8 @@ from durable_operator.api.pool import PoolSpec, PoolStatus
 Json = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Definition:
+@dataclass(frozen=True, kw_only=True)
+class ResourceDefinition:
     kind: str
     short_name: str
     scope: str
@@ -25,7 +25,7 @@ class Definition:
         return f"{self.kind.lower()}s"
 
     def schema(self) -> Json:
-        # An unobserved status lets kstatus tools, such as Helm's --wait, see that it is not ready.
+        # With this default, kstatus tools such as Helm's --wait see that a new object is not ready.
         status = {"default": {"observedGeneration": -1}, "description": "Written by the operator."}
         return {
             "type": "object",
@@ -105,14 +105,15 @@ def _column(name: str, path: str, kind: str = "string", wide: bool = False) -> J
 
 _AGE = _column("Age", ".metadata.creationTimestamp", "date")
 
-POOL = Definition(
-    "DurableWorkerPool",
-    "dwp",
-    "Namespaced",
-    "Python workers for some of an engine's steps, scaled from zero by the work that is waiting.",
-    PoolSpec,
-    PoolStatus,
-    (
+POOL = ResourceDefinition(
+    kind="DurableWorkerPool",
+    short_name="dwp",
+    scope="Namespaced",
+    description="Python workers for some of an engine's steps, scaled from zero by the work that "
+    "is waiting.",
+    spec=PoolSpec,
+    status=PoolStatus,
+    columns=(
         _column("Ready", ".status.ready"),
         _column("Waiting", ".status.waiting", "integer"),
         _column("Oldest", ".status.oldest"),
@@ -124,14 +125,15 @@ POOL = Definition(
         _AGE,
     ),
 )
-BROKER = Definition(
-    "DurableBroker",
-    "dbr",
-    "Cluster",
-    "A server that holds engines' queues, and who may run workers for which namespaces.",
-    BrokerSpec,
-    BrokerStatus,
-    (
+BROKER = ResourceDefinition(
+    kind="DurableBroker",
+    short_name="dbr",
+    scope="Cluster",
+    description="A server that holds engines' queues, and who may run workers for which "
+    "namespaces.",
+    spec=BrokerSpec,
+    status=BrokerStatus,
+    columns=(
         _column("Ready", '.status.conditions[?(@.type=="Ready")].status'),
         _column("Transport", ".spec.transport"),
         _column("Version", ".status.version"),

@@ -6,6 +6,7 @@ from pathlib import Path
 import yaml
 
 from durable_operator.api.crds import BROKER, POOL, Json
+from durable_operator.reasons import Reason
 from durable_pools.settings import SETTINGS
 
 _NOTICE = "Generated from operator/durable_operator/api by `make crds`. Do not edit."
@@ -37,7 +38,16 @@ def _reference() -> str:
         for part in ("spec", "status"):
             lines += ["", "| Field | Type | Default | Meaning |", "|---|---|---|---|"]
             lines += _rows(part, definition.schema()["properties"][part])
-    return "\n".join([*lines, *_settings()]) + "\n"
+    return "\n".join([*lines, *_reasons(), *_settings()]) + "\n"
+
+
+def _reasons() -> Iterator[str]:
+    yield from ("", "## Reasons", "")
+    yield "Every reason that a condition, a broker's warning, a rollout or an Event can have. The"
+    yield "message beside it gives the details and the fix."
+    yield from ("", "| Reason | Meaning |", "|---|---|")
+    for reason in sorted(Reason):
+        yield f"| `{reason}` | {reason.meaning} |"
 
 
 def _settings() -> Iterator[str]:

@@ -21,7 +21,7 @@ class LimitSpec(Model):
     """The most starts and charges in any window, such as 500/m. Unset, it is the code's."""
 
 
-Limits = Annotated[
+LimitSpecs = Annotated[
     list[LimitSpec],
     Field(max_length=limits.MAX_LIMITS),
     schema(list_type="map", list_map_keys=["name"]),
@@ -30,7 +30,7 @@ Limits = Annotated[
 
 class LimitStatus(Model):
     name: str
-    """The limit."""
+    """The limit's name."""
     steps: list[str]
     """This pool's steps that have it."""
     concurrency: int | None = None
@@ -40,6 +40,7 @@ class LimitStatus(Model):
     running: int | None = None
     """Its steps that are running, in all pools."""
     used: int | None = None
-    """The starts and charges in the rate's window, in all pools. Above the rate, it is in debt."""
+    """The starts and charges in the rate's window, in all pools. It can exceed the rate after a
+    charge, and later starts then wait."""
     paused: bool | None = None
     """Present while a RetryAfter has paused it."""

@@ -18,13 +18,24 @@ from durable_operator.api.base import (
     schema,
     text,
 )
-from durable_operator.api.limits import Limits, LimitStatus
-from durable_operator.api.rollout import Rollout, RolloutStatus
+from durable_operator.api.limits import LimitSpecs, LimitStatus
+from durable_operator.api.rollout import RolloutSpec, RolloutStatus
 from durable_operator.api.scaling import AutoscalerStatus, Scaling
 from durable_pools.declarations import Choice, Duration, Number, PoolField, Setting
 from durable_pools.settings import SETTINGS
+from durable_pools.wire.descriptor import MAX_CAPABILITIES, MAX_CAPABILITY_LENGTH
 
 Names = Annotated[list[StepName], Field(max_length=200), schema(list_type="set")]
+Capability = Annotated[
+    str,
+    text(
+        MAX_CAPABILITY_LENGTH,
+        matches(r"^[^\p{Z}\p{C},]+$", "may not be empty, or contain white space or a comma"),
+    ),
+]
+Capabilities = Annotated[
+    list[Capability], Field(max_length=MAX_CAPABILITIES), schema(list_type="set")
+]
 Concurrency = Annotated[
     int | Literal["adaptive"],
     WithJsonSchema(
@@ -50,7 +61,7 @@ Slots = Annotated[int, Field(ge=1, le=10_000)]
 Percent = Annotated[int, Field(ge=1, le=100)]
 
 
-class Adaptive(Model):
+class AdaptiveSpec(Model):
     rules = (
         rule("self.min <= self.max", "may not be above max", "min"),
         rule(
@@ -60,24 +71,25 @@ class Adaptive(Model):
         ),
     )
     min: Slots = 1
-    """The lowest that the limit may fall."""
+    """The lowest that a pod's concurrency may fall."""
     max: Slots = 32
-    """The highest that the limit may rise."""
+    """The highest that a pod's concurrency may rise."""
     start: Slots | None = None
-    """The limit of a new pod. Unset, it is min."""
+    """The concurrency of a new pod. Unset, it is min."""
     ram_ceiling_pct: Percent = 85
-    """The share of the container's memory limit at which the limit is cut."""
+    """The percentage of the container's memory limit at which concurrency is cut."""
     cpu_ceiling_pct: Percent | None = None
-    """The share of the container's CPU at which the limit is lowered. Unset, there is none."""
+    """The percentage of the container's CPU at which concurrency is lowered. Unset, CPU use is
+    ignored."""
     tick_ms: Annotated[int, Field(ge=100, le=600_000)] = 2000
     """Milliseconds between decisions."""
 
 
 class Resources(Model):
     requests: Quantities | None = None
-    """Where neither this nor limits names them: 100m of cpu and 128Mi of memory."""
+    """CPU and memory requests. One that has no request and no limit gets 100m or 128Mi."""
     limits: Quantities | None = None
-    """Set a memory limit with adaptive concurrency: it is what the RAM brake measures against."""
+    """CPU and memory limits. With adaptive concurrency, set memory: ramCeilingPct refers to it."""
 
 
 class EnvVar(Model):
@@ -95,7 +107,8 @@ def _field(setting: Setting) -> tuple[Any, Any]:
     annotation: Any = str
     match setting.kind:
         case Number(lowest, highest):
-            annotation, default = Annotated[int, Field(ge=lowest, le=highest)], setting.default
+            annotation = Annotated[int, Field(ge=lowest, le=highest)]
+            default = setting.default
         case Duration(shortest, longest):
             annotation = Annotated[str, duration(shortest, longest)]
         case Choice(options):
@@ -160,21 +173,23 @@ class PoolSpec(Model):
     """The step names that these pods serve."""
     workflows: Names | None = None
     """The Python workflows that these pods replay."""
+    capabilities: Capabilities | None = None
+    """Words that a step's `requires` may ask for, such as gpu. They add to those in the code."""
     broker: ObjectName = "default"
     """The DurableBroker that holds the queues."""
     namespace: EngineNamespace = "default"
     """The engine's namespace. The broker must grant it to this Kubernetes namespace."""
     partition: KeyPart | None = None
-    """The partition to serve. Partitions route work; they do not protect it."""
+    """The partition to serve. A partition routes work, and is not an isolation boundary."""
     concurrency: Concurrency | None = None
     """Steps at once for each name in each pod: a number, or adaptive. Unset, it is what the
     app's Worker asks for, which by default is 1."""
-    adaptive: Adaptive | None = None
-    """Bounds and brakes for adaptive concurrency."""
+    adaptive: AdaptiveSpec | None = None
+    """The range of adaptive concurrency, and the memory and CPU use at which it is lowered."""
     max_in_flight_per_pod: Annotated[int, Field(ge=1, le=100_000)] | None = None
     """A cap on the steps in one pod, across all of its names."""
-    limits: Limits | None = None
-    """Fleet-wide limits, which override the code's or add to them. A change replaces no pod."""
+    limits: LimitSpecs | None = None
+    """Limits across all pods. They override or add to the code's. A change replaces no pod."""
     allow_start_runs: bool = False
     """Lets the steps start runs and ask about them, through durable_pools.client.Client."""
     suspend: bool = False
@@ -185,7 +200,7 @@ class PoolSpec(Model):
     """Merged into the pod template last, containers by name: GPUs, volumes, sidecars."""
     scaling: Scaling = Scaling()
     """How many pods to run."""
-    rollout: Rollout = Rollout()
+    rollout: RolloutSpec = RolloutSpec()
     """How a change to the pods is made."""
 
 
@@ -209,12 +224,14 @@ class QueueStatus(Model):
 class PodStatus(Model):
     name: str
     """The pod."""
+    node: str | None = None
+    """The node that it has been given."""
     state: str
     """starting, working, stuck, lost or draining."""
     in_flight: int | None = None
     """Steps that it is running."""
     limit: int | None = None
-    """Its concurrency limit, for each name."""
+    """Its concurrency: how many slots it has for each step name."""
     memory_mib: int | None = None
     """The memory that it is using."""
 
@@ -223,7 +240,7 @@ class UsualFailures(Model):
     step: str
     """The step's name."""
     rate: float
-    """The part of its runs that usually fails, from 0 to 1."""
+    """The fraction of its calls that usually fails, from 0 to 1."""
 
 
 class Credentials(Model):
@@ -265,12 +282,14 @@ class PoolStatus(Model):
     queues: list[QueueStatus] | None = None
     """Each queue that the pool serves."""
     limits: list[LimitStatus] | None = None
-    """The fleet-wide limits that the pool's steps have, and their use."""
+    """The limits that the pool's steps have, and their use."""
     pods: list[PodStatus] | None = None
     """The first 100 pods."""
     credentials: Credentials | None = None
     """The state of password rotation."""
     rollout: RolloutStatus | None = None
     """The latest guarded rollout."""
+    workflows_read_from: str | None = None
+    """The digest of the pod template whose workflow versions the engine sees at zero pods."""
     usual_failures: list[UsualFailures] | None = None
-    """What StepsFailing compares with."""
+    """Each step's usual failure rate, which the condition StepsFailing compares with."""

@@ -4,15 +4,16 @@ from typing import Annotated, Any, Literal
 
 from pydantic import WithJsonSchema
 
-from durable_operator.api.base import GROUP, Model, duration, rule
+from durable_operator.api.base import GROUP, Model, ReasonField, duration, rule
 
 CANDIDATE_LABEL = f"{GROUP}/candidate"
-# "VERB GENERATION TIME" asks for promote, abort or retry, once, of that generation of the spec.
+# Its value is "VERB GENERATION TIME". The verb is promote, abort or retry. It is acted on once, and
+# only if the pool's spec still has that generation.
 REQUEST_ANNOTATION = f"{GROUP}/rollout"
 # A time, as in RFC 3339, until which the pool keeps at least one pod.
 START_ANNOTATION = f"{GROUP}/start-until"
 
-Phase = Literal["Proving", "Judging", "Promoting", "Complete", "RolledBack"]
+RolloutPhase = Literal["Proving", "Judging", "Promoting", "Complete", "RolledBack"]
 
 
 def _int_or_string(expression: str, message: str) -> Any:
@@ -41,7 +42,7 @@ def _is_zero(field: str) -> str:
     return f"has(self.{field}) && string(self.{field}) in ['0', '0%']"
 
 
-class Rollout(Model):
+class RolloutSpec(Model):
     rules = (
         rule(
             f"!({_is_zero('maxSurge')} && {_is_zero('maxUnavailable')})",
@@ -51,18 +52,18 @@ class Rollout(Model):
     )
     strategy: Literal["Rolling", "Guarded"] = "Rolling"
     """Rolling replaces the pods at once. Guarded first tries the new release on a share of the
-    steps, and keeps the old one if the new one is worse."""
+    steps, and keeps the stable release if the new one is worse."""
     share: Share = "10%"
     """The share of the steps that the new release takes while it is judged."""
     retry_on_stable: bool = False
     """A step that fails on the new release is run a second time, on the stable one."""
     max_slowdown: Factor = 2
-    """How many times as long as the stable release's the new release's steps may take."""
+    """The new release is rolled back if its steps take over this many times as long."""
     min_judging_time: Annotated[str, duration("0s", "720h")] = "1m"
     """A new release is judged for at least this long, however good it looks."""
     max_judging_time: Annotated[str, duration("0s", "720h")] = "10m"
     """After this long, a new release that has not been found bad is promoted, even with no
-    evidence. It comes before minJudgingTime if it is the shorter."""
+    evidence. If it is shorter than minJudgingTime, it wins."""
     max_surge: Pods | None = None
     """How many more pods than are wanted may exist during a rollout. Unset: 25%."""
     max_unavailable: Pods | None = None
@@ -91,7 +92,7 @@ class StepEvidence(Model):
     commonest_error: str | None = None
     """The type of the new release's commonest error."""
     expected_failures: float = 0
-    """The new release's part of all the failures, if it is just as good as the stable one."""
+    """How many failures the new release would have had, if it were as good as the stable one."""
     slowness: float = 0
     """The log-odds that the new release is slower than maxSlowdown allows."""
     longest_stable_seconds: float = 0
@@ -99,12 +100,12 @@ class StepEvidence(Model):
 
 
 class RolloutStatus(Model):
-    phase: Phase
+    phase: RolloutPhase
     """Proving, Judging, Promoting, Complete or RolledBack."""
     revision: str
     """A digest of the part of the spec that makes the pods."""
-    reason: str
-    """Why it is in this phase, as one word."""
+    reason: ReasonField
+    """Why it is in this phase, as one word from the list of reasons."""
     message: str
     """The same in a sentence, with the evidence once there is a verdict."""
     judged_seconds: float | None = None
@@ -112,6 +113,6 @@ class RolloutStatus(Model):
     evidence: list[StepEvidence] | None = None
     """For each step that has run since judging began."""
     lacks_room: bool | None = None
-    """Present if the new release found no node or quota, so that stable pods make way for it."""
+    """Present if the new release has found no node or quota. Stable pods then make room for it."""
     requested: str | None = None
     """The value of the durablepools.dev/rollout annotation that was last acted on."""

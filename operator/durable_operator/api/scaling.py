@@ -41,7 +41,7 @@ class Scaling(Model):
         ),
     )
     min_replicas: Replicas = 0
-    """The fewest pods. Equal to maxReplicas, it pins the pool."""
+    """The fewest pods. Set it equal to maxReplicas for a fixed number."""
     max_replicas: Annotated[int, Field(ge=1, le=10_000)] = 10
     """The most pods, not counting those that are draining or lost."""
     target_wait: Annotated[str, duration("100ms", "24h")] = "10s"
@@ -61,7 +61,7 @@ class Period(Model):
     on_time_percent: float | None = None
     """The share of them that started within targetWait."""
     pod_hours: float
-    """The pods' time, with starting and draining."""
+    """The pods' time, including the time spent starting and draining."""
     work_hours: float
     """The time that the steps would have taken on pods that were always full."""
 
@@ -72,7 +72,7 @@ class AutoscalerStatus(Model):
     why: str
     """Why it follows that rule."""
     as_of: str | None = None
-    """When the two periods end. It stands still while the pool is idle."""
+    """When the two periods end. It is not updated while the pool has no pods."""
     last_hour: Period | None = None
     """The hour up to asOf."""
     last_day: Period | None = None

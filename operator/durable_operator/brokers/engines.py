@@ -1,43 +1,99 @@
-"""The Redis user and the Secret that a broker gives each engine."""
+"""The Redis users and the Secret that a broker gives each engine.
 
-from collections.abc import Mapping
+Any error from a dispatch fails a run, so a new revision must not end a running engine's login.
+Redis does not say which of a user's passwords a connection gave. So each revision is a user of its
+own, and an old one is removed once a later one has connections and it has none.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from durable_operator.api.broker import EngineLogin, EngineSecret
 from durable_operator.api.crds import BROKER
-from durable_operator.brokers.connection import in_database_of
 from durable_operator.brokers.grants import Granted
+from durable_operator.brokers.status import Health
 from durable_operator.model.identity import Installation
-from durable_operator.model.objects import Broker, Json, Key, Namespace
+from durable_operator.model.objects import DurableBroker, Json, Key, KubernetesNamespace
+from durable_operator.model.problems import Problem
 from durable_operator.model.secrets import child_metadata, secret
 from durable_operator.model.users import User
+from durable_operator.reasons import Reason
 from durable_pools.queues.layouts import layout_of
-from durable_pools.queues.redis.endpoint import Endpoint
 from durable_pools.queues.servers import QueueServer
 
+_MAX_OLD_LOGINS = 16
 
-@dataclass(frozen=True)
-class Engine:
-    user_name: str
-    user: User
+
+@dataclass(frozen=True, kw_only=True)
+class EngineAccess:
+    logins: Sequence[EngineLogin]  # the one in the Secret is last
+    users: Mapping[str, User]
     secret: Json
+
+    @property
+    def warning(self) -> Problem | None:
+        if len(self.logins) == 1:
+            return None
+        return Problem(
+            reason=Reason.OLD_LOGIN_KEPT,
+            message=f"The login of revision {self.logins[0].revision} of the namespace "
+            f"{self.logins[0].namespace} still works. Restart its engine to use the Secret's new "
+            "one, or set engineSecret.revokeOld to end the old one now.",
+        )
 
 
 def engine_of(
     granted: Granted,
-    broker: Broker,
+    broker: DurableBroker,
     endpoint: QueueServer,
-    namespaces: Mapping[Key, Namespace],
+    namespaces: Mapping[Key, KubernetesNamespace],
+    before: Sequence[EngineLogin],
+    health: Health,
     installation: Installation,
-) -> Engine | None:
+) -> EngineAccess | None:
     """None unless the grant asks for an engine Secret, in a Kubernetes namespace that exists."""
-    grant, wanted = granted.grant, granted.grant.engine_secret
+    grant = granted.grant
+    wanted = grant.engine_secret
     home = namespaces.get(Key("", wanted.namespace)) if wanted else None
-    if wanted is None or home is None or not isinstance(endpoint, Endpoint):
+    if wanted is None or home is None:
         return None
-    name = installation.engine_user(broker.name, grant.name)
-    # A Secret that moves, or a namespace that is made anew, leaves no working password behind.
-    password = installation.derive("engine", name, home.meta.uid, wanted.name, wanted.revision)
-    endpoint = replace(in_database_of(grant, endpoint), username=name, password=password)
+    names = (installation.engine_user(broker.name, grant.name, x) for x in (None, wanted.revision))
+    logins = _logins(grant.name, wanted, before, health, *names)
+    # A password depends on where its Secret is. So if the Secret is moved, or its Kubernetes
+    # namespace is deleted and made again, every old password stops working.
+    passwords = {
+        x.user: installation.derive("engine", x.user, home.meta.uid, wanted.name, x.revision)
+        for x in logins
+    }
+    name = logins[-1].user
+    endpoint = replace(
+        endpoint.in_database(grant.database), username=name, password=passwords[name]
+    )
     metadata = child_metadata(Key(wanted.namespace, wanted.name), BROKER.kind, broker.meta, {})
-    user = User.of([password], layout_of(granted.address).engine_rights(), [endpoint.db])
-    return Engine(name, user, secret(metadata, endpoint, granted.address))
+    rights = layout_of(granted.address).engine_rights() - granted.withheld | granted.added
+    return EngineAccess(
+        logins=logins,
+        users={user: User.of([each], rights, [endpoint.db]) for user, each in passwords.items()},
+        secret=secret(metadata, endpoint, granted.address),
+    )
+
+
+def _logins(
+    namespace: str,
+    wanted: EngineSecret,
+    before: Sequence[EngineLogin],
+    health: Health,
+    first_user: str,
+    later_user: str,
+) -> list[EngineLogin]:
+    user = later_user if before else first_user
+    new = EngineLogin(namespace=namespace, user=user, revision=wanted.revision)
+    current = next((each for each in before if each.revision == wanted.revision), new)
+    old = [] if wanted.revoke_old else [each for each in before if each is not current]
+    logins = [*old[-_MAX_OLD_LOGINS:], current]
+    return [
+        login
+        for at, login in enumerate(logins)
+        if login.user not in health.idle_users
+        or health.connected_users.isdisjoint(later.user for later in logins[at + 1 :])
+    ]

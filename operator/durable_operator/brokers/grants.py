@@ -2,38 +2,48 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from durable_operator.api.base import RESERVED_WORDS
 from durable_operator.api.broker import EngineSecret, Grant, Selector
-from durable_operator.brokers.connection import location
+from durable_operator.brokers.connection import location, server_type
 from durable_operator.brokers.keyspace import Footprint, KeySpace, Server
-from durable_operator.model.objects import Broker, Namespace
+from durable_operator.brokers.migrations import granted_by_0_1_0
+from durable_operator.model.objects import DurableBroker, KubernetesNamespace
 from durable_operator.model.parsing import InvalidField, check_key_part
 from durable_operator.model.problems import Problem
+from durable_operator.reasons import Reason
 from durable_pools.queues.layouts import layout_of
-from durable_pools.queues.postgres.database import Database
-from durable_pools.wire.names import DEFAULT, POSTGRES, Address
+from durable_pools.wire.names import DEFAULT, Address
 
 SELF_SERVICE_SECRET = "durable-engine"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Granted:
     grant: Grant
     address: Address
+    # How its engine's rights differ from the layout's. `shared_names.py` decides these.
+    withheld: frozenset[str] = frozenset()
+    added: frozenset[str] = frozenset()
+
+    @property
+    def other_channels(self) -> frozenset[str]:
+        """The control channels that its pools may listen on, besides the namespace's own."""
+        return frozenset(right[1:] for right in self.added if right[0] == "&")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Denied:
     """The namespace cannot be used, so any logins that it has are withdrawn."""
 
     problem: Problem
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Undecided:
-    """Nothing can be said of the namespace, so it gets no new login and loses none."""
+    """It is not known whether the namespace can be used, so it gets no new login and loses none."""
 
     problem: Problem
 
@@ -45,27 +55,34 @@ def granted_addresses(verdicts: Mapping[str, Verdict]) -> frozenset[Address]:
     return frozenset(each.address for each in verdicts.values() if isinstance(each, Granted))
 
 
-def address_of(broker: Broker, grant: Grant, partition: str | None = None) -> Address:
+def address_of(broker: DurableBroker, grant: Grant, partition: str | None = None) -> Address:
     """Raises InvalidField."""
     for name, text in (("keyPrefix", grant.key_prefix), ("controlPrefix", grant.control_prefix)):
         check_key_part(f"{name} of {grant.name} in spec.namespaces", text or "")
-    address = Address(broker.spec.transport, broker.spec.prefix, grant.name, partition or DEFAULT)
-    if broker.spec.postgres:
-        address = replace(address, store=POSTGRES)
+    address = Address(
+        broker.spec.transport,
+        prefix=broker.spec.prefix,
+        namespace=grant.name,
+        partition=partition or DEFAULT,
+        store=server_type(broker.spec).store,
+    )
     return layout_of(address).kept_apart(grant.key_prefix, grant.control_prefix)
 
 
 def server_of(
-    broker: Broker, ids: frozenset[str] = frozenset(), identified: bool = False
+    broker: DurableBroker, ids: frozenset[str] = frozenset(), identified: bool = False
 ) -> Server:
     where = location(broker.spec)
-    if isinstance(where, Database):
-        return Server(f"{where} {where.jobs_table}", ids, identified, POSTGRES)
-    return Server(None if isinstance(where, Problem) else str(where), ids, identified)
+    address = None if isinstance(where, Problem) else where.location
+    store = server_type(broker.spec).store
+    return Server(address=address, ids=ids, identified=identified, store=store)
 
 
 def resolve(
-    broker: Broker, namespaces: Collection[Namespace], own: Footprint, others: Collection[Footprint]
+    broker: DurableBroker,
+    namespaces: Collection[KubernetesNamespace],
+    own: Footprint,
+    others: Collection[Footprint],
 ) -> dict[str, Verdict]:
     """The verdict on each engine namespace that the broker lists or selects.
 
@@ -76,19 +93,22 @@ def resolve(
     """
     verdicts: dict[str, Verdict] = {}
     addressed = []
-    for grant in _candidates(broker, namespaces):
+    for grant in _requested_grants(broker, namespaces):
         try:
-            addressed.append(Granted(grant, address_of(broker, grant)))
+            addressed.append(Granted(grant=grant, address=address_of(broker, grant)))
         except InvalidField as error:
             message = f"Broker {broker.name} cannot be used for {grant.name}: {error}"
-            verdicts[grant.name] = Undecided(Problem("InvalidSpec", message))
+            verdicts[grant.name] = Undecided(
+                problem=Problem(reason=Reason.INVALID_SPEC, message=message)
+            )
 
     taken = KeySpace()
     for wanted in sorted(addressed, key=lambda each: each.address not in own.addresses):
-        name, address = wanted.grant.name, wanted.address
+        name = wanted.grant.name
+        address = wanted.address
         if why := unusable_name(name):
             verdicts[name] = _denied(own, name, why)
-        elif shared := taken.overlap(address):
+        elif shared := taken.overlap(address, address in own.addresses):
             verdicts[name] = _collides(own, name, shared, own)
         elif objection := objection_to(address, own, others):
             verdicts[name] = objection
@@ -101,13 +121,15 @@ def resolve(
 def objection_to(
     address: Address, own: Footprint, others: Collection[Footprint]
 ) -> Denied | Undecided | None:
-    """Why the keys that other brokers have granted stand in the way of this address."""
-    is_new, doubt = address not in own.addresses, None
+    """Why this address cannot be granted beside those of other brokers. None if it can."""
+    is_new = address not in own.addresses
+    undecided = None
     for other in others:
         same_server = own.server.is_same_as(other.server)
-        if same_server is False or not (shared := other.keys.overlap(address)):
+        if same_server is False or not (shared := other.keys.overlap(address, not is_new)):
             continue
-        # Both have it only if their servers were once different. Then the older broker wins.
+        # Two brokers can both have granted these keys, if their addresses once led to different
+        # servers. The older broker then keeps them.
         if same_server and (is_new or other.seniority < own.seniority):
             return _collides(own, address.namespace, shared, other)
         if is_new:
@@ -118,30 +140,41 @@ def objection_to(
                 f"and the server of {unknown} has not identified itself. Make it reachable and "
                 "on Redis allow the operator's user INFO, or change a name or a prefix."
             )
-            reason = "NamespaceNotGranted" if own.server.identified else "BrokerUnreachable"
-            doubt = Undecided(Problem(reason, message))
-    return doubt
+            reason = (
+                Reason.NAMESPACE_NOT_GRANTED if own.server.identified else Reason.BROKER_UNREACHABLE
+            )
+            undecided = Undecided(problem=Problem(reason=reason, message=message))
+    return undecided
 
 
-def recorded_footprint(broker: Broker, namespaces: Collection[Namespace]) -> Footprint:
-    """What the broker's status says that an earlier leader granted, if it is of this very spec."""
-    status, unidentified = broker.status, server_of(broker)
-    nothing = Footprint(broker.meta.seniority, unidentified)
+def recorded_footprint(
+    broker: DurableBroker, namespaces: Collection[KubernetesNamespace]
+) -> Footprint:
+    """What the status says that an earlier leader granted. Nothing if the spec has changed."""
+    status = broker.status
+    unidentified = server_of(broker)
+    nothing = Footprint(seniority=broker.meta.seniority, server=unidentified)
     if status.get("observedGeneration") != broker.meta.generation:
         return nothing
-    addresses = granted_addresses(resolve(broker, namespaces, nothing, []))
+    asked = set()
+    for grant in _requested_grants(broker, namespaces):
+        with suppress(InvalidField):
+            asked.add(address_of(broker, grant))
     if "grantedNamespaces" in status:
         names = set(status["grantedNamespaces"])
-    else:  # The first release recorded only what it refused.
-        warnings = " ".join(each["message"] for each in status.get("warnings", ()))
-        refused = re.findall(r"refuses the engine namespace (\S+):", warnings)
-        names = {address.namespace for address in addresses} - set(refused)
-    granted = frozenset(address for address in addresses if address.namespace in names)
-    return Footprint(broker.meta.seniority, unidentified, granted)
+    else:
+        names = granted_by_0_1_0(status, (address.namespace for address in asked))
+    recorded = replace(nothing, addresses=frozenset(x for x in asked if x.namespace in names))
+    granted = granted_addresses(resolve(broker, namespaces, recorded, [])) & recorded.addresses
+    return Footprint(seniority=broker.meta.seniority, server=unidentified, addresses=granted)
 
 
 def unusable_name(name: str) -> str | None:
-    """The CRD's schema refuses such a name in a list, but self-service takes it from Kubernetes."""
+    """Why a name cannot be an engine namespace's.
+
+    The CRD's schema already refuses such a name in spec.namespaces. But self-service takes its
+    names from Kubernetes namespaces, which that schema never sees.
+    """
     if not re.fullmatch("[a-z0-9]+(-[a-z0-9]+)*", name):
         return "it is not letters and digits with single hyphens between, so choose another name"
     for word in RESERVED_WORDS:
@@ -154,7 +187,7 @@ def unusable_name(name: str) -> str | None:
 
 def _denied(own: Footprint, name: str, why: str) -> Denied:
     message = f"Broker {own.broker} refuses the engine namespace {name}: {why}."
-    return Denied(Problem("NamespaceNotGranted", message))
+    return Denied(problem=Problem(reason=Reason.NAMESPACE_NOT_GRANTED, message=message))
 
 
 def _collides(own: Footprint, name: str, shared: str, other: Footprint) -> Denied:
@@ -162,7 +195,9 @@ def _collides(own: Footprint, name: str, shared: str, other: Footprint) -> Denie
     return _denied(own, name, f"it would share {shared} {where}, so change its name or a prefix")
 
 
-def _candidates(broker: Broker, namespaces: Collection[Namespace]) -> Iterator[Grant]:
+def _requested_grants(
+    broker: DurableBroker, namespaces: Collection[KubernetesNamespace]
+) -> Iterator[Grant]:
     listed = {grant.name: grant for grant in broker.spec.namespaces or ()}
     yield from listed.values()
     if broker.spec.self_service is None:

@@ -5,45 +5,46 @@ from dataclasses import dataclass, field
 
 from durable_operator.brokers.grants import Denied, Granted, Undecided, Verdict
 from durable_operator.model.problems import Problem
-from durable_pools.queues.redis.endpoint import Endpoint
+from durable_operator.reasons import Reason
 from durable_pools.queues.servers import QueueServer
 from durable_pools.wire.names import Address
 
 
-@dataclass(frozen=True, slots=True)
-class Binding:
+@dataclass(frozen=True, slots=True, kw_only=True)
+class BrokerBinding:
     """Where the pools of one engine namespace find their work."""
 
     address: Address  # with the default partition
-    endpoint: QueueServer  # with no login where the operator makes the users
+    endpoint: QueueServer  # without a login, if the operator makes the users
+    other_channels: frozenset[str] = frozenset()  # the control channels granted besides its own
 
     @property
     def database(self) -> int:
-        """Redis's number for it. A broker on PostgreSQL has only one."""
-        return self.endpoint.db if isinstance(self.endpoint, Endpoint) else 0
+        """The number of the database. It is 0 in a store that does not number them."""
+        return self.endpoint.db
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ResolvedBroker:
     name: str
     verdicts: Mapping[str, Verdict] = field(default_factory=dict)
     endpoints: Mapping[str, QueueServer | Problem] = field(default_factory=dict)  # if granted
-    problem: Problem | None = None  # why nothing can be said of any namespace
+    problem: Problem | None = None  # why no namespace of it can be granted or denied
 
     @classmethod
     def missing(cls, name: str) -> "ResolvedBroker":
         message = f"There is no DurableBroker {name}. Create it, or change spec.broker."
-        return cls(name, problem=Problem("BrokerNotFound", message))
+        return cls(name=name, problem=Problem(reason=Reason.BROKER_NOT_FOUND, message=message))
 
     @classmethod
     def unusable(cls, name: str, problem: Problem) -> "ResolvedBroker":
         message = f"Broker {name} cannot be used: {problem.message}"
-        return cls(name, problem=Problem("BrokerUnreachable", message))
+        return cls(name=name, problem=Problem(reason=Reason.BROKER_UNREACHABLE, message=message))
 
-    def bind(self, namespace: str, asking: str) -> Binding | Denied | Undecided:
+    def bind(self, namespace: str, asking: str) -> BrokerBinding | Denied | Undecided:
         """What a pool in the Kubernetes namespace `asking` gets for this engine namespace."""
         if self.problem:
-            return Undecided(self.problem)
+            return Undecided(problem=self.problem)
         verdict = self.verdicts.get(namespace)
         if isinstance(verdict, Denied | Undecided):
             return verdict
@@ -53,14 +54,16 @@ class ResolvedBroker:
                 f"Kubernetes namespace {asking}. Add {asking} to allowFrom under the name "
                 f"{namespace} in its spec.namespaces, or change this pool's spec.namespace."
             )
-            return Denied(Problem("NamespaceNotGranted", message))
+            return Denied(problem=Problem(reason=Reason.NAMESPACE_NOT_GRANTED, message=message))
         endpoint = self.endpoints[namespace]
         if isinstance(endpoint, Problem):
-            return Undecided(endpoint)
-        return Binding(verdict.address, endpoint)
+            return Undecided(problem=endpoint)
+        return BrokerBinding(
+            address=verdict.address, endpoint=endpoint, other_channels=verdict.other_channels
+        )
 
     def differences(self, other: "ResolvedBroker") -> set[str]:
-        """The engine namespaces whose pools would be told something else by `other`."""
+        """The engine namespaces whose pools would get a different answer from `other`."""
         return {
             name
             for name in {*self.verdicts, *other.verdicts}

@@ -9,12 +9,13 @@ from durable_operator.api.base import MANAGED_LABEL
 from durable_operator.cluster import client
 from durable_operator.cluster.client import Resource
 from durable_operator.model.objects import (
-    Broker,
     Deployment,
+    DurableBroker,
     Json,
     Key,
+    KubernetesNamespace,
     Meta,
-    Namespace,
+    Node,
     Pod,
     Pool,
     Secret,
@@ -22,6 +23,7 @@ from durable_operator.model.objects import (
 )
 from durable_operator.model.parsing import InvalidField
 from durable_operator.model.problems import Problem, internal_error
+from durable_operator.reasons import Reason
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +39,7 @@ T = TypeVar("T", bound=HasMeta)
 
 
 class Objects(Generic[T]):
-    """The objects of one kind. News of an older version than the one held is ignored.
+    """The objects of one kind. An update with an older resourceVersion than the last is ignored.
 
     Each of `listeners` is called with an object as it was and as it is, None being absent.
     """
@@ -52,7 +54,8 @@ class Objects(Generic[T]):
         self._listed = 0  # the version of the last listing
 
     def put(self, body: Json) -> None:
-        key, version = Key.of(body), int(body["metadata"]["resourceVersion"])
+        key = Key.of(body)
+        version = int(body["metadata"]["resourceVersion"])
         if version <= self._versions.get(key, self._listed):
             return
         self._versions[key] = version
@@ -61,15 +64,16 @@ class Objects(Generic[T]):
         except Exception:  # one odd object must not end the watch of all the others
             log.exception("%s %s cannot be read, and is ignored", self.resource.plural, key)
             return
-        old, self.items[key] = self.items.get(key), new
+        old = self.items.get(key)
+        self.items[key] = new
         if new != old:
-            self._tell(old, new)
+            self._notify(old, new)
 
     def drop(self, key: Key, version: int) -> None:
         if version >= self._versions.get(key, 0):
             self._versions[key] = version
             if (old := self.items.pop(key, None)) is not None:
-                self._tell(old, None)
+                self._notify(old, None)
 
     def forget(self, meta: Meta) -> None:
         """For an object that we have deleted, without waiting for the watch to say so."""
@@ -85,7 +89,7 @@ class Objects(Generic[T]):
             del self._versions[key]
         self._listed = version
 
-    def _tell(self, old: T | None, new: T | None) -> None:
+    def _notify(self, old: T | None, new: T | None) -> None:
         for listener in self.listeners:
             listener(old, new)
 
@@ -113,31 +117,35 @@ class Index(Generic[T]):
 class Cache:
     def __init__(self) -> None:
         self.pools = Objects(client.POOLS, _or_unreadable(Pool.of))
-        self.brokers = Objects(client.BROKERS, _or_unreadable(Broker.of))
-        self.namespaces = Objects(client.NAMESPACES, Namespace.of)
+        self.brokers = Objects(client.BROKERS, _or_unreadable(DurableBroker.of))
+        self.namespaces = Objects(client.NAMESPACES, KubernetesNamespace.of)
+        self.nodes = Objects(client.NODES, Node.of)
         self.deployments = Objects(client.DEPLOYMENTS, Deployment.of, _OURS)
         self.secrets = Objects(client.SECRETS, Secret.of, _OURS)
         self.pods = Objects(client.PODS, Pod.of, _OURS)
         self.pods_by_pool = Index(self.pods, lambda pod: pod.meta.pool)
+        self.pods_by_node = Index(self.pods, lambda pod: pod.node)
+        self.down_nodes = Index(self.nodes, lambda node: node.is_down and node.meta.key.name)
         self.deployments_by_pool = Index(self.deployments, lambda deployment: deployment.meta.pool)
         self.secrets_by_owner = Index(self.secrets, lambda secret: secret.meta.owner)
 
     @property
     def kinds(self) -> tuple[Objects[Any], ...]:
-        return self.pools, self.brokers, self.namespaces, self.deployments, self.secrets, self.pods
+        children = self.deployments, self.secrets, self.pods
+        return self.pools, self.brokers, self.namespaces, self.nodes, *children
 
 
 def _or_unreadable(read: Callable[[Json], T]) -> Callable[[Json], T | Unreadable]:
-    """A pool or a broker that cannot be parsed is still kept, so that it can be told why."""
+    """A pool or a broker that cannot be parsed is still kept, so that its status can say why."""
 
     def attempt(body: Json) -> T | Unreadable:
         try:
             return read(body)
         except InvalidField as error:
-            problem = Problem("InvalidSpec", str(error))
+            problem = Problem(reason=Reason.INVALID_SPEC, message=str(error))
         except Exception as error:
             log.exception("%s cannot be read", Key.of(body))
             problem = internal_error(error)
-        return Unreadable(Meta.of(body), problem, body.get("status", {}))
+        return Unreadable(meta=Meta.of(body), problem=problem, status=body.get("status", {}))
 
     return attempt

@@ -1,4 +1,10 @@
-"""Writes the Secrets and Deployments that pools and brokers own, and never touches another's."""
+"""Writes the Secrets and Deployments that pools and brokers own, and never touches another's.
+
+A restore from a backup leaves a pool's children with no owner, and gives the pool a new uid. Such
+an orphan counts as the pool's own from the start, and the next write to it sets its owner. A
+Deployment must prove this by its name, its labels and our signature, because its release is
+trusted and it may be deleted.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -6,9 +12,11 @@ from typing import Any
 from durable_operator.api.rollout import CANDIDATE_LABEL
 from durable_operator.cluster.cache import Cache, Objects
 from durable_operator.cluster.client import DEPLOYMENTS, PODS, SECRETS, Api
+from durable_operator.model.identity import Installation
 from durable_operator.model.objects import (
     ACCESS_ANNOTATION,
-    RESTART_ANNOTATION,
+    RESTARTS_LABEL,
+    ROLLED_BACK_LABEL,
     Deployment,
     Json,
     Key,
@@ -17,13 +25,16 @@ from durable_operator.model.objects import (
 )
 from durable_operator.model.secrets import pool_secret_key
 from durable_operator.pools.merge import merge
+from durable_operator.pools.release import sign_again
+from durable_operator.pools.restarts import restart_patch
+from durable_operator.pools.rollout.candidate import candidate_name
 
 
 class NameTaken(Exception):
     """A child cannot be made, because something else has its name."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class _Applied:
     """A Deployment as we left it. A later generation is somebody else's edit."""
 
@@ -35,16 +46,18 @@ class _Applied:
 class Children:
     """Each write puts the API server's reply in the cache, and may raise ApiError."""
 
-    def __init__(self, api: Api, cache: Cache) -> None:
+    def __init__(self, api: Api, cache: Cache, installation: Installation) -> None:
         self._api = api
         self._cache = cache
+        self._installation = installation
         self._applied: dict[Key, _Applied] = {}
         self._releases: dict[Key, str] = {}
-        self._inherited = dict(cache.deployments.items)  # as an earlier leader left them
+        # As an earlier leader left them. An orphan is added when its pool is there to adopt it.
+        self._inherited = {key: d for key, d in cache.deployments.items.items() if d.meta.owner}
 
     def deployment_of(self, pool: Meta) -> Deployment | None:
         found = self._cache.deployments.items.get(pool.key)
-        return found if found and found.meta.owner == pool.uid else None
+        return found if found and self._belongs_to(pool, found) else None
 
     def signed_access(self, pool: Meta) -> str:
         """That of the pool's Deployment as an operator last wrote it, whatever it says now."""
@@ -58,12 +71,26 @@ class Children:
     def signed_release(self, pool: Meta) -> str | None:
         """As an operator last wrote it, even if the Deployment has since been deleted.
 
-        None if the pool has not had a Deployment.
+        None if the pool has not had a Deployment. Empty if its release is not known.
         """
         if pool.key in self._releases:
             return self._releases[pool.key]
+        found = self._cache.deployments.items.get(pool.key)
+        if found and found.meta.owner is None and self._belongs_to(pool, found):
+            self._inherited[pool.key] = found
         inherited = self._inherited.get(pool.key)
-        return inherited.signed_release if inherited and inherited.meta.owner == pool.uid else None
+        if inherited is None or not self._belongs_to(pool, inherited):
+            return None
+        access = self._installation.verify(inherited.signed_access, pool.key)
+        if access is None or access.pool_uid == pool.uid:
+            return inherited.signed_release
+        return sign_again(inherited.signed_release, access.pool_uid, pool.uid, self._installation)
+
+    def has_orphans(self, pool: Key) -> bool:
+        """Whether anything has the pool's label and no owner, as after a restore."""
+        secret = self._cache.secrets.items.get(pool_secret_key(pool))
+        found = (*self._cache.deployments_by_pool.of(pool), secret)
+        return any(each and each.meta.owner is None and each.meta.pool == pool for each in found)
 
     def candidates_of(self, pool: Meta) -> list[Deployment]:
         """The pool's candidate Deployments that are not already being deleted."""
@@ -72,17 +99,19 @@ class Children:
             for each in self._cache.deployments_by_pool.of(pool.key)
             if CANDIDATE_LABEL in each.meta.labels
             and each.meta.key != pool.key
-            and each.meta.owner == pool.uid
+            and self._belongs_to(pool, each)
             and not each.meta.deleted
         ]
 
     def has_deployment(self, manifest: Json) -> bool:
         key = Key.of(manifest)
-        live, applied = self._cache.deployments.items.get(key), self._applied.get(key)
+        live = self._cache.deployments.items.get(key)
+        applied = self._applied.get(key)
         return (
             live is not None
             and applied is not None
-            and applied == _Applied(manifest, live.meta.uid, live.meta.generation)
+            and applied
+            == _Applied(manifest=manifest, uid=live.meta.uid, generation=live.meta.generation)
             and _is_labelled_and_owned(live.meta, manifest)
         )
 
@@ -96,12 +125,14 @@ class Children:
 
     def owned_by(self, pool: Meta) -> list[tuple[Objects[Any], Meta]]:
         """The pool's children that are not already being deleted."""
-        places: list[tuple[Objects[Any], Key]] = [
-            (self._cache.deployments, pool.key),
-            (self._cache.secrets, pool_secret_key(pool.key)),
-        ]
-        found = [(kind, kind.items[key].meta) for kind, key in places if key in kind.items]
-        return [(kind, meta) for kind, meta in found if meta.owner == pool.uid and not meta.deleted]
+        found: list[tuple[Objects[Any], Meta]] = []
+        if deployment := self.deployment_of(pool):
+            found.append((self._cache.deployments, deployment.meta))
+        if secret := self._cache.secrets.items.get(pool_secret_key(pool.key)):
+            is_orphan = secret.meta.owner is None and secret.meta.pool == pool.key
+            if is_orphan or secret.meta.owner == pool.uid:
+                found.append((self._cache.secrets, secret.meta))
+        return [(kind, meta) for kind, meta in found if not meta.deleted]
 
     def forget(self, pool: Key) -> None:
         self._applied.pop(pool, None)
@@ -112,16 +143,21 @@ class Children:
         """Both of a pool's children. Raises NameTaken."""
         spec = deployment["spec"] | {"replicas": replicas}  # or the count would go back to 1
         if not self.has_secret(secret) and Key.of(deployment) in self._cache.deployments.items:
-            # If the new template is refused, the old one stays, and must keep the old Secret.
-            await self._clear_the_way(self._cache.deployments, deployment)
+            # A dry run comes first. If the new template is refused, the old pods go on running, and
+            # they need the old Secret.
+            await self._ensure_name_is_free(self._cache.deployments, deployment)
             await self._api.apply(DEPLOYMENTS, deployment | {"spec": spec}, dry_run=True)
         await self.write_secret(secret)
         if not self.has_deployment(deployment):
             await self._write_deployment(deployment, spec)
         self._releases[Key.of(deployment)] = release
 
-    async def write_deployment(self, manifest: Json, replicas: int) -> None:
-        """Raises NameTaken."""
+    async def write_candidate(self, manifest: Json, live: Deployment | None, replicas: int) -> None:
+        """Its pods are restarted if the stable ones have been since. Raises NameTaken."""
+        restarts = manifest["metadata"]["labels"].get(RESTARTS_LABEL)
+        if live and restarts and live.meta.labels.get(RESTARTS_LABEL) not in (None, restarts):
+            template = {"metadata": {"annotations": {RESTARTS_LABEL: restarts}}}
+            await self._api.merge(DEPLOYMENTS, live.meta.key, {"spec": {"template": template}})
         if self.has_deployment(manifest):
             await self.scale(Key.of(manifest), replicas)
         else:
@@ -135,7 +171,7 @@ class Children:
         """Raises NameTaken."""
         if self.has_secret(manifest):
             return
-        await self._clear_the_way(self._cache.secrets, manifest)
+        await self._ensure_name_is_free(self._cache.secrets, manifest)
         body = await self._api.apply(SECRETS, manifest)
         if body["data"] != manifest["data"]:  # someone has added a key, which applying leaves
             meta = Meta.of(body)
@@ -148,6 +184,10 @@ class Children:
             self._applied[key] = replace(applied, generation=applied.generation + 1)
         self._cache.deployments.put(body)
 
+    async def record_rollback(self, key: Key, revision: str | None) -> None:
+        patch = {"metadata": {"labels": {ROLLED_BACK_LABEL: revision}}}
+        self._cache.deployments.put(await self._api.merge(DEPLOYMENTS, key, patch))
+
     async def annotate_pod(self, key: Key, annotations: dict[str, str | None]) -> None:
         patch = {"metadata": {"annotations": annotations}}
         self._cache.pods.put(await self._api.merge(PODS, key, patch))
@@ -156,23 +196,39 @@ class Children:
         await self._api.delete(kind.resource, child.key, child.uid)
         kind.forget(child)
 
+    def _belongs_to(self, pool: Meta, deployment: Deployment) -> bool:
+        meta = deployment.meta
+        if meta.owner is not None:
+            return meta.owner == pool.uid
+        revision = meta.labels.get(CANDIDATE_LABEL)
+        name = candidate_name(pool.key.name, revision) if revision else pool.key.name
+        return (
+            meta.pool == pool.key
+            and meta.key.name == name
+            and self._installation.verify(deployment.signed_access, pool.key) is not None
+        )
+
     async def _write_deployment(self, manifest: Json, spec: Json) -> None:
-        await self._clear_the_way(self._cache.deployments, manifest)
+        await self._ensure_name_is_free(self._cache.deployments, manifest)
+        before = self._cache.deployments.items.get(Key.of(manifest))
         body = await self._api.apply(DEPLOYMENTS, manifest | {"spec": spec})
         live = Deployment.of(body)
         if live.edited:
-            # Applying restores our own fields, but leaves any that were added by hand.
-            if live.restarted_at:
-                restart = {"annotations": {RESTART_ANNOTATION: live.restarted_at}}
-                spec = merge(spec, {"template": {"metadata": restart}})
+            # Applying restores our own fields, but leaves any that were added by others. Of
+            # those, only the ones that restart the pods are kept.
+            restarts = restart_patch(live, manifest, before.applied_annotations if before else ())
+            spec = merge(spec, {"template": restarts})
             body = await self._api.set_part(DEPLOYMENTS, live.meta.key, live.meta.uid, "spec", spec)
         generation = body["metadata"]["generation"]
-        self._applied[live.meta.key] = _Applied(manifest, live.meta.uid, generation)
+        self._applied[live.meta.key] = _Applied(
+            manifest=manifest, uid=live.meta.uid, generation=generation
+        )
         self._cache.deployments.put(body)
 
-    async def _clear_the_way(self, kind: Objects[Any], manifest: Json) -> None:
+    async def _ensure_name_is_free(self, kind: Objects[Any], manifest: Json) -> None:
         """Returns only if the manifest's name is free, or the object that has it is ours."""
-        key, (owner,) = Key.of(manifest), manifest["metadata"]["ownerReferences"]
+        key = Key.of(manifest)
+        (owner,) = manifest["metadata"]["ownerReferences"]
         if key in kind.items and kind.items[key].meta.owner == owner["uid"]:
             return
         if (body := await self._api.get(kind.resource, key)) is None:
@@ -184,9 +240,10 @@ class Children:
             # Its owner was deleted and made again. Kubernetes would collect it, but may be slow to.
             await self.delete(kind, Meta.of(body))
             return
-        # With no owner, it is ours if we made it, and it was orphaned or restored from a backup.
+        # An object with our labels and no owner is ours: it was orphaned, or is from a backup.
         labels = body["metadata"].get("labels", {})
-        if owners or not manifest["metadata"]["labels"].items() <= labels.items():
+        ours = {k: v for k, v in manifest["metadata"]["labels"].items() if k != RESTARTS_LABEL}
+        if owners or not ours.items() <= labels.items():
             raise NameTaken(f"{manifest['kind']} {key} exists and belongs to something else.")
 
 

@@ -9,14 +9,15 @@ import aiohttp
 
 from durable_operator.api import crds
 from durable_operator.api.base import API_VERSION
-from durable_operator.cluster.login import Login, NoCluster
+from durable_operator.cluster.credentials import ClusterCredentials, NoCluster
 from durable_operator.model.objects import MANAGER, Json, Key
+from durable_operator.model.problems import safe_excerpt
 
-_TIMEOUT = 15
-_PAGE = 200
+_TIMEOUT_SECONDS = 15
+_PAGE_ITEMS = 200
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Resource:
     api_version: str
     plural: str
@@ -27,14 +28,15 @@ class Resource:
         return "/" + "/".join(filter(None, (root, self.api_version, scope, self.plural, key.name)))
 
 
-POOLS = Resource(API_VERSION, crds.POOL.plural)
-BROKERS = Resource(API_VERSION, crds.BROKER.plural)
-DEPLOYMENTS = Resource("apps/v1", "deployments")
-PODS = Resource("v1", "pods")
-SECRETS = Resource("v1", "secrets")
-NAMESPACES = Resource("v1", "namespaces")
-EVENTS = Resource("v1", "events")
-LEASES = Resource("coordination.k8s.io/v1", "leases")
+POOLS = Resource(api_version=API_VERSION, plural=crds.POOL.plural)
+BROKERS = Resource(api_version=API_VERSION, plural=crds.BROKER.plural)
+DEPLOYMENTS = Resource(api_version="apps/v1", plural="deployments")
+PODS = Resource(api_version="v1", plural="pods")
+SECRETS = Resource(api_version="v1", plural="secrets")
+NAMESPACES = Resource(api_version="v1", plural="namespaces")
+NODES = Resource(api_version="v1", plural="nodes")
+EVENTS = Resource(api_version="v1", plural="events")
+LEASES = Resource(api_version="coordination.k8s.io/v1", plural="leases")
 
 
 class ApiError(Exception):
@@ -51,23 +53,25 @@ class ApiError(Exception):
 
 
 class Api:
-    def __init__(self, login: Login, may_write: Callable[[], bool] = lambda: True) -> None:
-        self.login = login
+    def __init__(
+        self, credentials: ClusterCredentials, may_write: Callable[[], bool] = lambda: True
+    ) -> None:
+        self.credentials = credentials
         self._may_write = may_write
 
     @classmethod
     async def connect(cls, context: str | None = None, kubeconfig: str | None = None) -> Self:
         """Raises NoCluster."""
-        login = Login(context, kubeconfig)
-        await login.fetch()
-        return cls(login)
+        credentials = ClusterCredentials(context, kubeconfig)
+        await credentials.fetch()
+        return cls(credentials)
 
     def fenced(self, may_write: Callable[[], bool]) -> "Api":
         """The same connection, but each write is refused unless `may_write` says so."""
-        return Api(self.login, may_write)
+        return Api(self.credentials, may_write)
 
     async def close(self) -> None:
-        await self.login.close()
+        await self.credentials.close()
 
     async def get(self, resource: Resource, key: Key) -> Json | None:
         try:
@@ -80,7 +84,7 @@ class Api:
     async def pages(
         self, resource: Resource, selector: str = "", namespace: str = ""
     ) -> AsyncIterator[Json]:
-        query = {"limit": str(_PAGE), "labelSelector": selector}
+        query = {"limit": str(_PAGE_ITEMS), "labelSelector": selector}
         while True:
             page = await self._request("GET", resource.path(Key(namespace, "")), query)
             yield page
@@ -132,15 +136,15 @@ class Api:
         body: Any = None,
         form: str = "json",
     ) -> Json:
-        client = self.login.client
+        client = self.credentials.client
         status, data = await self._send(client, method, path, query or {}, body, form)
-        if status == 401:  # The login has expired. Nothing was done, so it is safe to send again.
+        if status == 401:  # The credentials have expired. Nothing was done, so a retry is safe.
             try:
-                await self.login.renew(client)
+                await self.credentials.renew(client)
             except NoCluster as error:
                 raise ApiError(0, str(error)) from None
             status, data = await self._send(
-                self.login.client, method, path, query or {}, body, form
+                self.credentials.client, method, path, query or {}, body, form
             )
         if status < 300:
             reply: Json = json.loads(data)
@@ -148,7 +152,7 @@ class Api:
         try:
             message = json.loads(data)["message"]
         except (ValueError, KeyError, TypeError):  # from a proxy
-            message = data.decode(errors="replace").strip()[:200]
+            message = safe_excerpt(data.decode(errors="replace").strip(), 200)
         raise ApiError(status, message)
 
     async def _send(
@@ -162,7 +166,7 @@ class Api:
                 method, path, None, list(query.items()), headers, auth_settings=["BearerToken"]
             )
             response = await client.call_api(
-                method, url, headers, body, _request_timeout=aiohttp.ClientTimeout(_TIMEOUT)
+                method, url, headers, body, _request_timeout=aiohttp.ClientTimeout(_TIMEOUT_SECONDS)
             )
             return response.status, await response.read()
         except (aiohttp.ClientError, TimeoutError) as error:

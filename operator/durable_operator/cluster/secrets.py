@@ -12,12 +12,12 @@ from durable_operator.brokers.connection import SecretData, secrets_named
 from durable_operator.cluster.cache import Cache
 from durable_operator.cluster.client import SECRETS, Api, ApiError
 from durable_operator.model.identity import Installation
-from durable_operator.model.objects import Broker, Key
+from durable_operator.model.objects import DurableBroker, Key
 
 log = logging.getLogger(__name__)
 
 INSTALLATION_SECRET = "durable-pools-installation"
-_REFRESH = 5  # seconds
+_POLL_SECONDS = 5
 
 
 async def ensure_secret(api: Api, key: Key, values: Mapping[str, str]) -> dict[str, bytes]:
@@ -36,11 +36,11 @@ async def load_installation(api: Api, namespace: str) -> Installation:
     data = await ensure_secret(api, Key(namespace, INSTALLATION_SECRET), fresh)
     if not (data.get("id", b"").isalnum() and len(data.get("key", b"")) >= 32):
         raise ApiError(0, f"Secret {INSTALLATION_SECRET} needs an id and a key of 32 bytes or more")
-    return Installation(data["id"].decode(), data["key"])
+    return Installation(id=data["id"].decode(), key=data["key"])
 
 
 class BrokerSecrets:
-    """The Secrets that brokers name. They are polled, so that no watch takes in all the others."""
+    """The Secrets that brokers name. They are polled, since a watch would fetch every Secret."""
 
     def __init__(self, api: Api, namespace: str, cache: Cache) -> None:
         self._api = api
@@ -67,15 +67,18 @@ class BrokerSecrets:
                 await asyncio.sleep(1)
                 continue
             with suppress(TimeoutError):
-                async with asyncio.timeout(_REFRESH):
+                async with asyncio.timeout(_POLL_SECONDS):
                     await self._new_name.wait()
 
     async def _read(self) -> None:
-        brokers = [each for each in self._cache.brokers.items.values() if isinstance(each, Broker)]
+        brokers = [
+            each for each in self._cache.brokers.items.values() if isinstance(each, DurableBroker)
+        ]
         names = {name for broker in brokers for name in secrets_named(broker.spec)}
         found = {name: await self._api.get(SECRETS, Key(self.namespace, name)) for name in names}
         data = {name: body.get("data", {}) for name, body in found.items() if body}
         if (data, names) != (self.data, self._asked):
-            self.data, self._asked = data, names
+            self.data = data
+            self._asked = names
             for listener in self.listeners:
                 listener()

@@ -1,11 +1,12 @@
-"""Keeps the cache true: Kopf's watches for speed, and our own listings for certainty.
+"""Keeps the cache up to date, with Kopf's watches and with the operator's own listings.
 
-Kopf does not say when its first listing is complete, and reports no deletion that happened while
-a watch was down.
+The listings are needed because Kopf does not say when its first listing is complete, and reports no
+deletion that happened while a watch was down.
 """
 
 import asyncio
 import logging
+import ssl
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from itertools import chain, repeat
@@ -19,15 +20,24 @@ from durable_operator.model.objects import Key
 
 log = logging.getLogger(__name__)
 
-_RELIST = 120  # seconds
-_WATCH = 20  # seconds; a watch that has gone silent is replaced soon after
+_RELIST_SECONDS = 120
+_WATCH_SECONDS = 20  # each watch is restarted after this, so that a dead connection is noticed
 
 
 class _Backoffs:
-    """Endless delays between Kopf's retries. When they run out, it ends the process."""
+    """The delays between Kopf's retries. They never run out, or Kopf would end the process."""
 
     def __iter__(self) -> Iterator[float]:
         return chain((0.5, 1, 1), repeat(2))
+
+
+class _ConnectionInfo(kopf.ConnectionInfo):
+    """Accepts the certificates that the operator's own client does: see credentials.py."""
+
+    def as_ssl_context(self) -> ssl.SSLContext:
+        context = super().as_ssl_context()
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        return context
 
 
 class Watches:
@@ -41,7 +51,8 @@ class Watches:
 
     async def run_kopf(self, on_stop: Callable[[], Awaitable[None]]) -> None:
         """Returns on SIGTERM or SIGINT, and only when `on_stop` has ended every other task."""
-        registry, settings = kopf.OperatorRegistry(), kopf.OperatorSettings()
+        registry = kopf.OperatorRegistry()
+        settings = kopf.OperatorSettings()
         settings.posting.enabled = False
         settings.scanning.disabled = True
         settings.queueing.idle_timeout = 0.5
@@ -49,8 +60,8 @@ class Watches:
         settings.networking.request_timeout = 30
         settings.networking.error_backoffs = _Backoffs()
         settings.watching.chunk_size = 200
-        settings.watching.server_timeout = _WATCH
-        settings.watching.client_timeout = _WATCH + 5
+        settings.watching.server_timeout = _WATCH_SECONDS
+        settings.watching.client_timeout = _WATCH_SECONDS + 5
         settings.watching.reconnect_backoff = 0.5
         kopf.on.login(registry=registry)(self._login)
 
@@ -61,7 +72,7 @@ class Watches:
         for kind in self._cache.kinds:
             resource = (kind.resource.api_version, kind.resource.plural)
             kopf.on.event(*resource, registry=registry, id=kind.resource.plural, param=kind)(
-                self._hear
+                self._on_event
             )
             if kind.selector:
                 settings.watching.label_selectors[resource] = kind.selector
@@ -88,7 +99,7 @@ class Watches:
             else:
                 self.synced.set()
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(_RELIST):
+                    async with asyncio.timeout(_RELIST_SECONDS):
                         await self._suspect.wait()
                 if not self._suspect.is_set():
                     self._stale.update(self._cache.kinds)
@@ -102,8 +113,9 @@ class Watches:
                 kind.put(body)
         kind.prune(present, int(page["metadata"]["resourceVersion"]))
 
-    async def _hear(self, event: Any, param: Any = None, **_: Any) -> None:
-        kind, body = param, event["object"]
+    async def _on_event(self, event: Any, param: Any = None, **_: Any) -> None:
+        kind = param
+        body = event["object"]
         if event["type"] == "DELETED":
             kind.drop(Key.of(body), int(body["metadata"]["resourceVersion"]))
         else:
@@ -113,13 +125,14 @@ class Watches:
             self._suspect.set()
 
     async def _login(self, **_: Any) -> kopf.ConnectionInfo:
-        """Kopf calls this at the start, and again whenever the API server refuses its login."""
-        login = self._api.login
+        """Kopf calls this at the start, and whenever the API server refuses its credentials."""
+        credentials = self._api.credentials
         if self._has_logged_in:
-            await login.renew(login.client)
-        self._has_logged_in, configuration = True, login.client.configuration
+            await credentials.renew(credentials.client)
+        self._has_logged_in = True
+        configuration = credentials.client.configuration
         header = (await configuration.auth_settings()).get("BearerToken", {}).get("value") or ""
-        return kopf.ConnectionInfo(
+        return _ConnectionInfo(
             server=configuration.host,
             ca_path=configuration.ssl_ca_cert,
             insecure=not configuration.verify_ssl,

@@ -8,17 +8,19 @@ from durable_operator.cluster.children import Children
 from durable_operator.controllers.pool_writes import attempt
 from durable_operator.controllers.scheduling import Scheduler
 from durable_operator.controllers.writer import Urgency, Writer
-from durable_operator.model.objects import Deployment, Json, Key, Meta
+from durable_operator.model.objects import RESTARTS_LABEL, Deployment, Json, Key, Meta
 from durable_operator.model.problems import Problem
 from durable_operator.pools.admission import Held
-from durable_operator.pools.plan import Plan
+from durable_operator.pools.merge import merge
+from durable_operator.pools.plan import PoolPlan
+from durable_operator.pools.restarts import restart_digest
 from durable_operator.pools.rollout.candidate import Candidate
 
-_RETRY = 5  # seconds before a refused Deployment is tried again
+_RETRY_SECONDS = 5  # before a refused Deployment is tried again
 
 
-@dataclass(frozen=True, slots=True)
-class _Refusal:
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _RefusedCandidate:
     manifest: Json
     problem: Problem
     retry_at: float
@@ -32,17 +34,31 @@ class CandidateWrites:
         self._writer = writer
         self._scheduler = scheduler
         self._clock = clock
-        self._newest: dict[Key, Plan] = {}
-        self._refusals: dict[Key, _Refusal] = {}
+        self._newest: dict[Key, PoolPlan] = {}
+        self._refusals: dict[Key, _RefusedCandidate] = {}
 
     def as_found(self, pool: Meta, candidate: Candidate) -> Candidate:
-        refusal = self._refusal(pool.key, candidate.manifest)
-        live = self._live(pool, candidate.manifest)
-        return replace(candidate, deployment=live, refusal=refusal.problem if refusal else None)
+        """The candidate, with its live Deployment and any refusal of its manifest filled in.
 
-    def submit(self, plan: Plan) -> None:
-        key, manifest = plan.meta.key, plan.candidate
-        if manifest is None:
+        A program that restarts the pool's pods may know only the name of the pool's own Deployment.
+        So the manifest also says which restarts that one has had, for the candidate to follow.
+        """
+        manifest = candidate.manifest
+        stable = candidate.stable.deployment
+        if (own := self._children.deployment_of(pool)) and not isinstance(stable, Problem):
+            labels = {RESTARTS_LABEL: restart_digest(own, stable)}
+            manifest = merge(manifest, {"metadata": {"labels": labels}})
+        refusal = self._refusal(pool.key, manifest)
+        return replace(
+            candidate,
+            manifest=manifest,
+            deployment=self._live(pool, manifest),
+            refusal=refusal.problem if refusal else None,
+        )
+
+    def submit(self, plan: PoolPlan) -> None:
+        key = plan.meta.key
+        if plan.candidate is None:
             self._refusals.pop(key, None)
         if isinstance(plan.admission, Held) or not (self._surplus(plan) or self._is_due(plan)):
             self.withhold(key)
@@ -57,7 +73,7 @@ class CandidateWrites:
         self.withhold(key)
         self._refusals.pop(key, None)
 
-    def _refusal(self, key: Key, manifest: Json) -> _Refusal | None:
+    def _refusal(self, key: Key, manifest: Json) -> _RefusedCandidate | None:
         refusal = self._refusals.get(key)
         return refusal if refusal and refusal.manifest == manifest else None
 
@@ -65,11 +81,11 @@ class CandidateWrites:
         key = Key.of(manifest)
         return next((d for d in self._children.candidates_of(pool) if d.meta.key == key), None)
 
-    def _surplus(self, plan: Plan) -> list[Deployment]:
+    def _surplus(self, plan: PoolPlan) -> list[Deployment]:
         wanted = plan.candidate and Key.of(plan.candidate)
         return [each for each in self._children.candidates_of(plan.meta) if each.meta.key != wanted]
 
-    def _is_due(self, plan: Plan) -> bool:
+    def _is_due(self, plan: PoolPlan) -> bool:
         if (manifest := plan.candidate) is None:
             return False
         if refusal := self._refusal(plan.meta.key, manifest):
@@ -85,9 +101,12 @@ class CandidateWrites:
             await self._children.delete_candidate(each.meta)
         if plan.candidate is None or not self._is_due(plan):
             return
-        write = self._children.write_deployment(plan.candidate, plan.candidate_replicas)
+        live = self._live(plan.meta, plan.candidate)
+        write = self._children.write_candidate(plan.candidate, live, plan.candidate_replicas)
         if problem := await attempt(write):
-            self._refusals[key] = _Refusal(plan.candidate, problem, self._clock() + _RETRY)
+            self._refusals[key] = _RefusedCandidate(
+                manifest=plan.candidate, problem=problem, retry_at=self._clock() + _RETRY_SECONDS
+            )
         else:
             self._refusals.pop(key, None)
         self._scheduler.reconcile([key])

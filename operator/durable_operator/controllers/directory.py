@@ -2,14 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from functools import lru_cache
 
 from durable_operator.brokers.grants import Denied, Undecided
-from durable_operator.brokers.resolved import Binding, ResolvedBroker
+from durable_operator.brokers.resolved import BrokerBinding, ResolvedBroker
 from durable_operator.cluster.cache import Cache
+from durable_operator.model.identity import Access
 from durable_operator.model.objects import Key
 from durable_operator.stores.store import Store
+from durable_pools.queues.layouts import layout_of
+from durable_pools.wire.names import Address
 
-Use = tuple[str, str]  # a broker, and one of its engine namespaces
+BrokerNamespace = tuple[str, str]  # a broker, and one of its engine namespaces
 
 
 class BrokerDirectory:
@@ -17,12 +21,12 @@ class BrokerDirectory:
 
     def __init__(self, cache: Cache) -> None:
         self._brokers = cache.brokers.items
-        self._uses: dict[Key, frozenset[Use]] = {}
+        self._uses: dict[Key, frozenset[BrokerNamespace]] = {}
         self._pools: dict[str, dict[str, set[Key]]] = defaultdict(lambda: defaultdict(set))
         self.resolved: dict[str, ResolvedBroker] = {}
         self.stores: dict[str, Store] = {}
 
-    def bind(self, use: Use, asking: str) -> Binding | Denied | Undecided | None:
+    def bind(self, use: BrokerNamespace, asking: str) -> BrokerBinding | Denied | Undecided | None:
         """None while the broker is still being looked at, which takes some seconds at most."""
         broker, namespace = use
         if broker in self.resolved:
@@ -32,7 +36,14 @@ class BrokerDirectory:
             return None
         return ResolvedBroker.missing(broker).bind(namespace, asking)
 
-    def depend(self, pool: Key, uses: frozenset[Use]) -> None:
+    def other_channels(self, access: Access, asking: str) -> frozenset[str]:
+        """The control channels that these pods listen on and are granted, besides their own."""
+        binding = self.bind((access.broker, access.address.namespace), asking)
+        if not (isinstance(binding, BrokerBinding) and binding.other_channels):
+            return frozenset()
+        return binding.other_channels & _channels_of(access.address)
+
+    def depend(self, pool: Key, uses: frozenset[BrokerNamespace]) -> None:
         """The pool is to be reconciled whenever one of these changes."""
         before = self._uses.pop(pool, frozenset())
         if uses:
@@ -52,3 +63,10 @@ class BrokerDirectory:
         by_namespace = self._pools.get(broker, {})
         chosen = by_namespace if namespaces is None else namespaces
         return {pool for namespace in chosen for pool in by_namespace.get(namespace, ())}
+
+
+@lru_cache(maxsize=4096)
+def _channels_of(address: Address) -> frozenset[str]:
+    layout = layout_of(address)
+    groups = layout.groups("any")  # the channels do not depend on the step's name
+    return frozenset(each.channel for group in groups for each in layout.control_sources(group))

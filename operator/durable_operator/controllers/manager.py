@@ -19,13 +19,13 @@ from durable_operator.controllers.pool import PoolController
 from durable_operator.controllers.pool_admission import Admissions
 from durable_operator.controllers.pool_logins import Logins
 from durable_operator.controllers.pool_writes import PoolWrites
-from durable_operator.controllers.reporter import Reporter
+from durable_operator.controllers.reporter import StatusReporter
 from durable_operator.controllers.scheduling import Scheduler
 from durable_operator.controllers.writer import Writer
-from durable_operator.metrics import Metrics
+from durable_operator.metrics import OperatorMetrics
 from durable_operator.model.identity import Installation
 from durable_operator.model.objects import Key
-from durable_operator.pools.claims import QueueClaims
+from durable_operator.pools.reservations import QueueReservations
 from durable_operator.stores.store import Store, StoreFactory, StoreSettings
 from durable_operator.stores.wanted_users import WantedUsers
 
@@ -41,7 +41,7 @@ class Manager:
         installation: Installation,
         cache: Cache,
         secrets: BrokerSecrets,
-        metrics: Metrics,
+        metrics: OperatorMetrics,
         make_store: StoreFactory,
         clock: Callable[[], float] = time.time,
     ) -> None:
@@ -53,32 +53,33 @@ class Manager:
         self._scheduler = scheduler = Scheduler(cache, metrics)
         self._writer = writer = Writer(metrics.errors.labels("api").inc)
         self._wanted_users = wanted_users = WantedUsers()
-        directory, children = BrokerDirectory(cache), Children(api, cache)
+        directory = BrokerDirectory(cache)
+        children = Children(api, cache, installation)
         self._brokers = BrokerController(
-            installation,
-            cache,
-            secrets,
-            directory,
-            wanted_users,
-            self._start_store,
-            scheduler,
-            children,
-            writer,
-            Reporter(BROKER.kind, cache.brokers, api, writer, clock),
-            clock,
+            installation=installation,
+            cache=cache,
+            secrets=secrets,
+            directory=directory,
+            wanted_users=wanted_users,
+            start_store=self._start_store,
+            scheduler=scheduler,
+            children=children,
+            writer=writer,
+            reporter=StatusReporter(BROKER.kind, cache.brokers, api, writer, clock),
+            clock=clock,
         )
         self.pools = PoolController(
-            installation,
-            cache,
-            directory,
-            Admissions(installation, directory, QueueClaims(scheduler.reconcile)),
-            Logins(installation, directory, wanted_users),
-            scheduler,
-            children,
-            PoolWrites(children, writer, scheduler, clock),
-            CandidateWrites(children, writer, scheduler, clock),
-            Reporter(POOL.kind, cache.pools, api, writer, clock),
-            clock,
+            installation=installation,
+            cache=cache,
+            directory=directory,
+            admissions=Admissions(installation, directory, QueueReservations(scheduler.reconcile)),
+            logins=Logins(installation, directory, wanted_users),
+            scheduler=scheduler,
+            children=children,
+            writes=PoolWrites(children, writer, scheduler, clock),
+            candidates=CandidateWrites(children, writer, scheduler, clock),
+            reporter=StatusReporter(POOL.kind, cache.pools, api, writer, clock),
+            clock=clock,
         )
 
     async def run(self) -> None:
@@ -122,10 +123,12 @@ class Manager:
         cache = self._cache
         routes: list[tuple[list[Any], Callable[..., None]]] = [
             (cache.pools.listeners, self._object_changed),
+            (cache.pools.listeners, self._brokers.pool_changed),
             (cache.brokers.listeners, self._object_changed),
             (cache.deployments.listeners, self._child_changed),
             (cache.secrets.listeners, self._child_changed),
             (cache.pods.listeners, self._child_changed),
+            (cache.nodes.listeners, self._node_changed),
             (cache.namespaces.listeners, self._reconcile_brokers),
             (self._secrets.listeners, self._reconcile_brokers),
         ]
@@ -144,6 +147,11 @@ class Manager:
             else:  # perhaps an engine's Secret
                 brokers = self._cache.brokers.items.values()
                 self._scheduler.reconcile(b.meta.key for b in brokers if b.meta.uid == meta.owner)
+
+    def _node_changed(self, old: HasMeta | None, new: HasMeta | None) -> None:
+        for each in filter(None, (old, new)):
+            pods = self._cache.pods_by_node.of(each.meta.key.name)
+            self._scheduler.reconcile(pod.meta.pool for pod in pods if pod.meta.pool)
 
     def _reconcile_brokers(self, *_: object) -> None:
         self._scheduler.reconcile(self._cache.brokers.items)

@@ -9,34 +9,37 @@ from durable_operator.cluster.cache import Cache
 from durable_operator.cluster.children import Children
 from durable_operator.controllers.candidate_writes import CandidateWrites
 from durable_operator.controllers.directory import BrokerDirectory
-from durable_operator.controllers.pool_admission import Admissions, Outcome, use_of
+from durable_operator.controllers.pool_admission import AdmissionResult, Admissions, use_of
 from durable_operator.controllers.pool_logins import Logins
 from durable_operator.controllers.pool_writes import PoolWrites
-from durable_operator.controllers.reporter import Reporter
+from durable_operator.controllers.reporter import StatusReporter
 from durable_operator.controllers.scheduling import Scheduler
 from durable_operator.controllers.traffic import Traffic
 from durable_operator.model.identity import Access, Installation
 from durable_operator.model.objects import Key, Pool, Unreadable
 from durable_operator.model.problems import Problem, internal_error, not_ready
-from durable_operator.pools import release
-from durable_operator.pools.admission import Admitted, Held, Refused
-from durable_operator.pools.plan import Plan, PoolState, Snapshot, first_watch, plan
+from durable_operator.pools import release, restore
+from durable_operator.pools.admission import Admitted, Forbidden, Held
+from durable_operator.pools.plan import PoolPlan, plan
 from durable_operator.pools.rollout.candidate import Candidate
 from durable_operator.pools.rollout.phases import RolloutState
+from durable_operator.pools.snapshot import PoolSnapshot, PoolState
+from durable_operator.pools.stages.observe import first_watch
+from durable_operator.reasons import Reason
 from durable_operator.stores.store import Store
 
-_RESYNC = 600  # seconds after which a pool is reconciled though nothing is known to have changed
+_RESYNC_SECONDS = 600  # after which a pool is reconciled even if nothing seems to have changed
 
-# A pool has fewer reasons than its broker has.
+# These reasons are for whoever owns the broker. Its pools show the more general one.
 _POOL_REASONS = {
-    "AclRefused": "BrokerAuthFailed",
-    "GrantMissing": "BrokerAuthFailed",
-    "BrokerUnsupported": "BrokerUnreachable",
-    "TableMissing": "BrokerUnreachable",
+    Reason.ACL_REFUSED: Reason.BROKER_AUTH_FAILED,
+    Reason.GRANT_MISSING: Reason.BROKER_AUTH_FAILED,
+    Reason.BROKER_UNSUPPORTED: Reason.BROKER_UNREACHABLE,
+    Reason.TABLE_MISSING: Reason.BROKER_UNREACHABLE,
 }
 
 
-@dataclass
+@dataclass(kw_only=True)
 class PoolController:
     installation: Installation
     cache: Cache
@@ -47,10 +50,10 @@ class PoolController:
     children: Children
     writes: PoolWrites
     candidates: CandidateWrites
-    reporter: Reporter
+    reporter: StatusReporter
     clock: Callable[[], float]
     traffic: Traffic = field(default_factory=Traffic)
-    plans: dict[Key, Plan] = field(default_factory=dict)  # the newest of each pool
+    plans: dict[Key, PoolPlan] = field(default_factory=dict)  # the newest of each pool
     _stores: dict[Key, Store] = field(default_factory=dict)  # that is reading for each pool
 
     def take_over(self, key: Key) -> None:
@@ -75,26 +78,38 @@ class PoolController:
         try:
             self._reconcile(pool)
         except Exception as error:
-            self._give_up(pool, internal_error(error))
+            self._report_failure(pool, internal_error(error))
             raise
 
     def _reconcile(self, pool: Pool | Unreadable) -> None:
-        key, serving = pool.meta.key, self._serving(pool)
+        key = pool.meta.key
+        serving = self._serving(pool)
         self._depend(key, pool, serving)
         self.writes.withhold(key)
         self.candidates.withhold(key)
-        refusal_of, stable = partial(self.writes.problem, key), self._stable_release(pool)
-        outcome = self.admissions.decide(pool, serving, refusal_of, stable)
-        if outcome is None:
+        refusal_of = partial(self.writes.problem, key)
+        stable = self._stable_release(pool)
+        result: AdmissionResult | None
+        found = self.cache.deployments.items.get(key)
+        if (
+            stable == ""
+            and isinstance(pool, Pool)
+            and (hold := restore.hold(pool, found, self.clock()))
+        ):
+            self.scheduler.reconcile_after(key, min(hold.seconds, _RESYNC_SECONDS))
+            result = AdmissionResult(admission=Held(problem=hold.problem), wanted=None)
+        else:
+            result = self.admissions.decide(pool, serving, refusal_of, stable)
+        if result is None:
             return  # It is reconciled again when its broker has been looked at.
-        admission = outcome.admission
-        self._update_logins(key, pool, outcome)
+        admission = result.admission
+        self._update_logins(key, pool, result)
         self._depend(key, pool, serving)
 
         access = admission.access if isinstance(admission, Admitted) else None
         store = self.directory.stores[access.broker] if access else None
         self._watch_with(key, store)
-        snapshot = self._snapshot(pool, outcome, store)
+        snapshot = self._snapshot(pool, result, store)
         if access and store and not (store.health and store.health.problem):
             needed = first_watch(snapshot, access)
             if not needed.is_answered_by(snapshot.observation):
@@ -105,14 +120,13 @@ class PoolController:
         if store:
             store.watch(key, planned.watch)
             store.direct(key, planned.direction)
-            if planned.dead:
-                store.requeue(key, planned.dead)
+            store.requeue(key, planned.dead)
         if planned.signals and planned.signals.queues:
             self.traffic.record(key, planned.signals.queues, snapshot.now)
-        self.writes.submit(planned, outcome.wanted)
+        self.writes.submit(planned, result.wanted)
         self.candidates.submit(planned)
         self.reporter.report(pool.meta, planned.status, planned.events)
-        self.scheduler.reconcile_after(key, min(planned.again_at - snapshot.now, _RESYNC))
+        self.scheduler.reconcile_after(key, min(planned.again_at - snapshot.now, _RESYNC_SECONDS))
         if stable is not None and self._stable_release(pool) is None:
             self.scheduler.reconcile([key])  # to admit the release that has just been promoted
 
@@ -124,26 +138,47 @@ class PoolController:
         rollout = past.state.rollout if past else RolloutState.from_status(pool.status)
         if rollout.phase_of(release.revision(pool.spec)) in ("Promoting", "Complete"):
             return None
-        return self.children.signed_release(pool.meta)
+        signed = self.children.signed_release(pool.meta)
+        if signed is None and (pool.is_restored or self.children.has_orphans(pool.meta.key)):
+            return ""  # The pool is not new, so it has had a stable release, which is not known.
+        return signed
 
-    def _snapshot(self, pool: Pool | Unreadable, outcome: Outcome, store: Store | None) -> Snapshot:
-        key, now, admission, guard = pool.meta.key, self.clock(), outcome.admission, outcome.guard
-        problem, is_provisioned = None, False
+    def _snapshot(
+        self, pool: Pool | Unreadable, result: AdmissionResult, store: Store | None
+    ) -> PoolSnapshot:
+        key = pool.meta.key
+        now = self.clock()
+        admission = result.admission
+        guard = result.guard
+        problem = None
+        is_provisioned = False
+        other_channels: frozenset[str] = frozenset()
         if store and isinstance(admission, Admitted):
             user = admission.access.user
+            other_channels = self.directory.other_channels(admission.access, key.namespace)
             is_provisioned = self.writes.is_written(admission) and store.has_user(user)
             problem = (store.health and store.health.problem) or store.user_problem(user)
-        return Snapshot(
-            now,
-            pool,
-            admission,
-            self.plans[key].state if key in self.plans else PoolState.fresh(pool.status, now),
-            self.children.deployment_of(pool.meta),
-            self.cache.pods_by_pool.of(key),
-            store.observation(key) if store else None,
-            problem and Problem(_POOL_REASONS.get(problem.reason, problem.reason), problem.message),
-            is_provisioned,
-            self.candidates.as_found(pool.meta, guard) if isinstance(guard, Candidate) else guard,
+        return PoolSnapshot(
+            now=now,
+            pool=pool,
+            admission=admission,
+            state=self.plans[key].state
+            if key in self.plans
+            else PoolState.from_status(pool.status, now),
+            deployment=self.children.deployment_of(pool.meta),
+            pods=self.cache.pods_by_pool.of(key),
+            down_nodes=self.cache.down_nodes.groups.keys(),
+            observation=store.observation(key) if store else None,
+            store_problem=problem
+            and Problem(
+                reason=_POOL_REASONS.get(problem.reason, problem.reason), message=problem.message
+            ),
+            write_problem=store.write_problem(key) if store else None,
+            provisioned=is_provisioned,
+            other_channels=other_channels,
+            guard=self.candidates.as_found(pool.meta, guard)
+            if isinstance(guard, Candidate)
+            else guard,
         )
 
     def _live(self, key: Key) -> Pool | Unreadable | None:
@@ -156,22 +191,25 @@ class PoolController:
         return access if access and access.pool_uid == pool.meta.uid else None
 
     def _update_logins(
-        self, key: Key, pool: Pool | Unreadable | None, outcome: Outcome | None
+        self, key: Key, pool: Pool | Unreadable | None, result: AdmissionResult | None
     ) -> None:
-        admission, guard = (outcome.admission, outcome.guard) if outcome else (None, None)
+        admission = result.admission if result else None
+        guard = result.guard if result else None
         pods = (pod for pod in self.cache.pods_by_pool.of(key) if not pod.finished)
         carriers = [(pod.meta.uid, pod.signed_access) for pod in pods]
-        if pool and isinstance(admission, Held):  # Its Deployment may yet have to replace a pod.
+        if pool and isinstance(admission, Held):
+            # The Deployment keeps the login too, since it may have to replace a pod.
             carriers.append((pool.meta.uid, self.children.signed_access(pool.meta)))
-        uid = pool.meta.uid if pool and not isinstance(admission, Refused) else None
+        uid = pool.meta.uid if pool and not isinstance(admission, Forbidden) else None
         admitted = [
             each.access for each in (admission, guard) if isinstance(each, Admitted | Candidate)
         ]
-        now, past = self.clock(), self.plans.get(key)
+        now = self.clock()
+        past = self.plans.get(key)
         is_awake = past is not None and bool(past.replicas or past.candidate_replicas)
-        lapses_at = self.logins.update(key, uid, admitted, carriers, is_awake, now)
-        if lapses_at is not None:
-            self.scheduler.reconcile_after(key, max(lapses_at - now, 0.5))
+        expires_at = self.logins.update(key, uid, admitted, carriers, is_awake, now)
+        if expires_at is not None:
+            self.scheduler.reconcile_after(key, max(expires_at - now, 0.5))
 
     def _depend(self, key: Key, pool: Pool | Unreadable | None, serving: Access | None) -> None:
         uses = {use_of(access) for access in (*self.logins.of(key), serving) if access}
@@ -180,25 +218,32 @@ class PoolController:
         self.directory.depend(key, frozenset(uses))
 
     def _watch_with(self, key: Key, store: Store | None) -> None:
-        """Stops any other store reading for the pool."""
+        """Notes which store reads for the pool, and stops any store that did so before."""
         before = self._stores.pop(key, None)
         if before and before is not store:
             before.watch(key, None)
             before.direct(key, None)
+            before.requeue(key, None)
         if store:
             self._stores[key] = store
 
-    def _give_up(self, pool: Pool | Unreadable, problem: Problem) -> None:
-        """What is running is left as it is. Little is worked out here, so little can fail again."""
-        meta, now = pool.meta, self.clock()
+    def _report_failure(self, pool: Pool | Unreadable, problem: Problem) -> None:
+        """Leaves what is running as it is. It avoids the plan's code, which may raise again."""
+        meta = pool.meta
+        now = self.clock()
         status, events = not_ready(pool.status, meta.generation, problem, now)
         status["reason"] = problem.reason
         live = self.children.deployment_of(meta)
-        state = PoolState.fresh({}, now)
-        with suppress(ValueError):  # or a release that was rolled back would be tried again
+        state = PoolState.from_status({}, now)
+        # The rollout's state is kept if it can be read, or a rolled-back release would be retried.
+        with suppress(ValueError):
             state = replace(state, rollout=RolloutState.from_status(pool.status))
-        self.plans[meta.key] = Plan(
-            meta, Held(problem), live.replicas if live else 0, status, state
+        self.plans[meta.key] = PoolPlan(
+            meta=meta,
+            admission=Held(problem=problem),
+            replicas=live.replicas if live else 0,
+            status=status,
+            state=state,
         )
         self.writes.withhold(meta.key)
         self.candidates.withhold(meta.key)

@@ -6,16 +6,16 @@ from typing import Generic, TypeVar
 
 K = TypeVar("K", bound=Hashable)
 
-# Seconds. The back-off doubles with each failure in a row.
-_FIRST_BACKOFF = 0.25
-_LONGEST_BACKOFF = 10
+# The back-off doubles with each failure in a row.
+_FIRST_BACKOFF_SECONDS = 0.25
+_MAX_BACKOFF_SECONDS = 10
 
 
 class KeyedQueue(Generic[K]):
-    """A key is in the queue at most once, and is never given to two workers at a time.
+    """A key is in the queue at most once, and is never given to two tasks at a time.
 
     Priority 0 is the most urgent. Within a priority, keys come out in the order that they went in,
-    so a key that is added again and again takes only its turn.
+    so a key that is added again and again cannot starve the others.
     """
 
     def __init__(self, priorities: int) -> None:
@@ -67,11 +67,13 @@ class KeyedQueue(Generic[K]):
         """The key is given out again after its back-off. Returns its failures in a row."""
         failures = self._failures[key] = self._failures.get(key, 0) + 1
         self.add(key, self._working[key])
-        self._release(key, min(_FIRST_BACKOFF * 2 ** min(failures - 1, 16), _LONGEST_BACKOFF))
+        self._release(
+            key, min(_FIRST_BACKOFF_SECONDS * 2 ** min(failures - 1, 16), _MAX_BACKOFF_SECONDS)
+        )
         return failures
 
     def end_backoff(self, key: K) -> None:
-        """For when whatever made the key fail may have been mended."""
+        """For when whatever made the key fail may have been fixed."""
         if self._failures.pop(key, None) and key in self._resting:
             self._resting[key].cancel()
             self._wake(key)

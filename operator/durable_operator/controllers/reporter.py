@@ -1,11 +1,14 @@
-"""Writes each object's status and Events, and only when there is something new to say."""
+"""Writes each object's status and Events, and only when there is something new to say.
+
+Every message that the operator publishes passes through `report` here, which hides passwords.
+"""
 
 import logging
 import math
 import secrets
 from collections import deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -14,20 +17,26 @@ from durable_operator.cluster.cache import Objects
 from durable_operator.cluster.client import EVENTS, Api, ApiError
 from durable_operator.controllers.writer import Urgency, Writer
 from durable_operator.model.objects import MANAGER, Json, Key, Meta
-from durable_operator.model.problems import Event, timestamp
+from durable_operator.model.problems import KubernetesEvent, safe_excerpt, timestamp
+from durable_operator.reasons import Reason
 
 log = logging.getLogger(__name__)
 
-# Seconds.
-_COUNTS_EVERY = 2  # between status writes that change only numbers
-_SAME_EVENT = 10  # within which an Event is not repeated
 
-_MOST_EVENTS = 25  # of one object that wait to be written. Any more are only logged.
+_COUNTS_INTERVAL_SECONDS = 2  # between status writes that change only numbers
+_SAME_EVENT_SECONDS = 10  # within which an Event is not repeated
+
+_MAX_PENDING_EVENTS = 25  # of one object that wait to be written. Any more are only logged.
 _WRITTEN_AT_ONCE = ("observedGeneration", "conditions", "replicas", "credentials")
+_MAX_MESSAGE_CHARS = 1000  # of a condition or an Event
+# Each of these Events is for one decision, so two that are alike are not duplicates.
+_NEVER_DUPLICATES = (Reason.SCALED_UP, Reason.SCALED_DOWN)
 
 
-@dataclass(slots=True)
-class _Record:
+@dataclass(slots=True, kw_only=True)
+class _Reported:
+    """What one object's status should be, and the Events that wait to be written for it."""
+
     meta: Meta
     status: Json
     # The last write: when it began, what was sent, and what the API server made of that.
@@ -35,14 +44,26 @@ class _Record:
     sent: Json | None = None
     stored: Json | None = None
     events: deque[Json] = field(default_factory=deque)
-    told_at: dict[Event, float] = field(default_factory=dict)
+    added_at: dict[KubernetesEvent, float] = field(default_factory=dict)
 
 
-def _stage(status: Json) -> list[object]:
+def _rollout_progress(status: Json) -> list[object]:
     return [status.get("rollout", {}).get(part) for part in ("phase", "requested")]
 
 
-class Reporter:
+def _with_safe_messages(status: Json) -> Json:
+    def safe(part: Json, max_chars: int | None = None) -> Json:
+        return part | {"message": safe_excerpt(part["message"], max_chars)}
+
+    status = status | {"conditions": [safe(c, _MAX_MESSAGE_CHARS) for c in status["conditions"]]}
+    if "warnings" in status:
+        status["warnings"] = [safe(warning) for warning in status["warnings"]]
+    if "rollout" in status:
+        status["rollout"] = safe(status["rollout"])
+    return status
+
+
+class StatusReporter:
     """For the objects of one kind."""
 
     def __init__(
@@ -53,73 +74,85 @@ class Reporter:
         self._api = api
         self._writer = writer
         self._clock = clock
-        self._records: dict[Key, _Record] = {}
+        self._records: dict[Key, _Reported] = {}
 
-    def report(self, meta: Meta, status: Json, events: Iterable[Event]) -> None:
+    def report(self, meta: Meta, status: Json, events: Iterable[KubernetesEvent]) -> None:
+        status = _with_safe_messages(status)
         record = self._records.get(meta.key)
         if record is None or record.meta.uid != meta.uid:
-            record = self._records[meta.key] = _Record(meta, status)
+            record = self._records[meta.key] = _Reported(meta=meta, status=status)
         record.status = status
         self._submit_status(record)
         for event in events:
-            self._add_event(record, event)
+            message = safe_excerpt(event.message, _MAX_MESSAGE_CHARS)
+            self._add_event(record, replace(event, message=message))
 
     def forget(self, key: Key) -> None:
         self._records.pop(key, None)
 
-    def _outdated_status(self, record: _Record) -> Json | None:
+    def _outdated_status(self, record: _Reported) -> Json | None:
         """The status that the object has, if that is not the one that it should have."""
         key = record.meta.key
         live = self._objects.items.get(key)
         if self._records.get(key) is not record or live is None or live.meta.uid != record.meta.uid:
             return None
-        # An older CRD drops the fields that it lacks, and writing them again would not help.
-        is_written = (record.sent, record.stored) == (record.status, live.status)
+        # If the CRDs are managed apart from the chart, they may be behind the operator. The API
+        # server then drops the fields that they lack, and writing those again would never end.
+        is_written = record.sent == record.status and record.stored == live.status
         return None if live.status == record.status or is_written else dict(live.status)
 
-    def _submit_status(self, record: _Record) -> None:
+    def _submit_status(self, record: _Reported) -> None:
         if (live := self._outdated_status(record)) is None:
             return
         is_urgent = any(record.status.get(part) != live.get(part) for part in _WRITTEN_AT_ONCE)
-        is_urgent |= _stage(record.status) != _stage(live)
+        is_urgent |= _rollout_progress(record.status) != _rollout_progress(live)
         self._writer.submit(
             f"the status of {self._kind} {record.meta.key}",
             Urgency.STATUS,
             partial(self._write_status, record),
-            0 if is_urgent else record.written_at + _COUNTS_EVERY - self._clock(),
+            0 if is_urgent else record.written_at + _COUNTS_INTERVAL_SECONDS - self._clock(),
         )
 
-    async def _write_status(self, record: _Record) -> None:
+    async def _write_status(self, record: _Reported) -> None:
         if self._outdated_status(record) is None:
             return
-        meta, status, record.written_at = record.meta, record.status, self._clock()
+        meta = record.meta
+        status = record.status
+        record.written_at = self._clock()
         body = await self._api.set_part(
             self._objects.resource, meta.key, meta.uid, "status", status
         )
         stored = body.get("status", {})
-        record.sent, record.stored = (None, None) if stored == status else (status, stored)
+        was_pruned = stored != status
+        record.sent = status if was_pruned else None
+        record.stored = stored if was_pruned else None
         self._objects.put(body)
         self._submit_status(record)  # it may have changed while it was being written
 
-    def _add_event(self, record: _Record, event: Event) -> None:
-        """Until a status has been written, each plan finds the same news again."""
+    def _add_event(self, record: _Reported, event: KubernetesEvent) -> None:
+        """Drops duplicates. Until a new status is written, each plan gives its Event again."""
         now = self._clock()
-        record.told_at = {e: at for e, at in record.told_at.items() if now - at < _SAME_EVENT}
-        if event in record.told_at and not event.reason.startswith("Scaled"):
+        record.added_at = {
+            e: at for e, at in record.added_at.items() if now - at < _SAME_EVENT_SECONDS
+        }
+        if event in record.added_at and event.reason not in _NEVER_DUPLICATES:
             return
         level = logging.WARNING if event.warning else logging.INFO
         log.log(level, "%s %s: %s: %s", self._kind, record.meta.key, event.reason, event.message)
-        if len(record.events) < _MOST_EVENTS:
-            record.told_at[event] = now
+        if len(record.events) < _MAX_PENDING_EVENTS:
+            record.added_at[event] = now
             record.events.append(self._event_body(record.meta, event, now))
             self._submit_event(record)
 
-    def _submit_event(self, record: _Record) -> None:
+    def _submit_event(self, record: _Reported) -> None:
         name = f"an Event of {self._kind} {record.meta.key}"
-        self._writer.submit(name, Urgency.REMARK, partial(self._write_event, record))
+        self._writer.submit(name, Urgency.LOW, partial(self._write_event, record))
 
-    async def _write_event(self, record: _Record) -> None:
-        """One at a time, so that objects take turns. An Event's name stops a retry doubling it."""
+    async def _write_event(self, record: _Reported) -> None:
+        """Writes one Event, so that objects take turns.
+
+        A retry is safe: the Event's name is fixed, so a second copy is refused with a 409.
+        """
         if not record.events or self._records.get(record.meta.key) is not record:
             return
         try:
@@ -132,7 +165,7 @@ class Reporter:
         if record.events:
             self._submit_event(record)
 
-    def _event_body(self, meta: Meta, event: Event, now: float) -> Json:
+    def _event_body(self, meta: Meta, event: KubernetesEvent, now: float) -> Json:
         about = {"apiVersion": API_VERSION, "kind": self._kind, "uid": meta.uid}
         return {
             "metadata": {
@@ -142,7 +175,7 @@ class Reporter:
             "involvedObject": about | meta.key._asdict(),
             "type": "Warning" if event.warning else "Normal",
             "reason": event.reason,
-            "message": event.message[:1000],
+            "message": event.message,
             "source": {"component": MANAGER},
             "firstTimestamp": timestamp(now),
             "lastTimestamp": timestamp(now),

@@ -1,4 +1,4 @@
-"""Decides which object is reconciled next, and keeps one that fails or is slow from the others."""
+"""Decides which object is reconciled next, so that one which fails or is slow delays no other."""
 
 import asyncio
 import logging
@@ -9,21 +9,22 @@ from typing import NoReturn
 
 from durable_operator.cluster.cache import Cache
 from durable_operator.controllers.queue import KeyedQueue
-from durable_operator.metrics import Metrics
+from durable_operator.metrics import OperatorMetrics
 from durable_operator.model.objects import Key
 
 log = logging.getLogger(__name__)
 
 _URGENT, _ROUTINE = range(2)
-# An object whose reconcile is slow then rests, so that it gets a fifth of the time at most.
-_SLOW = 0.02  # seconds
-_REST = 4
+# After a slow reconcile, an object waits four times as long as that took. So it gets a fifth of the
+# operator's time at most.
+_SLOW_SECONDS = 0.02
+_REST_FACTOR = 4
 
 
 class Scheduler:
     """One queue for both controllers. A broker's key is the one that has no namespace."""
 
-    def __init__(self, cache: Cache, metrics: Metrics) -> None:
+    def __init__(self, cache: Cache, metrics: OperatorMetrics) -> None:
         self._pools = cache.pools.items
         self._metrics = metrics
         self._queue = KeyedQueue[Key](2)
@@ -37,7 +38,7 @@ class Scheduler:
         self._queue.add_after(key, _ROUTINE, delay)
 
     def reconcile_edited(self, key: Key) -> None:
-        """An edit may have mended whatever made the object fail."""
+        """An edit may have fixed whatever made the object fail."""
         self._queue.end_backoff(key)
         self.reconcile([key])
 
@@ -56,7 +57,7 @@ class Scheduler:
                 else:
                     took = time.thread_time() - began
                     self._metrics.reconciles.observe(took)
-                    self._queue.done(key, rest=_REST * took if took > _SLOW else 0)
+                    self._queue.done(key, rest=_REST_FACTOR * took if took > _SLOW_SECONDS else 0)
                 await asyncio.sleep(0)  # a full queue would otherwise starve the reads and writes
         finally:
             self._queue.close()

@@ -7,11 +7,13 @@ from typing import NamedTuple
 from durable_operator.model.objects import Key
 from durable_operator.scaling.signals import QueueSignals
 
-_MOST_READINGS = 10_000  # for each pool. One is kept for each name and second that had traffic.
+_MAX_READINGS = 10_000  # for each pool. One is kept for each name and second that had traffic.
 _READING = struct.Struct("<dHfff")
 
 
 class Reading(NamedTuple):
+    """One row of a pool's traffic. It is sent to the plugin as a JSON array."""
+
     at: float
     name: str
     arrived: float
@@ -30,8 +32,8 @@ class Traffic:
                 names, log = self._pools.setdefault(pool, ({}, bytearray()))
                 number = names.setdefault(queue.name, len(names))
                 log += _READING.pack(now, number, queue.arrived, queue.finished, queue.run_time)
-                del log[: -_MOST_READINGS * _READING.size]
-                if len(names) == _MOST_READINGS:  # its names are changed all the time
+                del log[: -_MAX_READINGS * _READING.size]
+                if len(names) == _MAX_READINGS:  # so that endless edits cannot fill the memory
                     self.forget(pool)
 
     def of(self, pool: Key) -> Iterator[Reading]:

@@ -15,16 +15,16 @@ log = logging.getLogger(__name__)
 Write = Callable[[], Awaitable[None]]
 
 _WRITERS = 6
-_SCALE_UP_WRITERS = 4  # more, that take nothing else, so no slow write can hold up a wake-up
-_THROTTLED = 1  # seconds for which all writers pause when the API server asks for fewer requests
-_LOG_EVERY = 5  # seconds
+_SCALE_UP_WRITERS = 4  # these take only scale-ups, so that no slow write can delay one
+_THROTTLE_SECONDS = 1  # for which all writers pause after the API server answers 429
+_LOG_INTERVAL_SECONDS = 5
 
 
 class Urgency(IntEnum):
     SCALE_UP = 0
     CHILDREN = 1
     STATUS = 2
-    REMARK = 3  # Events and pod annotations
+    LOW = 3  # Events and pod annotations
 
 
 class Writer:
@@ -75,7 +75,7 @@ class Writer:
                 log.error("cannot write %s", name, exc_info=error)
             return
         if error.status == 429:
-            self._resume_at = now + _THROTTLED
+            self._resume_at = now + _THROTTLE_SECONDS
         if now >= self._log_at:
-            self._log_at = now + _LOG_EVERY
+            self._log_at = now + _LOG_INTERVAL_SECONDS
             log.warning("cannot write %s: %s", name, error)

@@ -1,1 +1,1 @@
-"""What both plans share: the objects as the operator reads them, logins and problems. Pure."""
+"""What the pool's and the broker's plans share: parsed objects, logins and problems. Pure."""

@@ -1,99 +1,121 @@
 """Why a pod is not working, as far as its status tells, and why one cannot be made."""
 
+import re
 from typing import Any
 
-from durable_operator.model.problems import Problem
+from durable_operator.model.problems import Problem, safe_excerpt
+from durable_operator.reasons import Reason
 
 Json = dict[str, Any]
 
-_PULL = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
-_CONFIG = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError", "StartError")
-_HANDLER_MISSING = 3  # the worker's exit code
-_KILLED = 137
+# The kubelet's own reasons.
+_PULL_FAILED = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_START_FAILED = (
+    "CreateContainerConfigError",
+    "CreateContainerError",
+    "RunContainerError",
+    "StartError",
+)
+_END_NOT_SEEN = ("ContainerStatusUnknown", "Unknown")
+
+# After its reason, the scheduler lists what it has tried in order to make room.
+_SCHEDULERS_ATTEMPTS = re.compile(r" (no new claims to deallocate|preemption:).*", re.DOTALL)
+
+_HANDLER_MISSING_EXIT_CODE = 3  # of `durable-pools run`
+_SIGKILL_EXIT_CODE = 137
+_LOG_TAIL_BYTES = 2048  # of a failed container's log, which the kubelet keeps as its message
+_MAX_QUOTE_CHARS = 500
 
 
-def death_of(container: Json) -> Json:
-    """The container's latest end, if the kubelet really saw one and did not assume it."""
+def last_termination(container: Json) -> Json:
+    """The container's latest end, if the kubelet really saw one and did not just assume it."""
     for state in ("state", "lastState"):
         ended: Json = container.get(state, {}).get("terminated", {})
-        if ended.get("containerID") and ended.get("reason") not in (
-            "ContainerStatusUnknown",
-            "Unknown",
-        ):
+        if ended.get("containerID") and ended.get("reason") not in _END_NOT_SEEN:
             return ended
     return {}
 
 
-def trouble_of(pod: str, status: Json) -> Problem | None:
+def problem_of_pod(pod: str, status: Json) -> Problem | None:
     for condition in status.get("conditions", ()):
         if condition["type"] == "PodScheduled" and condition.get("reason") == "Unschedulable":
-            why = condition.get("message", "").partition(" preemption:")[0]
+            why = _SCHEDULERS_ATTEMPTS.sub("", condition.get("message", ""))
             return Problem(
-                "Unschedulable",
-                f"No node can take a pod: {why} Unless a node autoscaler is adding one, add nodes, "
-                "or change spec.worker.resources or spec.podTemplate.",
+                reason=Reason.UNSCHEDULABLE,
+                message=f"No node can take a pod: {why} Unless a node autoscaler is adding one, "
+                "add nodes, or change spec.worker.resources or spec.podTemplate.",
             )
     for container in (
         *status.get("initContainerStatuses", ()),
         *status.get("containerStatuses", ()),
     ):
-        if not container.get("ready") and (problem := _container_trouble(pod, container)):
+        if not container.get("ready") and (problem := _problem_of_container(pod, container)):
             return problem
     return None
 
 
-def _container_trouble(pod: str, container: Json) -> Problem | None:
-    name, waiting, ended = (
-        container["name"],
-        container.get("state", {}).get("waiting", {}),
-        death_of(container),
-    )
-    if waiting.get("reason") in _PULL:
+def _problem_of_container(pod: str, container: Json) -> Problem | None:
+    name = container["name"]
+    waiting = container.get("state", {}).get("waiting", {})
+    ended = last_termination(container)
+    if waiting.get("reason") in _PULL_FAILED:
         return Problem(
-            "ImagePullFailed",
-            f"The image {container['image']} cannot be pulled. Check its name, and "
+            reason=Reason.IMAGE_PULL_FAILED,
+            message=f"The image {container['image']} cannot be pulled. Check its name, and "
             f"imagePullSecrets in spec.podTemplate. {waiting.get('message', '')}",
         )
     for state in (waiting, ended):
-        if state.get("reason") in _CONFIG:
+        if state.get("reason") in _START_FAILED:
+            why = state.get("message", state["reason"])
             return Problem(
-                "InvalidPodTemplate",
-                f"Container {name} cannot be started: {state.get('message', state['reason'])}. "
-                "Mend spec.worker, spec.podTemplate or the image.",
+                reason=Reason.INVALID_POD_TEMPLATE,
+                message=f"Container {name} cannot be started: {why}. Fix spec.worker, "
+                "spec.podTemplate or the image.",
             )
     if not ended.get("exitCode"):
         return None
-    last_line = ended.get("message", "").strip().rpartition("\n")[2].removeprefix("durable-pools: ")
-    if name == "worker" and ended["exitCode"] == _HANDLER_MISSING:
+    last_line = _last_line(ended.get("message", ""))
+    if name == "worker" and ended["exitCode"] == _HANDLER_MISSING_EXIT_CODE:
         return Problem(
-            "HandlerMissing",
-            f"The image cannot serve this pool: {last_line}. Mend spec.steps, spec.workflows or "
-            "the image.",
+            reason=Reason.HANDLER_MISSING,
+            message=f"The image cannot serve this pool: {last_line}. Fix spec.steps, "
+            "spec.workflows or the image.",
         )
-    if ended.get("reason") == "OOMKilled" or ended["exitCode"] == _KILLED:
-        # The runtime can miss the kernel's notice, and then reports only the signal.
-        certain = ended.get("reason") == "OOMKilled"
-        how = "ran out of memory (OOMKilled)" if certain else "was killed (code 137), as by OOM"
+    # The runtime can miss the kernel's notice of an OOM kill, and then reports only the signal.
+    is_oom = ended.get("reason") == "OOMKilled"
+    if is_oom or ended["exitCode"] == _SIGKILL_EXIT_CODE:
+        how = "ran out of memory (OOMKilled)" if is_oom else "was killed (code 137), as by OOM"
         return Problem(
-            "RunnerCrashing",
-            f"Container {name} of pod {pod} {how}. Raise "
+            reason=Reason.RUNNER_CRASHING,
+            message=f"Container {name} of pod {pod} {how}. Raise "
             "spec.worker.resources.limits.memory, or lower spec.concurrency.",
         )
     return Problem(
-        "RunnerCrashing",
-        f"Container {name} of pod {pod} exited with code {ended['exitCode']}: {last_line[:500]}. "
-        f"For the rest: kubectl logs {pod} -c {name} --previous",
+        reason=Reason.RUNNER_CRASHING,
+        message=f"Container {name} of pod {pod} exited with code {ended['exitCode']}: "
+        f"{safe_excerpt(last_line, _MAX_QUOTE_CHARS)}.",
+        logs_command=f"kubectl logs {pod} -c {name} --previous",
     )
 
 
-def creation_problem(failure: str) -> Problem:
-    """`failure` is the API server's reason for refusing a Deployment or its pods."""
-    if "quota" in failure:
+def _last_line(message: str) -> str:
+    _, line_break, line = message.strip().rpartition("\n")
+    if not line_break and len(message.encode(errors="replace")) >= _LOG_TAIL_BYTES:
+        # The kubelet may have cut off the start of this line. Its first word could then be the
+        # end of a URL, with a password that can no longer be recognised.
+        return line.partition(" ")[2]
+    return line.removeprefix("durable-pools: ")
+
+
+def creation_problem(refusal: str) -> Problem:
+    """`refusal` is the API server's message about a Deployment or its pods."""
+    if "quota" in refusal:  # Kubernetes gives a quota's refusal no code of its own
         return Problem(
-            "QuotaExceeded",
-            f"A quota is in the way: {failure}. Raise it, or change spec.worker.resources.",
+            reason=Reason.QUOTA_EXCEEDED,
+            message=f"A quota refuses the pods: {refusal}. Raise the quota, or change "
+            "spec.worker.resources.",
         )
     return Problem(
-        "InvalidPodTemplate",
-        f"Kubernetes refuses the pods: {failure}. Mend spec.podTemplate or spec.worker.",
+        reason=Reason.INVALID_POD_TEMPLATE,
+        message=f"Kubernetes refuses the pods: {refusal}. Fix spec.podTemplate or spec.worker.",
     )

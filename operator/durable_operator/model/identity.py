@@ -10,12 +10,13 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
 
 from durable_operator.model.objects import Json, Key
+from durable_pools.queues.layout import Layout
 from durable_pools.queues.layouts import layout_of
-from durable_pools.queues.redis.layout import RedisLayout
 from durable_pools.wire.names import Address
 
 # The fields of Access and of Address that are always in a signed access. Any other is written only
-# when it differs from its default, so that adding a field changes no pod that does not use it.
+# when it differs from its default. The signed access is in the pod template, so a new field that
+# was always written would roll every pod.
 _ALWAYS_SIGNED = frozenset(
     {
         *("broker", "user", "pool_uid", "address", "database", "steps", "workflows"),
@@ -25,11 +26,12 @@ _ALWAYS_SIGNED = frozenset(
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Access:
-    """What one version of a pool's pods needs of Redis.
+    """What the pods of one release need of the store.
 
-    Pods carry it, signed, so that a draining pod keeps its rights when its pool has moved on.
+    Each pod carries it in a signed annotation, so that a draining pod keeps its rights after its
+    pool's spec has changed.
     A new field needs a default, since the pods that are already running lack it.
     """
 
@@ -45,7 +47,7 @@ class Access:
     starts_runs: bool = False
 
     @property
-    def layout(self) -> RedisLayout:
+    def layout(self) -> Layout:
         return layout_of(self.address)
 
     @property
@@ -60,11 +62,13 @@ class Access:
     def task_queues(self) -> dict[str, str]:
         """Each queue that it serves, with the step or workflow that is queued there."""
         layout = self.layout
-        return {layout.task_queue(t): name for name in self.names for t in layout.tokens(name)}
+        return {layout.task_queue(t): name for name in self.names for t in layout.groups(name)}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Installation:
+    """The id and the secret key that are made when the operator first runs in a cluster."""
+
     id: str
     key: bytes = field(repr=False)
 
@@ -75,8 +79,10 @@ class Installation:
     def pool_user(self, broker: str, pool: Key, uid: str) -> str:
         return f"{self.user_prefix(broker)}pool_{pool.namespace}_{pool.name}_{uid[:8]}"
 
-    def engine_user(self, broker: str, namespace: str) -> str:
-        return f"{self.user_prefix(broker)}engine_{namespace}"
+    def engine_user(self, broker: str, namespace: str, revision: int | None = None) -> str:
+        """An engine's first user has no revision in its name, and each later one has."""
+        ending = "" if revision is None else f"_r{revision}"
+        return f"{self.user_prefix(broker)}engine_{namespace}{ending}"
 
     def derive(self, *parts: object) -> str:
         return hmac.new(self.key, json.dumps(parts).encode(), "sha256").hexdigest()
@@ -91,9 +97,10 @@ class Installation:
     def verify(self, signed: str, pool: Key) -> Access | None:
         """The access, if it is one that we signed for a pool of this name.
 
-        Anyone who can make a pod can write its annotations, so no other is believed.
+        Anyone who can make a pod can write its annotations, so an unsigned one is not trusted.
         """
-        signature, text = signed[:32], signed[32:]
+        signature = signed[:32]
+        text = signed[32:]
         expected = self.derive("access", pool.namespace, text)[:32]
         if not hmac.compare_digest(signature.encode(), expected.encode()):
             return None
@@ -107,6 +114,14 @@ class Installation:
 def broker_of(user: str) -> str:
     """The broker whose prefix one of our Redis users has."""
     return user.split("_", 3)[2]
+
+
+def engine_namespace_of(user: str) -> str | None:
+    """None unless this is an engine's user."""
+    match user.split("_"):
+        case [_, _, _, "engine", namespace, *_]:
+            return namespace
+    return None
 
 
 def owner_of(user: str) -> Key:

@@ -1,6 +1,7 @@
-"""The little that the operator keeps of each Kubernetes object.
+"""The fields that the operator keeps of each Kubernetes object.
 
-Tenants can make Pods and Secrets that carry our label, so nothing bulky is kept of those.
+Tenants can make Pods and Secrets that carry our label. Nothing large is kept of those, so that a
+tenant cannot fill the operator's memory.
 """
 
 import json
@@ -15,9 +16,9 @@ from durable_operator.api.base import GROUP, MANAGED_LABEL, POOL_LABEL, ROTATE_A
 from durable_operator.api.broker import BrokerSpec
 from durable_operator.api.pool import Credentials, PoolSpec
 from durable_operator.api.rollout import CANDIDATE_LABEL, REQUEST_ANNOTATION, START_ANNOTATION
-from durable_operator.model.diagnosis import death_of, trouble_of
+from durable_operator.model.diagnosis import last_termination, problem_of_pod
 from durable_operator.model.parsing import check_key_part, parse
-from durable_operator.model.problems import Problem, find
+from durable_operator.model.problems import Problem, find_condition
 
 Json = dict[str, Any]
 
@@ -25,7 +26,10 @@ MANAGER = "durable-operator"
 ACCESS_ANNOTATION = f"{GROUP}/access"
 TEMPLATE_ANNOTATION = f"{GROUP}/template"
 RELEASE_ANNOTATION = f"{GROUP}/release"
-RESTART_ANNOTATION = "kubectl.kubernetes.io/restartedAt"
+# On a pool's Deployment: the revision that is rolled back. A restore drops the pool's status.
+ROLLED_BACK_LABEL = f"{GROUP}/rolled-back"
+# On a candidate's Deployment: a digest of the restarts that the pool's own Deployment has had.
+RESTARTS_LABEL = f"{GROUP}/restarts"
 DELETION_COST_ANNOTATION = "controller.kubernetes.io/pod-deletion-cost"
 # These ask the cluster autoscaler and Karpenter to leave a pod's node alone.
 PROTECTING_ANNOTATIONS = {
@@ -33,9 +37,11 @@ PROTECTING_ANNOTATIONS = {
     "karpenter.sh/do-not-disrupt": "true",
 }
 
-_CHILD_LABELS = (*MANAGED_LABEL, POOL_LABEL, CANDIDATE_LABEL)
+_CHILD_LABELS = (*MANAGED_LABEL, POOL_LABEL, CANDIDATE_LABEL, RESTARTS_LABEL, ROLLED_BACK_LABEL)
 _POD_ANNOTATIONS = (TEMPLATE_ANNOTATION, DELETION_COST_ANNOTATION, *PROTECTING_ANNOTATIONS)
-_SHORT = 32  # characters, which is more than any value that we give those annotations
+_RESTORE_LABEL = "velero.io/restore-name"
+_RELOADER_PREFIX = "STAKATER_"  # of the variables with which Reloader restarts pods
+_MAX_ANNOTATION_CHARS = 32  # more than any value that the operator gives those annotations
 
 
 class Key(NamedTuple):
@@ -56,7 +62,7 @@ def _time(text: str | None) -> float | None:
     return datetime.fromisoformat(text).timestamp() if text else None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Meta:
     key: Key
     uid: str
@@ -75,13 +81,13 @@ class Meta:
         ]
         present = metadata.get("labels", {})
         return cls(
-            Key.of(body),
-            metadata["uid"],
-            metadata.get("generation", 0),
-            _time(metadata["creationTimestamp"]) or 0,
-            _time(metadata.get("deletionTimestamp")),
-            owners[0] if owners else None,
-            {label: present[label] for label in labels if label in present},
+            key=Key.of(body),
+            uid=metadata["uid"],
+            generation=metadata.get("generation", 0),
+            created=_time(metadata["creationTimestamp"]) or 0,
+            deleted=_time(metadata.get("deletionTimestamp")),
+            owner=owners[0] if owners else None,
+            labels={label: present[label] for label in labels if label in present},
         )
 
     @property
@@ -96,16 +102,27 @@ class Meta:
         return Key(self.key.namespace, name) if name else None
 
 
-@dataclass(frozen=True, slots=True)
-class Namespace:
+@dataclass(frozen=True, slots=True, kw_only=True)
+class KubernetesNamespace:
     meta: Meta
 
     @classmethod
     def of(cls, body: Json) -> Self:
-        return cls(Meta.of(body, body["metadata"].get("labels", ())))
+        return cls(meta=Meta.of(body, body["metadata"].get("labels", ())))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Node:
+    meta: Meta
+    is_down: bool  # Kubernetes shows it as NotReady
+
+    @classmethod
+    def of(cls, body: Json) -> Self:
+        ready = find_condition(body.get("status", {}), "Ready")
+        return cls(meta=Meta.of(body, ()), is_down=ready.get("status") in ("False", "Unknown"))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Pool:
     meta: Meta
     spec: PoolSpec
@@ -113,30 +130,33 @@ class Pool:
     credentials: Credentials = field(default_factory=Credentials)
     status: Json = field(default_factory=dict, compare=False)
     rollout_request: str | None = None
-    start_until: float = 0  # it keeps a pod until then, so that its image can be seen to work
+    start_until: float = 0  # `doctor --start` has asked it to keep a pod until then
+    is_restored: bool = False  # Velero has made it from a backup
 
     @classmethod
     def of(cls, body: Json) -> Self:
         """Raises InvalidField."""
-        status, annotations = body.get("status", {}), body["metadata"].get("annotations", {})
+        status = body.get("status", {})
+        annotations = body["metadata"].get("annotations", {})
         start_until = None
         with suppress(ValueError, OverflowError):
             start_until = _time(annotations.get(START_ANNOTATION))
         spec = parse(PoolSpec, body["spec"], "spec")
         check_key_part("spec.partition", spec.partition or "")
         return cls(
-            Meta.of(body),
-            spec,
-            annotations.get(ROTATE_ANNOTATION),
-            parse(Credentials, status.get("credentials", {}), "status.credentials"),
-            status,
-            annotations.get(REQUEST_ANNOTATION, "")[:100] or None,
-            start_until or 0,
+            meta=Meta.of(body),
+            spec=spec,
+            rotate=annotations.get(ROTATE_ANNOTATION),
+            credentials=parse(Credentials, status.get("credentials", {}), "status.credentials"),
+            status=status,
+            rollout_request=annotations.get(REQUEST_ANNOTATION, "")[:100] or None,
+            start_until=start_until or 0,
+            is_restored=_RESTORE_LABEL in body["metadata"].get("labels", ()),
         )
 
 
-@dataclass(frozen=True, slots=True)
-class Broker:
+@dataclass(frozen=True, slots=True, kw_only=True)
+class DurableBroker:
     meta: Meta
     spec: BrokerSpec
     status: Json = field(default_factory=dict, compare=False)
@@ -146,14 +166,14 @@ class Broker:
         """Raises InvalidField."""
         spec = parse(BrokerSpec, body["spec"], "spec")
         check_key_part("spec.prefix", spec.prefix)
-        return cls(Meta.of(body), spec, body.get("status", {}))
+        return cls(meta=Meta.of(body), spec=spec, status=body.get("status", {}))
 
     @property
     def name(self) -> str:
         return self.meta.key.name
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Unreadable:
     """A pool or a broker that the API server has accepted, and the operator cannot parse."""
 
@@ -162,14 +182,14 @@ class Unreadable:
     status: Json = field(default_factory=dict, compare=False)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Secret:
     meta: Meta
     digest: bytes = field(repr=False)
 
     @classmethod
     def of(cls, body: Json) -> Self:
-        return cls(Meta.of(body), digest_of(body))
+        return cls(meta=Meta.of(body), digest=digest_of(body))
 
 
 def digest_of(secret: Json) -> bytes:
@@ -177,66 +197,121 @@ def digest_of(secret: Json) -> bytes:
     return sha256(json.dumps(secret.get("data", {}), sort_keys=True).encode()).digest()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Deployment:
     meta: Meta
     replicas: int
     failure: str | None = None  # why its pods cannot be created
-    edited: bool = False  # someone else has set fields of its spec
-    restarted_at: str | None = None  # from `kubectl rollout restart`
-    signed_access: str = ""  # that of its pod template
+    edited: bool = False  # someone else has set fields of its spec, other than to restart it
+    annotations: Mapping[str, str] = field(default_factory=dict)  # of its pod template
+    applied_annotations: frozenset[str] = frozenset()  # those of them that the operator has set
+    # The variables that Reloader has set, by container.
+    reloader_variables: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     signed_release: str = ""
     failed_at: float | None = None  # when `failure` began
 
     @classmethod
     def of(cls, body: Json) -> Self:
-        failure = find(body.get("status", {}), "ReplicaFailure")
+        failure = find_condition(body.get("status", {}), "ReplicaFailure")
         managers = body["metadata"].get("managedFields", ())
-        annotations = body["spec"]["template"]["metadata"].get("annotations", {})
+        template = body["spec"]["template"]
         return cls(
-            Meta.of(body),
-            body["spec"]["replicas"],
-            failure.get("message") if failure.get("status") == "True" else None,
-            any(m["manager"] != MANAGER and "f:spec" in m.get("fieldsV1", {}) for m in managers),
-            annotations.get(RESTART_ANNOTATION),
-            annotations.get(ACCESS_ANNOTATION, ""),
-            body["metadata"].get("annotations", {}).get(RELEASE_ANNOTATION, ""),
-            _time(failure.get("lastTransitionTime")),
+            meta=Meta.of(body),
+            replicas=body["spec"]["replicas"],
+            failure=failure.get("message") if failure.get("status") == "True" else None,
+            edited=any(
+                _is_more_than_restarts(each["fieldsV1"]["f:spec"])
+                for each in managers
+                if each["manager"] != MANAGER and "f:spec" in each.get("fieldsV1", {})
+            ),
+            annotations=template["metadata"].get("annotations", {}),
+            applied_annotations=_applied_annotations(managers),
+            reloader_variables={
+                container["name"]: {
+                    each["name"]: each["value"]
+                    for each in container.get("env") or ()
+                    if each["name"].startswith(_RELOADER_PREFIX) and "value" in each
+                }
+                for container in template["spec"]["containers"]
+            },
+            signed_release=body["metadata"].get("annotations", {}).get(RELEASE_ANNOTATION, ""),
+            failed_at=_time(failure.get("lastTransitionTime")),
         )
 
+    @property
+    def signed_access(self) -> str:
+        return self.annotations.get(ACCESS_ANNOTATION, "")
 
-@dataclass(frozen=True, slots=True)
+    @property
+    def rolled_back(self) -> str | None:
+        return self.meta.labels.get(ROLLED_BACK_LABEL)
+
+
+def _is_more_than_restarts(fields: Json) -> bool:
+    """`fields` is a tree from managedFields, whose leaves are the fields that one manager set."""
+    restarts = ("f:annotations", f'k:{{"name":"{_RELOADER_PREFIX}')
+    return not fields or any(
+        _is_more_than_restarts(inner)
+        for name, inner in fields.items()
+        if not name.startswith(restarts)
+    )
+
+
+def _applied_annotations(managers: Collection[Json]) -> frozenset[str]:
+    ours = (m for m in managers if m["manager"] == MANAGER and m.get("operation") == "Apply")
+    fields = next(ours, {})
+    for part in ("fieldsV1", "f:spec", "f:template", "f:metadata", "f:annotations"):
+        fields = fields.get(part, {})
+    return frozenset(name.removeprefix("f:") for name in fields)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Pod:
     meta: Meta
     annotations: Mapping[str, str] = field(default_factory=dict)
     signed_access: str = ""
+    node: str = ""  # empty until it has been given one
     finished: bool = False
-    ready: bool = False  # the kubelet's last word on the worker container, even if it is now dead
+    ready: bool = False  # of the worker container, as the kubelet last said; its node may be dead
     running_since: float | None = None  # of the worker container
     died: float | None = None  # when the kubelet last saw the worker container end
-    unstarted_since: float | None = None  # it has had a node since then, and no container has run
-    trouble: Problem | None = None
+    ran_out_of_memory: bool = False  # at that end
+    is_backing_off: bool = False  # the kubelet is waiting before it starts that container again
+    scheduled_at: float | None = None  # when it was given a node
+    has_run: bool = False  # one of its containers has started, now or before
+    has_restarted: bool = False  # one of its containers has ended and been started again
+    problem: Problem | None = None
 
     @classmethod
     def of(cls, body: Json) -> Self:
-        status, annotations = body.get("status", {}), body["metadata"].get("annotations", {})
+        status = body.get("status", {})
+        annotations = body["metadata"].get("annotations", {})
         containers = status.get("containerStatuses", ())
         worker: Json = next((each for each in containers if each["name"] == "worker"), {})
-        scheduled = find(status, "PodScheduled")
-        unstarted = scheduled.get("status") == "True" and all(
-            "waiting" in each.get("state", {}) and not each.get("lastState")
-            for each in (*containers, *status.get("initContainerStatuses", ()))
-        )
+        waiting = worker.get("state", {}).get("waiting", {})
+        scheduled = find_condition(status, "PodScheduled")
+        has_node = scheduled.get("status") == "True"
+        with_init = (*containers, *status.get("initContainerStatuses", ()))
+        has_restarted = any(each.get("restartCount") or each.get("lastState") for each in with_init)
         return cls(
-            Meta.of(body),
-            {name: annotations[name][:_SHORT] for name in _POD_ANNOTATIONS if name in annotations},
-            annotations.get(ACCESS_ANNOTATION, ""),
-            status.get("phase") in ("Succeeded", "Failed"),
-            worker.get("ready", False),
-            _time(worker.get("state", {}).get("running", {}).get("startedAt")),
-            _time(death_of(worker).get("finishedAt")),
-            _time(scheduled.get("lastTransitionTime")) if unstarted else None,
-            trouble_of(body["metadata"]["name"], status),
+            meta=Meta.of(body),
+            annotations={
+                name: annotations[name][:_MAX_ANNOTATION_CHARS]
+                for name in _POD_ANNOTATIONS
+                if name in annotations
+            },
+            signed_access=annotations.get(ACCESS_ANNOTATION, ""),
+            node=body.get("spec", {}).get("nodeName", ""),
+            finished=status.get("phase") in ("Succeeded", "Failed"),
+            ready=worker.get("ready", False),
+            running_since=_time(worker.get("state", {}).get("running", {}).get("startedAt")),
+            died=_time(last_termination(worker).get("finishedAt")),
+            ran_out_of_memory=last_termination(worker).get("reason") == "OOMKilled",
+            is_backing_off=waiting.get("reason") == "CrashLoopBackOff",
+            scheduled_at=_time(scheduled.get("lastTransitionTime")) if has_node else None,
+            has_run=has_restarted or any("waiting" not in c.get("state", {}) for c in with_init),
+            has_restarted=has_restarted,
+            problem=problem_of_pod(body["metadata"]["name"], status),
         )
 
     @property

@@ -23,8 +23,8 @@ def parse(model: type[M], value: Any, path: str) -> M:
             f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"]
         )
         raise InvalidField(
-            f"{path}{field} cannot be read: {first['msg']}. Mend it, and check that the CRDs are "
-            "of the same release as the operator."
+            f"{path}{field} cannot be read: {first['msg']}. Fix it, and check that the CRDs are "
+            "of the same version as the operator."
         ) from None
 
 

@@ -1,16 +1,15 @@
-"""The Secrets that hold a pool's or an engine's way in to its broker."""
+"""The Secrets that give a pool or an engine its store's address and its login."""
 
 from base64 import b64encode
 
 from durable_operator.api.base import API_VERSION, MANAGED_LABEL
 from durable_operator.model.objects import Json, Key, Meta
-from durable_pools.queues.redis.endpoint import Endpoint
 from durable_pools.queues.servers import QueueServer
 from durable_pools.wire.names import Address
 
 
 def pool_secret_key(pool: Key) -> Key:
-    """It is the same on any broker, since a pool may be moved from one to another."""
+    """The name ends in -redis on any store, since a pool may be moved from one to another."""
     return Key(pool.namespace, f"{pool.name}-redis")
 
 
@@ -25,30 +24,6 @@ def child_metadata(key: Key, kind: str, owner: Meta, labels: dict[str, str]) -> 
 
 
 def secret(metadata: Json, endpoint: QueueServer, address: Address) -> Json:
-    values = (
-        _of_redis(endpoint, address) if isinstance(endpoint, Endpoint) else {"url": endpoint.url}
-    )
-    if endpoint.ca_text:
-        values["ca.crt"] = endpoint.ca_text
+    values = endpoint.connection_fields(address)
     data = {name: b64encode(value.encode()).decode() for name, value in values.items()}
     return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}
-
-
-def _of_redis(endpoint: Endpoint, address: Address) -> dict[str, str]:
-    values = {
-        "url": endpoint.url,
-        "host": endpoint.hosts[0].name,
-        "port": str(endpoint.hosts[0].port),
-        "username": endpoint.username or "default",
-        "password": endpoint.password or "",
-        "db": str(endpoint.db),
-        "prefix": address.effective_prefix,
-    }
-    if address.control_prefix:
-        values |= {"keyPrefix": address.key_prefix, "controlPrefix": address.control_prefix}
-    if endpoint.master_name:
-        values["sentinels"] = ",".join(map(str, endpoint.hosts))
-        values["masterName"] = endpoint.master_name
-    if endpoint.cert_text and endpoint.key_text:
-        values |= {"tls.crt": endpoint.cert_text, "tls.key": endpoint.key_text}
-    return values

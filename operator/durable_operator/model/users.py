@@ -9,7 +9,7 @@ def password_hash(password: str) -> str:
     return sha256(password.encode()).hexdigest()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class User:
     """Both parts are ACL rules. Passwords are hashed, so that none is ever sent or logged."""
 
@@ -21,12 +21,12 @@ class User:
         cls, passwords: Iterable[str], rights: Iterable[str], databases: Iterable[int]
     ) -> "User":
         return cls(
-            tuple(sorted({f"#{password_hash(password)}" for password in passwords})),
-            tuple(sorted({*rights, *(f"+select|{database}" for database in databases)})),
+            passwords=tuple(sorted({f"#{password_hash(password)}" for password in passwords})),
+            rights=tuple(sorted({*rights, *(f"+select|{database}" for database in databases)})),
         )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class FoundUser:
     """What a user had before this leader changed it. One that did not exist had nothing."""
 

@@ -17,10 +17,10 @@ from durable_operator.plugin.purge import purge
 from durable_operator.plugin.rotate import rotate
 from durable_operator.plugin.simulate import simulate
 from durable_operator.plugin.status import status
-from durable_operator.plugin.traffic import trace
+from durable_operator.plugin.trace import trace
 
 app = typer.Typer(
-    help="Look after Durable Pools.",
+    help="Inspect and manage Durable Pools.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -39,7 +39,10 @@ def main() -> None:
 
 
 def complete() -> None:
-    """The arguments are the words so far. The last line tells kubectl whether files would do."""
+    """The arguments are the words typed so far. The last line printed is kubectl's directive.
+
+    That is :0 to offer file names too, and :4 to offer none.
+    """
     *words, partial = sys.argv[1:] or [""]
     command: Any = typer.main.get_command(app)
     for word in words:
@@ -51,7 +54,11 @@ def complete() -> None:
         choices = [flag for each in command.params for flag in each.opts]
     elif any(each.name == "pool" for each in command.params) and command.name != "simulate":
         given = dict(pairwise(words))
-        cluster = Kubectl(given.get("--context"), None, given.get("-n") or given.get("--namespace"))
+        cluster = Kubectl(
+            context=given.get("--context"),
+            kubeconfig=None,
+            namespace=given.get("-n") or given.get("--namespace"),
+        )
         with suppress(Refusal):
             resource = "namespaces" if words[-1] in ("-n", "--namespace") else POOLS
             choices = [each["metadata"]["name"] for each in cluster.items(resource)]

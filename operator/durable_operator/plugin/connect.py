@@ -25,9 +25,10 @@ def connect(
     kubeconfig: kubectl.Kubeconfig = None,
 ) -> None:
     """Print an engine's configuration, for NestJS or AdonisJS. No password is shown."""
-    cluster = Kubectl(context, kubeconfig, namespace)
+    cluster = Kubectl(context=context, kubeconfig=kubeconfig, namespace=namespace)
     body = cluster.broker_of(engine_namespace, broker)
-    spec, grant = body["spec"], grant_in(body, engine_namespace)
+    spec = body["spec"]
+    grant = grant_in(body, engine_namespace)
     if "postgres" in spec:
         raise Refusal(
             f"broker {body['metadata']['name']} is the app's own PostgreSQL, so the engine needs "
@@ -43,8 +44,8 @@ def connect(
     keys = replace(cluster, namespace=secret["namespace"]).get("secret", secret["name"])["data"]
     redis = spec["redis"]
     tls = redis.get("url", "").startswith("rediss") or redis.get("sentinel", {}).get("tls", False)
-    guarded = body.get("status", {}).get("sentinelsNeedLogin", False)
-    files = engine_files(engine, spec["transport"], keys, tls, guarded)
+    sentinels_need_login = body.get("status", {}).get("sentinelsNeedLogin", False)
+    files = engine_files(engine, spec["transport"], keys, tls, sentinels_need_login)
     code = "\n".join(f"// {path}\n{text}" for path, text in files.items())
     variables = [
         {"name": variable, "valueFrom": {"secretKeyRef": {"name": secret["name"], "key": key}}}

@@ -3,10 +3,10 @@
 import json
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime, timedelta
 from difflib import SequenceMatcher
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal
 
 import typer
 from rich.console import Console
@@ -15,27 +15,30 @@ from rich.text import Text
 from durable_operator.api.broker import Grant
 from durable_operator.api.rollout import START_ANNOTATION
 from durable_operator.brokers.grants import address_of
-from durable_operator.model.objects import Broker
-from durable_operator.model.problems import find
+from durable_operator.model.objects import DurableBroker
+from durable_operator.model.problems import find_condition
 from durable_operator.plugin import kubectl
 from durable_operator.plugin.errors import Refusal
 from durable_operator.plugin.kubectl import BROKERS, POOLS, Form, Json, Kubectl, grant_in
+from durable_operator.plugin.leader import LeaderCheck, Stale
+from durable_operator.reasons import Reason
+from durable_pools.queues.layout import Layout
 from durable_pools.queues.layouts import layout_of
-from durable_pools.queues.redis.layout import RedisLayout
 from durable_pools.wire.durations import parse_duration
-from durable_pools.wire.names import Address
+from durable_pools.wire.names import DEFAULT, Address
 
-_LEASE_LIFE = 60  # seconds, with room for this machine's clock to be out
-_TO_BE_SCHEDULED = 120  # seconds
-_NO_OBSTACLES = ("RolledBack", "Unschedulable")
-_ALIKE = 0.8
+_SCHEDULING_SECONDS = 120  # allowed for a pod to get a node
+# A rollback is about another release, and a node may be on its way.
+_POD_MAY_STILL_START = (Reason.ROLLED_BACK, Reason.UNSCHEDULABLE)
+_TYPO_SIMILARITY = 0.8
 _NO_DEFAULT_CLASS = (
     "the cluster has no default StorageClass. Mark one as the default, and the claim will take it"
 )
 _MARKS = {"ok": "green", "warning": "yellow", "problem": "red", "unchecked": "dim"}
 
 
-class Finding(NamedTuple):
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Finding:
     verdict: Literal["ok", "warning", "problem", "unchecked"]
     message: str
 
@@ -51,7 +54,7 @@ def doctor(
     kubeconfig: kubectl.Kubeconfig = None,
 ) -> None:
     """Check the whole path from the engine to a pool's pods. Exits with 1 on a problem."""
-    cluster = Kubectl(context, kubeconfig, namespace)
+    cluster = Kubectl(context=context, kubeconfig=kubeconfig, namespace=namespace)
     body = cluster.get(POOLS, pool)
     checks: dict[str, Callable[[Kubectl, Json], Iterator[Finding]]] = {
         "operator": _operator,
@@ -68,109 +71,120 @@ def doctor(
         try:
             findings += [(name, each) for each in check(cluster, body)]
         except (Refusal, ValueError) as refusal:  # for want of rights, or of a usable spec
-            findings.append((name, Finding("unchecked", str(refusal))))
+            findings.append((name, Finding(verdict="unchecked", message=str(refusal))))
 
     if output is Form.json:
-        print(json.dumps([{"check": n, **each._asdict()} for n, each in findings], indent=2))
+        print(json.dumps([{"check": n, **asdict(each)} for n, each in findings], indent=2))
     else:
-        for name, (verdict, message) in findings:
-            line = Text.assemble((f"{verdict:10}", _MARKS[verdict]), f"{name:10}{message}")
+        for name, each in findings:
+            mark = f"{each.verdict:10}", _MARKS[each.verdict]
+            line = Text.assemble(mark, f"{name:10}{each.message}")
             Console(soft_wrap=True).print(line)
     raise typer.Exit(any(each.verdict == "problem" for _, each in findings))
 
 
 def _start_a_pod(cluster: Kubectl, pool: Json) -> tuple[Json, Finding]:
-    """Returns the pool as it was while the pod ran. The request lapses if this is killed."""
-    name, worker = pool["metadata"]["name"], pool["spec"]["worker"]
+    """Returns the pool as it was while the pod ran. The request expires if this is killed."""
+    name = pool["metadata"]["name"]
+    worker = pool["spec"]["worker"]
     if pool["spec"].get("suspend"):
-        return pool, Finding("problem", "No pod can be started while spec.suspend is true.")
-    seconds = parse_duration(worker["startupTimeout"]) + _TO_BE_SCHEDULED
+        return pool, Finding(
+            verdict="problem", message="No pod can be started while spec.suspend is true."
+        )
+    seconds = parse_duration(worker["startupTimeout"]) + _SCHEDULING_SECONDS
     until = datetime.now(UTC) + timedelta(seconds=seconds)
     cluster.annotate(name, START_ANNOTATION, until.isoformat(timespec="seconds"))
     try:
         for body in cluster.follow(POOLS, name, seconds):
-            status, ready = body.get("status", {}), find(body.get("status", {}), "Ready")
+            status = body.get("status", {})
+            ready = find_condition(status, "Ready")
             if status.get("observedGeneration") != body["metadata"]["generation"]:
                 continue
             if status.get("readyReplicas"):
-                return body, Finding("ok", "A pod has started, and serves every name.")
-            # A rollback is about another release, and a node may be on its way.
-            is_hopeless = ready["status"] == "False" and ready["reason"] not in _NO_OBSTACLES
+                return body, Finding(
+                    verdict="ok", message="A pod has started, and serves every name."
+                )
+            is_hopeless = ready["status"] == "False" and ready["reason"] not in _POD_MAY_STILL_START
             if is_hopeless or any(pod["state"] == "stuck" for pod in status.get("pods", ())):
-                return body, Finding("problem", "No pod could start work.")
-        return body, Finding("problem", f"No pod had started work after {seconds:g}s.")
+                return body, Finding(verdict="problem", message="No pod could start work.")
+        return body, Finding(
+            verdict="problem", message=f"No pod had started work after {seconds:g}s."
+        )
     finally:
         cluster.annotate(name, START_ANNOTATION, None)
 
 
 def _operator(cluster: Kubectl, pool: Json) -> Iterator[Finding]:
-    broker = cluster.get(BROKERS, pool["spec"]["broker"])
-    spec = (cluster.lease(broker) or {}).get("spec", {})
-    renewed = datetime.fromisoformat(spec.get("renewTime", "1970-01-01T00:00:00Z"))
-    if (datetime.now(UTC) - renewed).total_seconds() < _LEASE_LIFE:
-        yield Finding("ok", f"{spec['holderIdentity']} is leading.")
+    leader = LeaderCheck(cluster).leader(pool)
+    if isinstance(leader, Stale):
+        yield Finding(verdict="problem", message=leader.message)
     else:
-        yield Finding("problem", "None is leading, so nothing scales and every status is stale.")
+        yield Finding(verdict="ok", message=f"{leader} is leading.")
 
 
 def _conditions(body: Json) -> Iterator[Finding]:
     status = body.get("status", {})
     if status.get("observedGeneration") != body["metadata"]["generation"]:
-        yield Finding("problem", "The operator has not acted on its latest spec.")
+        yield Finding(verdict="problem", message="The operator has not acted on its latest spec.")
     for each in status.get("conditions", ()):
         text = f"{each['reason']}: {each['message']}"
         if each["type"] == "Ready" and each["status"] == "Unknown":
-            yield Finding("warning", text)
+            yield Finding(verdict="warning", message=text)
         elif each["type"] == "Ready":
-            yield Finding("ok" if each["status"] == "True" else "problem", text)
+            yield Finding(verdict="ok" if each["status"] == "True" else "problem", message=text)
         elif each["type"] not in ("Safe", "Stalled") and each["status"] == "True":
-            yield Finding("warning", text)
+            yield Finding(verdict="warning", message=text)
     for each in status.get("warnings", ()):
-        yield Finding("warning", f"{each['reason']}: {each['message']}")
+        yield Finding(verdict="warning", message=f"{each['reason']}: {each['message']}")
 
 
 def _broker(cluster: Kubectl, pool: Json) -> Iterator[Finding]:
     broker = cluster.get(BROKERS, pool["spec"]["broker"])
     yield from _conditions(broker)
-    status, url = broker.get("status", {}), broker["spec"].get("redis", {}).get("url", "")
+    status = broker.get("status", {})
+    url = broker["spec"].get("redis", {}).get("url", "")
     bundled = re.match(r"redis://durable-redis\.([a-z0-9-]+)\.svc", url)
-    if bundled and find(status, "Ready").get("reason") == "BrokerUnreachable":
+    if bundled and find_condition(status, "Ready").get("reason") == Reason.BROKER_UNREACHABLE:
         yield from _unbound_volume(replace(cluster, namespace=bundled[1]))
 
 
 def _unbound_volume(cluster: Kubectl) -> Iterator[Finding]:
-    """Of the chart's own Redis."""
+    """Finds whether the chart's own Redis is waiting for its volume."""
     for claim in cluster.items("persistentvolumeclaims"):
         name = claim["metadata"]["name"]
         if name == "data-durable-redis-0" and claim["status"]["phase"] == "Pending":
             wanted = claim["spec"].get("storageClassName")
             cause = f"the StorageClass {wanted} has made none" if wanted else _NO_DEFAULT_CLASS
             see = f"kubectl describe pvc {name} -n {cluster.namespace}"
-            yield Finding("problem", f"Redis is waiting for a volume, since {cause}. See: {see}")
+            yield Finding(
+                verdict="problem",
+                message=f"Redis is waiting for a volume, since {cause}. See: {see}",
+            )
 
 
 def _workers_login(cluster: Kubectl, pool: Json) -> Iterator[Finding]:
-    """On PostgreSQL, where someone else has made the role and its grants."""
+    """Tries the workers' login on PostgreSQL, where the operator does not make the role."""
     broker = cluster.get(BROKERS, pool["spec"]["broker"])
     if "postgres" in broker["spec"]:
         tried = cluster.admin(broker, {"action": "login", "namespace": pool["spec"]["namespace"]})
-        yield from (Finding(*each) for each in tried["findings"])
+        yield from (Finding(verdict=verdict, message=text) for verdict, text in tried["findings"])
 
 
 def _pool(_: Kubectl, pool: Json) -> Iterator[Finding]:
     yield from _conditions(pool)
     for pod in pool.get("status", {}).get("pods", ()):
         if pod["state"] == "stuck":
-            yield Finding("problem", f"A pod is stuck. See: kubectl describe pod {pod['name']}")
-        elif pod["state"] == "lost":
-            yield Finding("warning", f"A pod is silent. See: kubectl describe pod {pod['name']}")
+            yield Finding(
+                verdict="problem",
+                message=f"A pod is stuck. See: kubectl describe pod {pod['name']}",
+            )
 
 
 def _misplaced_work(cluster: Kubectl, pool: Json) -> Iterator[Finding]:
     spec = pool["spec"]
     broker = cluster.get(BROKERS, spec["broker"])
     grant = Grant(**grant_in(broker, spec["namespace"]) or {"name": spec["namespace"]})
-    layout = layout_of(address_of(Broker.of(broker), grant, spec.get("partition")))
+    layout = layout_of(address_of(DurableBroker.of(broker), grant, spec.get("partition")))
     scan = cluster.admin(broker, {"action": "waiting", "namespace": grant.name})
     served = {
         queue["key"]
@@ -178,9 +192,12 @@ def _misplaced_work(cluster: Kubectl, pool: Json) -> Iterator[Finding]:
         if other["metadata"]["uid"] != pool["metadata"]["uid"]
         for queue in other.get("status", {}).get("queues", ())
     }
-    names, found = [*spec.get("steps", ()), *spec.get("workflows", ())], False
+    names = [*spec.get("steps", ()), *spec.get("workflows", ())]
+    unservable = list(unservable_work(layout, names, scan))
+    yield from unservable
+    found = bool(unservable)
     for queue in scan["queues"]:
-        # A served key is its queue and then, on Redis, the name of its list of waiting jobs.
+        # On Redis, a pool's status has the key of a queue's waiting jobs, which has a suffix.
         keys = (queue["queue"] + ending for ending in ("", "wait", "pending"))
         is_unserved = queue["waiting"] and served.isdisjoint(keys)
         if is_unserved and (differences := near_miss(layout, grant.database, names, queue)):
@@ -190,37 +207,60 @@ def _misplaced_work(cluster: Kubectl, pool: Json) -> Iterator[Finding]:
                 f"It has {' and '.join(differences)}."
             )
             if _may_be_a_neighbours(layout.address, queue["prefix"]):
-                yield Finding("warning", f"{text} It may be another team's.")
+                yield Finding(verdict="warning", message=f"{text} It may be another team's.")
             else:
-                yield Finding("problem", text)
+                yield Finding(verdict="problem", message=text)
     if not scan["complete"]:
-        yield Finding("warning", "The broker holds too much, so only a part was searched.")
+        yield Finding(
+            verdict="warning", message="The broker holds too much, so only a part was searched."
+        )
     elif not found:
-        yield Finding("ok", "No work is waiting under a near name.")
+        yield Finding(verdict="ok", message="No work is waiting under a near name.")
+
+
+def unservable_work(layout: Layout, names: list[str], scan: Json) -> Iterator[Finding]:
+    """Work that an option of the engine has put out of any pool's reach."""
+    groups = {group for name in names for group in layout.groups(name)}
+    partitions = {group.partition("@")[2] or DEFAULT for group in groups}
+    for queue in scan["grouped"]:
+        is_ours = queue["prefix"] == layout.address.effective_prefix
+        if is_ours and queue["partition"] in partitions and queue["waiting"]:
+            yield Finding(
+                verdict="problem",
+                message=f"{queue['waiting']} waiting at {queue['queue']}, which no pool can serve. "
+                "The engine groups its task queues: remove `taskQueues: 'grouped'` from its "
+                "transport.",
+            )
+    if sealed := sorted(groups.intersection(scan["sealed"])):
+        yield Finding(
+            verdict="problem",
+            message=f"The engine seals the tasks of {', '.join(sealed)}, so each one fails. Set "
+            "`messages: { seal: false }` in its config/durable.ts, or on AdonisJS 1.2.0 "
+            "`messages: { insecure: true }`.",
+        )
 
 
 def _may_be_a_neighbours(address: Address, prefix: str) -> bool:
     """Namespaces often share step names, so a match under another prefix may be no mistake.
 
-    Our own engine, if wrongly set up, would use a prefix with no namespace in it, or with ours.
+    If this pool's own engine were wrongly set up, its prefix would have no namespace in it, or
+    would have this pool's. Any other prefix probably belongs to another engine.
     """
     return prefix != address.prefix and not prefix.endswith(f"-{address.namespace}")
 
 
-def near_miss(
-    layout: RedisLayout, database: int | None, names: list[str], queue: Json
-) -> list[str]:
+def near_miss(layout: Layout, database: int | None, names: list[str], queue: Json) -> list[str]:
     """How a queue differs from the nearest of ours. Empty if it is ours, or nothing like them."""
     address = layout.address
-    name, _, partition = queue["token"].partition("@")
-    ours = {token: token.partition("@") for each in names for token in layout.tokens(each)}
+    name, _, partition = queue["group"].partition("@")
+    ours = {group: group.partition("@") for each in names for group in layout.groups(each)}
 
-    def likeness(token: str) -> tuple[float, bool]:
-        own_name, _, own_partition = ours[token]
+    def similarity(group: str) -> tuple[float, bool]:
+        own_name, _, own_partition = ours[group]
         ratio = SequenceMatcher(None, own_name.lower(), name.lower()).ratio()
         return ratio, own_partition == partition
 
-    nearest = max(ours, key=likeness)
+    nearest = max(ours, key=similarity)
     parts = {
         "the name": (name, ours[nearest][0]),
         "the partition": (partition, ours[nearest][2]),
@@ -234,5 +274,5 @@ def near_miss(
         for what, (theirs, mine) in parts.items()
         if theirs != mine
     ]
-    is_typo = likeness(nearest)[0] >= _ALIKE and len(differences) == 1
+    is_typo = similarity(nearest)[0] >= _TYPO_SIMILARITY and len(differences) == 1
     return differences if is_typo or name == ours[nearest][0] else []

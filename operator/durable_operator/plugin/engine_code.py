@@ -29,13 +29,50 @@ class Engine(StrEnum):
     adonisjs = "adonisjs"
 
 
+# It wraps methods by their names, since each engine and release has its own set of them.
+_WITH_RETRIES = """\
+// The engine fails a run for good on any error from a dispatch. So while Redis is full, is not the
+// primary or lacks this login, the transport waits and tries again. Redis has then queued nothing.
+const REFUSED = [
+  /\\b(OOM|MISCONF|EXECABORT|NOPERM|WRONGPASS|NOAUTH) /,
+  /\\b(READONLY|LOADING|BUSY|MASTERDOWN|NOREPLICAS|CLUSTERDOWN) /,
+];
+
+export function withRetries<Transport>(transport: Transport): Transport {
+  const target = transport as Record<string, any>;
+  const names = new Set<string>();
+  for (let type = target; type; type = Object.getPrototypeOf(type)) {
+    for (const name of Object.getOwnPropertyNames(type)) names.add(name);
+  }
+  for (const name of names) {
+    if (!/^(dispatch|readWorker|listWorker)/.test(name)) continue;
+    if (typeof target[name] !== 'function') continue;
+    const call = target[name].bind(target);
+    const attempt = (args: unknown[], count: number): unknown => {
+      const result = call(...args);
+      if (!(result instanceof Promise)) return result;
+      return result.catch(async (error) => {
+        if (!REFUSED.some((each) => each.test(String(error)))) throw error;
+        if (count % 60 === 0) console.warn(`${name} is waiting for Redis: ${error}`);
+        await new Promise((resolve) => setTimeout(resolve, Math.min(100 * 2 ** count, 1000)));
+        return attempt(args, count + 1);
+      });
+    };
+    target[name] = (...args: unknown[]) => attempt(args, 0);
+  }
+  return transport;
+}
+"""
+
 _NESTJS = """\
 import {{ BullMQTransport }} from '@dudousxd/nestjs-durable-transport-bullmq';
 
 {connection}
+{with_retries}
 // For DurableModule.forRoot({{ store, transport }}).
 // The prefix has the namespace in it, so set no namespace here or on the module.
-export const transport = new BullMQTransport({{ connection, prefix: process.env.DURABLE_PREFIX! }});
+const prefix = process.env.DURABLE_PREFIX!;
+export const transport = withRetries(new BullMQTransport({{ connection, prefix }}));
 """
 
 _ADONIS_REDIS = """\
@@ -73,7 +110,10 @@ import type {{ RedisService }} from '@adonisjs/redis/types';
 export default defineConfig({{
   transport: '{name}',
   transports: {{
-    {name}: transports.{name}({{ {connection}, prefix: process.env.DURABLE_PREFIX! }}),
+    {name}: async (context) => {{
+      const open = transports.{name}({{ {connection}, prefix: process.env.DURABLE_PREFIX! }});
+      return withRetries(await open(context));
+    }},
   }},
   controlPlane: async ({{ app }}) => {{
     const redis = (await app.container.make('redis')) as RedisService;
@@ -91,25 +131,34 @@ sentinels: process.env.DURABLE_REDIS_SENTINELS!.split(',').map((address) => {
 
 
 def engine_files(
-    engine: Engine | None, transport: str, keys: Collection[str], tls: bool, guarded_sentinels: bool
+    engine: Engine | None,
+    transport: str,
+    keys: Collection[str],
+    tls: bool,
+    sentinels_need_login: bool,
 ) -> dict[str, str]:
     """`keys` are those of the engine's Secret. With no engine, it is the transport's usual one."""
-    connection, is_bullmq = _connection(keys, tls, guarded_sentinels), transport == "bullmq"
+    connection = _connection(keys, tls, sentinels_need_login)
+    is_bullmq = transport == "bullmq"
     if engine is Engine.nestjs and not is_bullmq:
         raise Refusal(f"NestJS cannot use the transport {transport}: give it a broker on bullmq.")
     if engine is not Engine.adonisjs and is_bullmq:
-        return {"src/durable-transport.ts": _NESTJS.format(connection=connection)}
+        return {
+            "src/durable-transport.ts": _NESTJS.format(
+                connection=connection, with_retries=_WITH_RETRIES
+            )
+        }
 
     key_prefix = f"{{ ...connection, keyPrefix: {_read('keyPrefix')} }}"
     files = {
-        "start/durable_connection.ts": connection,
+        "start/durable_connection.ts": f"{connection}\n{_WITH_RETRIES}",
         "config/redis.ts": _ADONIS_REDIS.format(
             options=key_prefix if "keyPrefix" in keys else "connection"
         ),
     }
     if is_bullmq:
         files["config/durable.ts"] = _ADONIS_DURABLE.format(
-            imports="import { connection } from '#start/durable_connection';\n",
+            imports="import { connection, withRetries } from '#start/durable_connection';\n",
             name="bullmq",
             connection="connection",
             control_prefix=VARIABLES["prefix"],
@@ -117,7 +166,7 @@ def engine_files(
     else:
         files["config/queue.ts"] = _ADONIS_QUEUE
         files["config/durable.ts"] = _ADONIS_DURABLE.format(
-            imports="",
+            imports="import { withRetries } from '#start/durable_connection';\n",
             name="queue",
             connection="connection: 'durable'",
             control_prefix=VARIABLES["controlPrefix"],
@@ -129,7 +178,7 @@ def _read(key: str) -> str:
     return f"process.env.{VARIABLES[key]}!"
 
 
-def _connection(keys: Collection[str], tls: bool, guarded_sentinels: bool) -> str:
+def _connection(keys: Collection[str], tls: bool, sentinels_need_login: bool) -> str:
     """ioredis's options, as both engines take them."""
     options = [f"host: {_read('host')}", f"port: Number({_read('port')})"]
     pem = [f"{name}: {_read(key)}" for key, name in _TLS_OPTIONS.items() if key in keys]
@@ -137,7 +186,7 @@ def _connection(keys: Collection[str], tls: bool, guarded_sentinels: bool) -> st
     if "sentinels" in keys:
         options = [_SENTINELS, f"name: {_read('masterName')}"]
         options += ["enableTLSForSentinelMode: true", f"sentinelTLS: {trust}"] if trust else []
-    if guarded_sentinels:
+    if sentinels_need_login:
         options += [f"sentinel{key.title()}: {_read(key)}" for key in ("username", "password")]
     options += [f"{key}: {_read(key)}" for key in ("username", "password")]
     options += [f"db: Number({_read('db')})"]

@@ -23,12 +23,14 @@ class Form(StrEnum):
     json = "json"
 
 
-Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="The pool's namespace.")]
+Namespace = Annotated[
+    str | None, typer.Option("--namespace", "-n", help="The pool's Kubernetes namespace.")
+]
 Context = Annotated[str | None, typer.Option("--context", help="The kubeconfig context to use.")]
 Kubeconfig = Annotated[str | None, typer.Option("--kubeconfig", help="The kubeconfig to use.")]
 Output = Annotated[Form, typer.Option("--output", "-o", help="The output format.")]
 BrokerName = Annotated[
-    str | None, typer.Option("--broker", help="Needed if several could be meant.")
+    str | None, typer.Option("--broker", help="Needed if several brokers could have the namespace.")
 ]
 PoolName = Annotated[str, typer.Argument(metavar="POOL")]
 EngineNamespace = Annotated[
@@ -36,7 +38,7 @@ EngineNamespace = Annotated[
 ]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Kubectl:
     context: str | None = None
     kubeconfig: str | None = None
@@ -80,27 +82,29 @@ class Kubectl:
             raise Refusal(f"say which broker has namespace {namespace}, with --broker: {names}.")
         return chosen[0]
 
-    def lease(self, broker: Json) -> Json | None:
-        flags = f"--namespace={_home(broker)}", "--field-selector=metadata.name=durable-operator"
-        return next(iter(self.items("leases", *flags)), None)
+    def lease(self, home: str) -> Json:
+        """The spec of the operator's Lease, which is empty if there is none."""
+        flags = f"--namespace={home}", "--ignore-not-found"
+        text = self.run("get", "-o", "json", *flags, "leases", "durable-operator")
+        return dict(json.loads(text or "{}").get("spec", {}))
 
     def admin(self, broker: Json, request: Json) -> Json:
         """Runs an admin command in an operator's pod, or here if the operator runs outside."""
-        home = f"--namespace={_home(broker)}"
+        home = f"--namespace={home_of(broker)}"
         request = request | {"broker": broker["metadata"]["name"]}
         selector = "--selector=app.kubernetes.io/name=durable-operator"
         pods = self.items("pods", home, selector, "--field-selector=status.phase=Running")
         names = [p["metadata"]["name"] for p in pods if "deletionTimestamp" not in p["metadata"]]
         if names:
-            holder = (self.lease(broker) or {}).get("spec", {}).get("holderIdentity", "")
+            holder = self.lease(home_of(broker)).get("holderIdentity", "")
             leader = holder.rpartition("_")[0]
             pod = leader if leader in names else names[0]
-            command = ("durable-operator", home, "errand", json.dumps(request))
+            command = ("durable-operator", home, "admin", json.dumps(request))
             text = self.run("exec", home, pod, "-c", "operator", "--", *command)
         else:
             request |= {"context": self.context, "kubeconfig": self.kubeconfig}
             text = _run(
-                sys.executable, "-m", "durable_operator", home, "errand", json.dumps(request)
+                sys.executable, "-m", "durable_operator", home, "admin", json.dumps(request)
             )
         answer: Json = json.loads(text)
         if "error" in answer:
@@ -108,11 +112,11 @@ class Kubectl:
         return answer
 
 
-def _home(broker: Json) -> str:
+def home_of(broker: Json) -> str:
     """The operator's namespace.
 
-    Any tenant can give a pod the operator's label, or a Lease its name. But a broker belongs to no
-    namespace, and only the operator writes its status.
+    It is not found by a label or by the Lease's name, since any tenant could make a pod or a Lease
+    that matches. Only the operator writes a broker's status.
     """
     if home := broker.get("status", {}).get("operatorNamespace"):
         return str(home)

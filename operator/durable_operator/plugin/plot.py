@@ -7,7 +7,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from durable_operator.plugin.errors import Refusal
-from durable_operator.scaling.simulator.world import Outcome, Sample
+from durable_operator.scaling.simulator.world import Sample, SimulationResult
 from durable_pools.wire.durations import format_duration
 
 
@@ -24,7 +24,7 @@ def plot(histories: Mapping[str, Sequence[Sample]], path: Path) -> None:
     _save(figure, path)
 
 
-def plot_sweep(outcomes: Mapping[float, Outcome], work: float, path: Path) -> None:
+def plot_sweep(outcomes: Mapping[float, SimulationResult], work: float, path: Path) -> None:
     """`outcomes` are by target wait, and `work` is the pod-seconds of the steps themselves."""
     figure = Figure(figsize=(8, 4), layout="constrained")
     axes = figure.subplots()

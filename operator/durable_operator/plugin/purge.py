@@ -7,7 +7,7 @@ import typer
 from durable_operator.plugin import kubectl
 from durable_operator.plugin.kubectl import Kubectl
 
-_UNLISTED = "If the broker has stopped listing it."
+_UNLISTED = "The namespace's own value, if the broker no longer lists the namespace."
 
 
 def purge(
@@ -21,7 +21,7 @@ def purge(
     kubeconfig: kubectl.Kubeconfig = None,
 ) -> None:
     """Remove a finished namespace's keys from Redis, queued jobs included."""
-    cluster = Kubectl(context, kubeconfig, namespace)
+    cluster = Kubectl(context=context, kubeconfig=kubeconfig, namespace=namespace)
     body = cluster.broker_of(engine_namespace, broker)
     name = body["metadata"]["name"]
     request = {

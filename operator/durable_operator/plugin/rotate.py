@@ -15,7 +15,7 @@ def rotate(
     kubeconfig: kubectl.Kubeconfig = None,
 ) -> None:
     """Give a pool a new Redis password. Its pods are replaced, and no step is interrupted."""
-    cluster = Kubectl(context, kubeconfig, namespace)
+    cluster = Kubectl(context=context, kubeconfig=kubeconfig, namespace=namespace)
     broker = cluster.get(POOLS, pool)["spec"]["broker"]
     try:
         is_external = cluster.get(BROKERS, broker)["spec"]["isolation"] == "External"

@@ -13,14 +13,14 @@ from rich.table import Column, Table
 
 from durable_operator.api.scaling import AUTO
 from durable_operator.plugin.errors import Refusal
-from durable_operator.plugin.trace import read_trace
 from durable_operator.scaling.simulator.keda import Keda, Tuning
-from durable_operator.scaling.simulator.world import Outcome, Setup, Step, World
+from durable_operator.scaling.simulator.world import Setup, SimulationResult, TraceStep, World
 from durable_pools.wire.durations import format_duration, parse_duration
 
 MAX_DAYS = 8
-_OURS, _KEDA = "Durable Pools", "KEDA + HPA on defaults (a model)"
-_SWEEP = (0.2, 0.5, 1, 2, 3, 6, 12, 30)  # times --target-wait
+_OURS = "Durable Pools"
+_KEDA = "KEDA + HPA on defaults (a model)"
+_SWEEP_FACTORS = (0.2, 0.5, 1, 2, 3, 6, 12, 30)  # times --target-wait
 _PERCENTILES = {"p50": 50, "p95": 95, "p99": 99, "max": 100}
 
 
@@ -45,13 +45,15 @@ def simulate(
     trace: Annotated[Path, typer.Argument(help="A CSV file of arrival_s,duration_s rows.")],
     *,
     concurrency: Annotated[int, typer.Option(min=1, help="Steps at once in each pod.")] = 1,
-    start_time: Annotated[float, _duration("5s", "From asking for a pod until it takes work.")],
+    start_time: Annotated[float, _duration("5s", "How long a new pod takes to start work.")],
     min_replicas: Annotated[int, typer.Option(min=0, max=10_000)] = 0,
     max_replicas: Annotated[int, typer.Option(min=1, max=10_000)] = 10,
     target_wait: Annotated[float, _duration("10s", "95% of steps should start within this.")],
     idle_timeout: Annotated[
         str,
-        typer.Option(metavar="DURATION", help="Quiet for this long, the last pod goes. Or auto."),
+        typer.Option(
+            metavar="DURATION", help="The last pod goes after this long without work, or auto."
+        ),
     ] = "60s",
     sweep: Annotated[bool, typer.Option("--sweep", help="Try other target waits too.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
@@ -62,7 +64,15 @@ def simulate(
         raise Refusal(f"--min-replicas is {min_replicas}, above --max-replicas of {max_replicas}.")
     if not target_wait:
         raise Refusal("--target-wait must be more than 0s.")
-    steps, setup = read_trace(trace), Setup(concurrency, start_time, max_replicas, min_replicas)
+    from durable_operator.plugin.trace_file import read_trace  # which needs the operator extra
+
+    steps = read_trace(trace)
+    setup = Setup(
+        concurrency=concurrency,
+        start_time=start_time,
+        max_replicas=max_replicas,
+        min_replicas=min_replicas,
+    )
     idle = None if idle_timeout == AUTO else _seconds(idle_timeout, "--idle-timeout")
     work = _work(steps, setup, idle or 0)
     if sweep:
@@ -87,8 +97,8 @@ def simulate(
 
 
 def _replay(
-    steps: Sequence[Step], setup: Setup, target_wait: float, idle_timeout: float | None
-) -> Outcome:
+    steps: Sequence[TraceStep], setup: Setup, target_wait: float, idle_timeout: float | None
+) -> SimulationResult:
     # It needs NumPy, which would slow the start of every other verb.
     from durable_operator.scaling.simulator.ours import replay
 
@@ -96,7 +106,7 @@ def _replay(
 
 
 def _sweep(
-    steps: Sequence[Step],
+    steps: Sequence[TraceStep],
     setup: Setup,
     target: float,
     idle: float | None,
@@ -104,7 +114,7 @@ def _sweep(
     as_json: bool,
     plot: Path | None,
 ) -> None:
-    targets = [round(target * multiple, 9) for multiple in _SWEEP]
+    targets = [round(target * multiple, 9) for multiple in _SWEEP_FACTORS]
     working = Console(stderr=True).status(f"Replaying {len(steps):,} steps {len(targets)} times")
     with ProcessPoolExecutor() as processes:
         results = processes.map(partial(_replay, steps, setup, idle_timeout=idle), targets)
@@ -120,11 +130,11 @@ def _sweep(
     else:
         titles = "targetWait", "Wait, p95", "Met", "Most pods", "Pod-seconds"
         table = Table(*(Column(title, justify="right") for title in titles), "", box=None)
-        dearest = max(each.pod_seconds for each in outcomes.values()) or 1
+        highest_cost = max(each.pod_seconds for each in outcomes.values()) or 1
         for wait, each in outcomes.items():
             waits = format_duration(wait), format_duration(each.wait(95))
             costs = str(_figures(each)["peakReplicas"]), f"{each.pod_seconds:,.0f}"
-            bar = "#" * round(20 * each.pod_seconds / dearest)
+            bar = "#" * round(20 * each.pod_seconds / highest_cost)
             table.add_row(*waits, "yes" if each.wait(95) <= wait else "no", *costs, bar)
         Console().print(table)
         print(f"The {len(steps):,} steps themselves take {work:,.0f} pod-seconds.")
@@ -134,19 +144,19 @@ def _sweep(
         drawing.plot_sweep(outcomes, work, plot)
 
 
-def _work(steps: Sequence[Step], setup: Setup, idle_timeout: float) -> float:
+def _work(steps: Sequence[TraceStep], setup: Setup, idle_timeout: float) -> float:
     work = sum(step.duration for step in steps) / setup.concurrency
     last = max(step.arrival + step.duration for step in steps)
     days = (max(last, work / setup.max_replicas) + setup.start_time + idle_timeout) / 86_400
     if days > MAX_DAYS:
         raise Refusal(
-            f"this would take {days:,.1f} days to play out, and the limit is {MAX_DAYS}. "
+            f"the trace would last {days:,.1f} days, and the most is {MAX_DAYS}. "
             "Check that the trace is in seconds, or replay a part of it."
         )
     return work
 
 
-def _figures(outcome: Outcome) -> dict[str, float]:
+def _figures(outcome: SimulationResult) -> dict[str, float]:
     waits = {f"{name}WaitSeconds": round(outcome.wait(p), 3) for name, p in _PERCENTILES.items()}
     return {
         **waits,
@@ -156,7 +166,7 @@ def _figures(outcome: Outcome) -> dict[str, float]:
     }
 
 
-def _show(outcomes: dict[str, Outcome]) -> None:
+def _show(outcomes: dict[str, SimulationResult]) -> None:
     table = Table("", *(Column(name, justify="right") for name in outcomes), box=None)
     for name, percentile in _PERCENTILES.items():
         waits = (format_duration(each.wait(percentile)) for each in outcomes.values())

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Iterable, Iterator
+from dataclasses import asdict
 from typing import Annotated, Any
 
 import typer
@@ -14,8 +15,9 @@ from rich.text import Text
 
 from durable_operator.plugin import kubectl, rollout
 from durable_operator.plugin.kubectl import POOLS, Form, Json, Kubectl
+from durable_operator.plugin.leader import LeaderCheck
 
-_EVERY = 2  # seconds
+_REFRESH_SECONDS = 2
 
 
 def status(
@@ -28,18 +30,24 @@ def status(
     kubeconfig: kubectl.Kubeconfig = None,
 ) -> None:
     """Show a pool's queues and pods, its wait against the target, and why it has so many pods."""
-    cluster, console = Kubectl(context, kubeconfig, namespace), Console()
+    cluster = Kubectl(context=context, kubeconfig=kubeconfig, namespace=namespace)
+    console = Console()
+
+    check = LeaderCheck(cluster)
 
     def read() -> list[Json]:
         if pool and not everywhere:
-            return [_summary(cluster.get(POOLS, pool))]
-        found = map(_summary, cluster.items(POOLS, f"--all-namespaces={everywhere}"))
-        return [each for each in found if pool in (None, each["name"])]
+            found = [cluster.get(POOLS, pool)]
+        else:
+            listed = cluster.items(POOLS, f"--all-namespaces={everywhere}")
+            found = [each for each in listed if pool in (None, each["metadata"]["name"])]
+        stale = check.staleness(found[0]) if found else None  # one operator serves them all
+        return [_summary(each) | ({"stale": asdict(stale)} if stale else {}) for each in found]
 
     if watch and output is Form.text and console.is_terminal:
         with Live(_page(read()), console=console, auto_refresh=False) as live:
             while True:
-                time.sleep(_EVERY)
+                time.sleep(_REFRESH_SECONDS)
                 live.update(_page(read()), refresh=True)
     shown = None
     while True:
@@ -51,7 +59,7 @@ def status(
         if not watch:
             return
         shown = pools
-        time.sleep(_EVERY)
+        time.sleep(_REFRESH_SECONDS)
 
 
 def _summary(pool: Json) -> Json:
@@ -66,11 +74,20 @@ def _page(pools: list[Json]) -> RenderableType:
 
 def _parts(pool: Json) -> Iterator[RenderableType]:
     reason = pool.get("reason", "Not yet seen by the operator")
-    yield Text.assemble((f"{pool['namespace']}/{pool['name']}", "bold"), f"  {reason}")
+    stale = pool.get("stale")
+    headline = f"Stale (last reported: {reason})" if stale else reason
+    yield Text.assemble((f"{pool['namespace']}/{pool['name']}", "bold"), f"  {headline}")
+    if stale:
+        yield Text(f"  {stale['message']}", "red")
+        return  # Its queues and its reasons would be read as the present ones.
+    phase = pool.get("rollout", {}).get("phase")
     for each in pool.get("conditions", ()):
-        is_rolling = each["reason"] == pool.get("rollout", {}).get("phase") != "RolledBack"
-        is_repeat = is_rolling or each["type"] == "Stalled"
-        if (each["status"] == "True") != (each["type"] == "Ready") and not is_repeat:
+        needs_attention = (
+            each["status"] != "True" if each["type"] == "Ready" else each["status"] == "True"
+        )
+        # A rollout in progress has its own lines below, and Stalled repeats Ready.
+        is_in_progress = each["reason"] == phase and phase != "RolledBack"
+        if needs_attention and not is_in_progress and each["type"] != "Stalled":
             yield Text(f"  {each['reason']}: {each['message']}", "red")
     wait = f"95% within {pool['observedWait']}" if "observedWait" in pool else "no steps yet"
     yield Text(f"  Wait  {wait}, against a target of {pool['targetWait']}")
@@ -79,13 +96,15 @@ def _parts(pool: Json) -> Iterator[RenderableType]:
     if pool.get("rollout", {}).get("phase") in ("Proving", "Judging", "Promoting"):
         yield Text("\n    ".join(["  Rollout", *rollout.describe(pool["rollout"])]))
     queues = {"QUEUE": "name", "WAITING": "waiting", "ACTIVE": "active", "DELAYED": "delayed"}
-    pods = {"POD": "name", "STATE": "state", "LIMIT": "limit", "IN FLIGHT": "inFlight"}
+    pods = {"POD": "name", "NODE": "node", "STATE": "state", "LIMIT": "limit"}
     yield from _table(queues | {"KEY": "key"}, pool.get("queues"))
     limits = {"LIMIT": "name", "RUNNING": "running", "CONCURRENCY": "concurrency"}
     yield from _table(
         limits | {"USED": "used", "RATE": "rate", "PAUSED": "paused"}, pool.get("limits")
     )
-    yield from _table(pods | {"MEMORY (MiB)": "memoryMib"}, pool.get("pods"))
+    yield from _table(
+        pods | {"IN FLIGHT": "inFlight", "MEMORY (MiB)": "memoryMib"}, pool.get("pods")
+    )
 
 
 def _autoscaler(report: Json | None) -> Iterator[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from durable_operator.api.base import POOL_LABEL
 from durable_operator.api.crds import POOL
 from durable_operator.brokers.grants import Denied, Undecided
-from durable_operator.brokers.resolved import Binding
+from durable_operator.brokers.resolved import BrokerBinding
 from durable_operator.model.identity import Access, Installation
 from durable_operator.model.objects import TEMPLATE_ANNOTATION, Json, Pool
 from durable_operator.model.parsing import InvalidField
@@ -14,20 +14,21 @@ from durable_operator.model.secrets import child_metadata, pool_secret_key, secr
 from durable_operator.pools import release
 from durable_operator.pools.deployment import deployment
 from durable_operator.pools.quantities import check_quantities
+from durable_operator.reasons import Reason
 from durable_pools.queues.servers import QueueServer
 from durable_pools.wire.durations import parse_duration
 from durable_pools.wire.names import DEFAULT
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Admitted:
     """The pool has a login, and is scaled."""
 
     access: Access
     secret: Json
-    deployment: Json | Problem  # with a Problem, any Deployment that it has keeps its template
+    deployment: Json | Problem  # with a Problem, an existing Deployment keeps its old template
     advice: str | None = None  # about a likely mistake that does not stop its pods
-    release: str = ""  # signed
+    release: str = ""  # signed: see release.py
 
     @property
     def template(self) -> str | None:
@@ -39,31 +40,31 @@ class Admitted:
         )
 
 
-@dataclass(frozen=True)
-class Refused:
+@dataclass(frozen=True, kw_only=True)
+class Forbidden:
     """The pool may not have pods or a login."""
 
     problem: Problem
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Held:
-    """Nothing can be said of the pool, so what is running is left as it is."""
+    """The pool's spec or its broker cannot be read, so what is running is left as it is."""
 
     problem: Problem
 
 
-Admission = Admitted | Refused | Held
+Admission = Admitted | Forbidden | Held
 
 
 def admit(
-    pool: Pool, binding: Binding | Denied | Undecided, installation: Installation
+    pool: Pool, binding: BrokerBinding | Denied | Undecided, installation: Installation
 ) -> Admission:
     """What the pool's spec asks for, with no regard to other pools."""
     if isinstance(binding, Denied):
-        return Refused(binding.problem)
+        return Forbidden(problem=binding.problem)
     if isinstance(binding, Undecided):
-        return Held(binding.problem)
+        return Held(problem=binding.problem)
     spec = pool.spec
     access = Access(
         broker=spec.broker,
@@ -82,23 +83,37 @@ def admit(
     try:
         advice = check_quantities(spec)
         manifest = deployment(pool, access, endpoint, installation)
-        return Admitted(access, login, manifest, advice, release.sign(pool, installation))
+        return Admitted(
+            access=access,
+            secret=login,
+            deployment=manifest,
+            advice=advice,
+            release=release.sign(pool, installation),
+        )
     except InvalidField as error:
-        return Admitted(access, login, Problem("InvalidPodTemplate", str(error)))
+        return Admitted(
+            access=access,
+            secret=login,
+            deployment=Problem(reason=Reason.INVALID_POD_TEMPLATE, message=str(error)),
+        )
 
 
-def carry_on(
-    pool: Pool, serving: Access, binding: Binding, problem: Problem, installation: Installation
+def keep_serving(
+    pool: Pool,
+    serving: Access,
+    binding: BrokerBinding,
+    problem: Problem,
+    installation: Installation,
 ) -> Admitted:
     """For a pool whose new spec cannot be applied: it goes on with what its Deployment serves."""
     access = replace(serving, database=binding.database, generation=pool.credentials.generation)
     endpoint = _with_login(binding.endpoint, access, installation)
-    return Admitted(access, _secret(pool, access, endpoint), problem)
+    return Admitted(access=access, secret=_secret(pool, access, endpoint), deployment=problem)
 
 
-def is_withdrawn(access: Access, binding: Binding | Denied | Undecided) -> bool:
+def is_withdrawn(access: Access, binding: BrokerBinding | Denied | Undecided) -> bool:
     """Whether the broker has stopped granting the keys that this access is for."""
-    if isinstance(binding, Binding):
+    if isinstance(binding, BrokerBinding):
         return replace(access.address, partition=DEFAULT) != binding.address
     return isinstance(binding, Denied)
 

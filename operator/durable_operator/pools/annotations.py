@@ -6,14 +6,15 @@ from durable_operator.model.objects import DELETION_COST_ANNOTATION, PROTECTING_
 from durable_operator.pools.fleet import Member
 from durable_operator.scaling.signals import PodState
 
-_LINGER = 30  # seconds for which an idle pod stays protected, so that short steps cause no writes
+# An idle pod stays protected for this long, or each short step would cause two writes to its pod.
+_PROTECTED_IDLE_SECONDS = 30
 
 # For each pod, the annotations to set. None removes one.
 PodAnnotations = dict[str, dict[str, str | None]]
 
 
 def last_busy(before: Mapping[str, float], fleet: Sequence[Member], now: float) -> dict[str, float]:
-    """When each pod last had a step. One that an earlier leader protected is taken to have now."""
+    """When each pod last had a step. It is now for one that an earlier leader protected."""
     times = {}
     for member in fleet:
         protected = PROTECTING_ANNOTATIONS.items() & member.pod.annotations.items()
@@ -42,7 +43,7 @@ def changes(
     changed: PodAnnotations = {}
     for member in staying:
         name = member.pod.name
-        protected = now - busy_at[name] < _LINGER
+        protected = now - busy_at[name] < _PROTECTED_IDLE_SECONDS
         wanted: dict[str, str | None] = {
             k: v if protected else None for k, v in PROTECTING_ANNOTATIONS.items()
         }

@@ -1,6 +1,6 @@
-"""What a pool's status says of its autoscaler, which is also how that outlives a leader."""
+"""A pool's `status.autoscaler`, from which a new leader also restores what has been learned."""
 
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
 
 from pydantic import ValidationError
 
@@ -10,55 +10,72 @@ from durable_operator.model.problems import timestamp
 from durable_operator.scaling import record
 from durable_operator.scaling.decide import Decision, Memory
 from durable_operator.scaling.signals import Policy, Signals
+from durable_operator.scaling.startup import Startup
 from durable_operator.scaling.supply import Supply
-from durable_operator.scaling.usage import DAY, HOUR, Usage, Use, use_of
+from durable_operator.scaling.usage import (
+    DAY_SECONDS,
+    HOUR_SECONDS,
+    NO_USAGE,
+    Usage,
+    UsageTotals,
+    usage_of,
+)
 
-_EVERY = 30  # seconds between new reports of a pool that has pods
+_REPORT_INTERVAL_SECONDS = 30  # while the pool has pods
 
 
-class Report(NamedTuple):
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AutoscalerReport:
     status: AutoscalerStatus | None = None  # None until the pool has had a pod
-    usage: Usage = Usage()
-    unreported: Use = Use()
+    usage: Usage = field(default_factory=Usage)
+    unreported: UsageTotals = NO_USAGE
     reported_at: float = 0
     pods_seen_at: float | None = None  # None if there were none when the pool was last planned
 
-    def after(self, policy: Policy, signals: Signals, decision: Decision, now: float) -> "Report":
-        memory, seen_at = decision.memory, now if signals.pods else None
+    def after(
+        self, policy: Policy, signals: Signals, decision: Decision, now: float, is_outdated: bool
+    ) -> "AutoscalerReport":
+        """`is_outdated` has the status made again at once, even for a pool that has no pods."""
+        memory = decision.memory
+        pods_seen_at = now if signals.pods else None
         seconds = 0 if self.pods_seen_at is None else max(now - self.pods_seen_at, 0)
         per_pod = memory.supply.per_pod or policy.concurrency
-        use = self.unreported.plus(use_of(signals, seconds, per_pod, policy.max_in_flight))
-        if not any(use) or (signals.pods and 0 <= now - self.reported_at < _EVERY):
-            return Report(self.status, self.usage, use, self.reported_at, seen_at)
+        unreported = self.unreported.plus(usage_of(signals, seconds, per_pod, policy.max_in_flight))
+        is_too_soon = signals.pods and 0 <= now - self.reported_at < _REPORT_INTERVAL_SECONDS
+        if (unreported == NO_USAGE or is_too_soon) and not (is_outdated and self.status):
+            return replace(self, unreported=unreported, pods_seen_at=pods_seen_at)
 
-        usage, tuner = self.usage.plus(use, now), memory.tuner
-        given = policy.target_wait, memory.supply.start_time(signals.pods)
+        usage = self.usage.plus(unreported, now)
+        target = policy.target_wait
+        startup = memory.supply.startup.seconds
         status = AutoscalerStatus(
-            rule=tuner.rule(*given).describe(*given),
-            why=tuner.why(*given),
+            rule=memory.tuner.rule(target, startup).describe(target, startup),
+            why=memory.tuner.why(target, startup),
             as_of=timestamp(now),
-            last_hour=_period(usage.over(HOUR, now)),
-            last_day=_period(usage.over(DAY, now)),
-            learned=record.encode(tuner, usage, now),
+            last_hour=_period(usage.over(HOUR_SECONDS, now)),
+            last_day=_period(usage.over(DAY_SECONDS, now)),
+            learned=record.encode(memory.tuner, usage, now),
         )
-        return Report(status, usage, Use(), now, seen_at)
+        return AutoscalerReport(
+            status=status, usage=usage, reported_at=now, pods_seen_at=pods_seen_at
+        )
 
 
-def recall(status: Json) -> tuple[Memory, Report]:
+def restore_autoscaler(status: Json) -> tuple[Memory, AutoscalerReport]:
     """What an earlier leader has left in a pool's status."""
-    supply = Supply(status.get("startupSeconds"))
+    supply = Supply(startup=Startup(average=status.get("startupSeconds"), is_stored=True))
     try:
         stored = AutoscalerStatus.model_validate(status["autoscaler"])
     except (KeyError, ValidationError):
-        return Memory(supply), Report()
+        return Memory(supply=supply), AutoscalerReport()
     tuner, usage = record.decode(stored.learned or "")
-    return Memory(supply, tuner), Report(stored, usage)
+    return Memory(supply=supply, tuner=tuner), AutoscalerReport(status=stored, usage=usage)
 
 
-def _period(use: Use) -> Period:
+def _period(totals: UsageTotals) -> Period:
     return Period(
-        steps=round(use.steps),
-        on_time_percent=None if use.on_time is None else round(100 * use.on_time, 1),
-        pod_hours=round(use.pod_seconds / HOUR, 3),
-        work_hours=round(use.work_seconds / HOUR, 3),
+        steps=round(totals.steps),
+        on_time_percent=None if totals.on_time is None else round(100 * totals.on_time, 1),
+        pod_hours=round(totals.pod_seconds / HOUR_SECONDS, 3),
+        work_hours=round(totals.work_seconds / HOUR_SECONDS, 3),
     )

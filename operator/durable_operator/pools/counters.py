@@ -1,108 +1,137 @@
-"""Turns the running totals in Redis into what has happened since the last reading."""
+"""Turns the running totals in the store into what has happened since the last reading."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, zip_longest
 from statistics import fmean
 
 from durable_operator.model.identity import Access
 from durable_operator.pools.fleet import Member
-from durable_operator.pools.observation import Observation, tokens_by_name
+from durable_operator.pools.observation import Observation, groups_by_name
 from durable_operator.scaling.signals import PodSignals, PodState, QueueSignals
 from durable_pools.queues.readings import QueueReading
 from durable_pools.wire.names import pod_instance
-from durable_pools.wire.status import BUCKETS, Counters
+from durable_pools.wire.status import BUCKETS, Counters, Heartbeat
 
-_WAIT_MEMORY = 120  # seconds
+_WAIT_WINDOW_SECONDS = 120  # of the moving histogram of waits
+_CARRIED_SHORTFALL_FRACTION = 0.8
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Totals:
     """A pool's counters as they last stood."""
 
-    since: float  # when counting began. A worker's totals from before then are not news.
-    at: float = 0  # when `waits` last changed
+    since: float  # when this leader began to count
     added: Mapping[str, int] = field(default_factory=dict)  # jobs ever queued, by name
     # By pod, the start of its worker, and name: the time of its last heartbeat, and its counters.
     counters: Mapping[tuple[str, int, str], tuple[int, Counters]] = field(default_factory=dict)
-    waits: tuple[float, ...] = ()  # recent steps by their wait, the older ones counting for less
+    waits: tuple[float, ...] = ()  # a histogram over BUCKETS, in which older steps count for less
+    waits_at: float = 0  # when `waits` last changed
+
+    def previous(self, pod: str, name: str, heartbeat: Heartbeat) -> tuple[int, Counters]:
+        """The time and the counters that a heartbeat is to be compared with.
+
+        A worker that is seen for the first time counts from zero. But if it started before this
+        leader did, its totals so far are old, and counting them would look like a burst.
+        """
+        assert heartbeat.counters is not None
+        if known := self.counters.get((pod, heartbeat.started_ms, name)):
+            return known
+        is_new = heartbeat.started_ms / 1000 >= self.since
+        return heartbeat.at_ms, Counters() if is_new else heartbeat.counters
 
     def wait_p95(self) -> float | None:
         if not any(self.waits):
             return None
         rank = 0.95 * sum(self.waits)
         index, below = next((i, n) for i, n in enumerate(accumulate(self.waits)) if n >= rank)
-        low, high = (0, *BUCKETS)[index], BUCKETS[index]
+        low = (0, *BUCKETS)[index]
+        high = BUCKETS[index]
         return low if high == math.inf else high - (high - low) * (below - rank) / self.waits[index]
 
 
-def pod_signals(fleet: Sequence[Member], now: float) -> tuple[PodSignals, ...]:
-    signals = []
-    for member in fleet:
-        if member.state is PodState.LOST:
-            continue
-        beat = member.latest
-        limits = (beat.limit, beat.max_limit, beat.brake) if beat else (None, None, None)
-        age = now - member.pod.meta.created
-        signals.append(PodSignals(member.pod.name, member.state, age, member.slots_in_use, *limits))
-    return tuple(signals)
+def pod_signals(
+    fleet: Sequence[Member], now: float, died_with_jobs: Collection[str] = ()
+) -> tuple[PodSignals, ...]:
+    return tuple(
+        PodSignals(
+            name=member.pod.name,
+            state=member.state,
+            is_restarting=member.state is PodState.STUCK
+            and not member.latest
+            and member.pod.name in died_with_jobs,
+            age=now - member.pod.meta.created,
+            has_restarted=member.pod.has_restarted,
+            waited_for_node=member.waited_for_node,
+            in_flight=member.slots_in_use,
+            slots=member.latest.concurrency if member.latest else None,
+            max_slots=member.latest.max_concurrency if member.latest else None,
+            brake=member.latest.brake if member.latest else None,
+            is_isolating=_is_isolating(member),
+            suspect_groups=member.latest.suspect_groups if member.latest else 0,
+        )
+        for member in fleet
+        if member.state is not PodState.LOST
+    )
+
+
+def _is_isolating(member: Member) -> bool:
+    return member.state is PodState.WORKING and bool(member.latest and member.latest.is_isolating)
 
 
 def count(
-    before: Totals, access: Access, fleet: Sequence[Member], seen: Observation, target: float
+    before: Totals, access: Access, fleet: Sequence[Member], observation: Observation, target: float
 ) -> tuple[Totals, tuple[QueueSignals, ...]]:
+    """The new totals, and the signals of each step name."""
     layout = access.layout
-    states = {pod_instance(member.pod.name): member.state for member in fleet}
+    # A pod that is given to suspects is counted apart, so like a draining one it offers no slots.
+    states = {
+        pod_instance(member.pod.name): PodState.DRAINING if _is_isolating(member) else member.state
+        for member in fleet
+    }
     # A pod's totals are kept while it lives, or a gap in its heartbeat would count them all again.
     counters = {
         key: each for key, each in before.counters.items() if pod_instance(key[0]) in states
     }
-    added, signals, new_waits = {}, [], []
-    for name, tokens in tokens_by_name(access).items():
+    added = {}
+    signals = []
+    new_waits = []
+    for name, groups in groups_by_name(access).items():
         finished = run_ms = busy_ms = in_flight = ages_ms = deferred = 0
-        waits_here, spans_ms = [], []
+        waits = []
+        spans_ms = []
         for member in fleet:
-            beat = member.heartbeats.get(name)
-            if beat is None or (totals := beat.counters) is None:
+            heartbeat = member.heartbeats.get(name)
+            if heartbeat is None or (totals := heartbeat.counters) is None:
                 continue
-            key = (member.pod.name, beat.started_ms, name)
-            first = Counters() if beat.started_ms / 1000 >= before.since else totals
-            past_ms, past = counters.get(key, (beat.at_ms, first))
-            counters[key] = (beat.at_ms, totals)
-            spans_ms.append(max(beat.at_ms - past_ms, 0))
+            past_ms, past = before.previous(member.pod.name, name, heartbeat)
+            counters[member.pod.name, heartbeat.started_ms, name] = (heartbeat.at_ms, totals)
+            spans_ms.append(max(heartbeat.at_ms - past_ms, 0))
             finished += max(totals.finished - past.finished, 0)
             run_ms += max(totals.run_ms - past.run_ms, 0)
             busy_ms += max(totals.busy_ms - past.busy_ms, 0)
             in_flight += totals.in_flight
-            deferred += beat.deferred * (member.state is not PodState.DRAINING)
+            is_leaving = states[pod_instance(member.pod.name)] is PodState.DRAINING
+            deferred += 0 if is_leaving else heartbeat.deferred
             ages_ms += max(totals.busy_ms - totals.run_ms, 0)
-            waits_here.append(
+            waits.append(
                 [max(a - b, 0) for a, b in zip_longest(totals.waits, past.waits, fillvalue=0)]
             )
 
-        readings = [seen.queues[layout.task_queue(token)] for token in tokens]
-        if readings[0].added is None:
-            # This transport counts no arrivals: they are the finished plus the change in depth.
-            added[name] = sum(reading.depth for reading in readings)
-            arrived = added[name] - before.added.get(name, added[name]) + finished
-            # A job leaves the queue up to a heartbeat before its worker reports it finished. That
-            # gives too few arrivals now and too many next time, so most of a shortfall is carried.
-            added[name] -= int(0.8 * min(arrived, 0))
-        else:
-            added[name] = sum(reading.added or 0 for reading in readings)
-            arrived = added[name] - before.added.get(name, added[name])
-        new_waits += waits_here
-        gauges = _gauges(name, readings, states, seen.at)
+        readings = [observation.queues[layout.task_queue(group)] for group in groups]
+        added[name], arrived = _arrivals(readings, before.added.get(name), finished)
+        new_waits += waits
+        gauges = _gauges(name, readings, states, observation.at)
         signals.append(
             replace(
                 gauges,
                 active=max(gauges.active - deferred, 0),
                 deferred=deferred,
                 age=ages_ms / in_flight / 1000 if in_flight else 0,
-                arrived=max(arrived, 0),
-                started=sum(map(sum, waits_here)),
-                late=sum(_longer_than(target, each) for each in waits_here),
+                arrived=arrived,
+                started=sum(map(sum, waits)),
+                late=sum(_longer_than(target, each) for each in waits),
                 finished=finished,
                 run_time=run_ms / 1000,
                 busy_time=busy_ms / 1000,
@@ -110,12 +139,27 @@ def count(
             )
         )
 
-    waits = before.waits
+    after = replace(before, added=added, counters=counters)
     if any(map(any, new_waits)):
-        fade = math.exp((before.at - seen.at) / _WAIT_MEMORY)
-        waits = tuple(map(sum, zip_longest([n * fade for n in waits], *new_waits, fillvalue=0)))
-    at = before.at if waits is before.waits else seen.at
-    return Totals(before.since, at, added, counters, waits), tuple(signals)
+        decay = math.exp((before.waits_at - observation.at) / _WAIT_WINDOW_SECONDS)
+        buckets = zip_longest([n * decay for n in before.waits], *new_waits, fillvalue=0)
+        after = replace(after, waits=tuple(map(sum, buckets)), waits_at=observation.at)
+    return after, tuple(signals)
+
+
+def _arrivals(
+    readings: Sequence[QueueReading], total_before: int | None, finished: int
+) -> tuple[int, int]:
+    """The total to compare the next reading with, and how many jobs have arrived since the last."""
+    if readings[0].added is not None:
+        total = sum(reading.added or 0 for reading in readings)
+        return total, 0 if total_before is None else max(total - total_before, 0)
+    # This transport does not count arrivals. They are the finished jobs plus the change in depth.
+    depth = sum(reading.depth for reading in readings)
+    arrived = finished + (0 if total_before is None else depth - total_before)
+    # A job leaves its queue up to a second before a heartbeat says that it has finished. That can
+    # give -100 arrivals now and 100 too many next time, so most of a shortfall is carried over.
+    return depth - int(_CARRIED_SHORTFALL_FRACTION * min(arrived, 0)), max(arrived, 0)
 
 
 def _longer_than(target: float, waits: Sequence[int]) -> float:
@@ -130,19 +174,22 @@ def _longer_than(target: float, waits: Sequence[int]) -> float:
 def _gauges(
     name: str, readings: Sequence[QueueReading], states: Mapping[str, PodState], now: float
 ) -> QueueSignals:
+    """The signals that come from one reading alone."""
     foreign = draining = 0
     for reading in readings:
         for holder, held in reading.holders.items():
-            foreign += held * (holder.instance not in states)
-            draining += held * (states.get(holder.instance) is PodState.DRAINING)
+            if holder.instance not in states:
+                foreign += held
+            elif states[holder.instance] is PodState.DRAINING:
+                draining += held
     orphaned = sum(reading.orphaned for reading in readings)
     queued = [reading.oldest_ms / 1000 for reading in readings if reading.oldest_ms]
     return QueueSignals(
-        name,
-        sum(reading.waiting for reading in readings) + orphaned,
-        sum(reading.upcoming for reading in readings),
-        max(now - min(queued, default=now), 0),
-        sum(reading.active for reading in readings) - orphaned - foreign - draining,
-        foreign,
-        any(reading.paused for reading in readings),
+        name=name,
+        waiting=sum(reading.waiting for reading in readings) + orphaned,
+        upcoming=sum(reading.upcoming for reading in readings),
+        oldest=max(now - min(queued, default=now), 0),
+        active=sum(reading.active for reading in readings) - orphaned - foreign - draining,
+        foreign=foreign,
+        paused=any(reading.paused for reading in readings),
     )

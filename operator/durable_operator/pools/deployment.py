@@ -17,7 +17,6 @@ from durable_operator.model.parsing import InvalidField
 from durable_operator.model.secrets import child_metadata, pool_secret_key
 from durable_operator.pools import release
 from durable_operator.pools.merge import merge
-from durable_pools.queues.postgres.database import Database
 from durable_pools.queues.servers import QueueServer
 from durable_pools.wire.names import pod_instance
 
@@ -25,7 +24,7 @@ _PORT = 8080
 _TLS_FOLDER = "/var/run/durable-pools"
 _DEFAULT_REQUESTS = {"cpu": "100m", "memory": "128Mi"}
 # After the drain: 10 s for the app's lifespan to end, and 30 s to deliver the last results.
-_AFTER_DRAIN = 45
+_AFTER_DRAIN_SECONDS = 45
 
 
 def deployment(
@@ -41,12 +40,15 @@ def deployment(
         "labels": MANAGED_LABEL | selector,
         "annotations": {
             ACCESS_ANNOTATION: installation.sign(access, key.namespace),
-            # The URL comes from a Secret, and a change to that alone would restart nothing.
+            # The digest covers the URL. That reaches pods through a Secret, so a new address or
+            # password would otherwise restart none of them.
             TEMPLATE_ANNOTATION: installation.derive(template, endpoint.url)[:16],
         },
     }
-    rollout, metadata = pool.spec.rollout, child_metadata(key, POOL.kind, pool.meta, selector)
-    if rollout.strategy == "Guarded":  # Not in the template, where it would restart the pods.
+    rollout = pool.spec.rollout
+    metadata = child_metadata(key, POOL.kind, pool.meta, selector)
+    if rollout.strategy == "Guarded":
+        # On the Deployment and not its template, so that becoming Guarded restarts no pod.
         metadata["annotations"] = {RELEASE_ANNOTATION: release.sign(pool, installation)}
     pace = {"maxSurge": rollout.max_surge, "maxUnavailable": rollout.max_unavailable}
     pace = {name: value for name, value in pace.items() if value is not None}
@@ -64,10 +66,11 @@ def deployment(
 
 
 def _template(pool: Pool, access: Access, endpoint: QueueServer) -> Json:
-    worker, secret = pool.spec.worker, pool_secret_key(pool.meta.key).name
+    worker = pool.spec.worker
+    secret = pool_secret_key(pool.meta.key).name
     volumes: list[Json] = [{"name": "tmp", "emptyDir": {}}]
     mounts: list[Json] = [{"name": "tmp", "mountPath": "/tmp"}]
-    if tls_files := _tls_files(endpoint):
+    if tls_files := endpoint.pem_files:
         # Kubernetes keeps a mounted Secret up to date, so a renewed certificate restarts nothing.
         items = [{"key": key, "path": key} for key in tls_files.values()]
         volumes.append({"name": "redis-ca", "secret": {"secretName": secret, "items": items}})
@@ -81,7 +84,7 @@ def _template(pool: Pool, access: Access, endpoint: QueueServer) -> Json:
         "ports": [{"name": "http", "containerPort": _PORT}],
         "resources": _resources(worker.resources),
         "readinessProbe": _probe("/readyz", periodSeconds=2),
-        # Slow to give up, since a restart is what makes a running step run twice.
+        # It allows a minute of failures, since a restart makes every running step run again.
         "livenessProbe": _probe("/healthz", periodSeconds=10, failureThreshold=6),
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "securityContext": {
@@ -102,7 +105,7 @@ def _template(pool: Pool, access: Access, endpoint: QueueServer) -> Json:
         "spec": {
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,  # a Service named durable-http would set DURABLE_HTTP_PORT
-            "terminationGracePeriodSeconds": math.ceil(access.drain_timeout) + _AFTER_DRAIN,
+            "terminationGracePeriodSeconds": math.ceil(access.drain_timeout) + _AFTER_DRAIN_SECONDS,
             "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
             "containers": [container],
             "volumes": volumes,
@@ -110,24 +113,14 @@ def _template(pool: Pool, access: Access, endpoint: QueueServer) -> Json:
     }
 
 
-def _tls_files(endpoint: QueueServer) -> dict[str, str]:
-    """Each of the worker's settings that names a file, and the key of the Secret that holds it."""
-    if isinstance(endpoint, Database):
-        return {"database_ca_file": "ca.crt"} if endpoint.ca_text else {}
-    files = {"redis_ca_file": "ca.crt"} if endpoint.ca_text else {}
-    if endpoint.cert_text:
-        files |= {"redis_cert_file": "tls.crt", "redis_key_file": "tls.key"}
-    return files
-
-
 def _probe(path: str, **timing: int) -> Json:
     return {"httpGet": {"path": path, "port": "http"}, "timeoutSeconds": 5, **timing}
 
 
 def _resources(given: Resources) -> Json:
-    """A default request might be above the user's limit, so there is none where there is a limit.
+    """A resource that has a limit gets no default request, which might be above that limit.
 
-    Kubernetes then makes the limit the request.
+    Kubernetes then uses the limit as the request.
     """
     limits = given.limits or {}
     defaults = {name: value for name, value in _DEFAULT_REQUESTS.items() if name not in limits}
@@ -136,12 +129,13 @@ def _resources(given: Resources) -> Json:
 
 
 def _environment(spec: PoolSpec, access: Access, secret: str, endpoint: QueueServer) -> list[Json]:
-    address, worker = access.address, spec.worker
+    address = access.address
+    worker = spec.worker
     adaptive = spec.adaptive.model_dump() if spec.adaptive else {}
     settings = {
         "app": worker.app,
-        **{setting: f"{_TLS_FOLDER}/{key}" for setting, key in _tls_files(endpoint).items()},
-        "jobs_table": endpoint.jobs_table if isinstance(endpoint, Database) else None,
+        **{setting: f"{_TLS_FOLDER}/{key}" for setting, key in endpoint.pem_files.items()},
+        **endpoint.other_settings,
         "transport": address.transport,
         "prefix": address.prefix,
         "namespace": address.namespace,
@@ -150,6 +144,7 @@ def _environment(spec: PoolSpec, access: Access, secret: str, endpoint: QueueSer
         "control_prefix": address.control_prefix or None,
         "steps": ",".join(access.steps),
         "workflows": ",".join(access.workflows),
+        "capabilities": ",".join(sorted(spec.capabilities or ())) or None,
         "concurrency": spec.concurrency,
         **{f"adaptive_{name}": value for name, value in adaptive.items()},
         "max_in_flight_per_pod": spec.max_in_flight_per_pod,
@@ -160,7 +155,7 @@ def _environment(spec: PoolSpec, access: Access, secret: str, endpoint: QueueSer
         {"name": "DURABLE_POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
         {"name": "DURABLE_INSTANCE_ID", "value": pod_instance("$(DURABLE_POD_NAME)")},
         {
-            "name": f"DURABLE_{'DATABASE' if isinstance(endpoint, Database) else 'REDIS'}_URL",
+            "name": f"DURABLE_{endpoint.url_setting.upper()}",
             "valueFrom": {"secretKeyRef": {"name": secret, "key": "url"}},
         },
         *(
@@ -173,6 +168,7 @@ def _environment(spec: PoolSpec, access: Access, secret: str, endpoint: QueueSer
     theirs = [variable.to_manifest() for variable in worker.env or ()]
     if clash := {each["name"] for each in ours} & {each["name"] for each in theirs}:
         raise InvalidField(
-            f"spec.worker.env sets {min(clash)}, which comes from the pool's own fields."
+            f"spec.worker.env sets {min(clash)}, which the operator sets from the pool's own "
+            "fields. Remove it."
         )
     return ours + theirs

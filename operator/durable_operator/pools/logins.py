@@ -1,8 +1,20 @@
-"""Which of a pool's logins are in force, and the Redis users that follow from them.
+"""Which logins a pool has, and the Redis users that follow from them.
 
-Only the pool's admission puts a login in force. A pod that carries a signed access can keep that
-login in force while it drains, but can never bring one back. Anyone who can make a pod can copy an
-annotation, so once a login has lapsed, no pod is evidence of anything.
+The model. Each release of a pool has an *access*: the queues that it serves, and the generation of
+its password. The operator signs the access and puts it in the release's pod template, so each pod
+carries the access that it needs. A login is *active* while the pool's spec asks for its access, or
+a live pod still carries it. The pool's Redis user has the passwords and the rights of all of its
+active logins together. Passwords are derived from the installation's key, so none is stored.
+
+The guarantees:
+
+- An edit or a rotation never cuts off a pod that is still draining.
+- Only a pool's spec creates a login. A running pod delays a login's removal, and cannot bring it
+  back, because anyone who can make a pod can copy another pod's annotations.
+- Once the pool or its grant is gone, a login ends within its drain timeout plus two minutes, and
+  pods that are made after that cannot keep it.
+- A new leader has no record of its own, so it trusts a pod only if Redis still has that login.
+- While a broker cannot say what it grants, its users are neither changed nor removed.
 """
 
 from collections import defaultdict
@@ -14,12 +26,12 @@ from durable_operator.model.identity import Access, Installation
 from durable_operator.model.users import FoundUser, User, password_hash
 from durable_pools.wire.messages import Kind
 
-_LEEWAY = 120  # seconds beyond its drain timeout for which a withdrawn login lasts
-_LATE_POD = 30  # seconds for which Kubernetes may still make a pod from a replaced template
-_MOST_ROTATIONS = 16  # whose passwords are kept for an old pod's sake
+_GRACE_SECONDS = 120  # beyond its drain timeout, for which a withdrawn login lasts
+_LATE_POD_SECONDS = 30  # for which Kubernetes may still make a pod from a replaced template
+_MAX_KEPT_ROTATIONS = 16  # whose passwords are kept for old pods
 
 
-class Standing(Enum):
+class GrantState(Enum):
     """What has become of the pool and the grant that an access was made under."""
 
     GRANTED = auto()
@@ -27,43 +39,46 @@ class Standing(Enum):
     UNKNOWN = auto()  # the broker cannot say
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Login:
-    standing: Standing = Standing.GRANTED
-    admitted: bool = False
+    grant: GrantState = GrantState.GRANTED
+    admitted: bool = False  # the pool's spec asks for it
     confirmed: bool = True  # False until a new leader has seen that Redis really has it
-    # Once it is withdrawn: when it lapses at the latest, and the only pods that can keep it.
+    # Once it is withdrawn: when it ends at the latest, and the only pods that can keep it.
     deadline: float | None = None
     pods: frozenset[str] | None = None
     # If it was replaced before any pod had it: until when it waits for one.
     waits_until: float | None = None
+    # The control channels that it has besides its namespace's own, which the broker decides.
+    other_channels: frozenset[str] = frozenset()
 
     @property
-    def lapses_at(self) -> float | None:
+    def expires_at(self) -> float | None:
         return self.deadline or self.waits_until
 
 
-def in_force(
+def active_logins(
+    *,
     before: Mapping[Access, Login] | None,
     admitted: Collection[Access],
     carriers: Mapping[Access, frozenset[str]],
-    standing_of: Callable[[Access], Standing],
+    grant_of: Callable[[Access], GrantState],
     was_in_redis: Callable[[Access], bool | None],
     is_awake: bool,
     now: float,
 ) -> dict[Access, Login]:
     """`carriers` has the uids of the live pods that carry each access.
 
-    `before` is None for a new leader, which has no record of its own. Redis is the record then,
-    and `was_in_redis` answers None until it has been read.
+    `before` is None for a new leader. It then asks `was_in_redis`, which answers None until Redis
+    has been read.
     """
     logins = dict.fromkeys(admitted, Login(admitted=True))
-    # After two quick edits, a pod of the template between them can appear when that template has
-    # already been replaced. So the login of an awake pool waits a little for its first pod.
+    # After two quick edits, Kubernetes may make a pod from the first edit's template when that has
+    # already been replaced. So a replaced login of a pool with pods waits a little for such a pod.
     for access, earlier in (before or {}).items():
-        until = now + _LATE_POD if earlier.admitted and is_awake else earlier.waits_until
-        is_podless = access not in admitted and access not in carriers
-        if is_podless and until and now < until and standing_of(access) is Standing.GRANTED:
+        until = now + _LATE_POD_SECONDS if earlier.admitted and is_awake else earlier.waits_until
+        is_unused = access not in admitted and access not in carriers
+        if is_unused and until and now < until and grant_of(access) is GrantState.GRANTED:
             logins[access] = Login(waits_until=until)
     for access, pods in carriers.items():
         login = Login(confirmed=False) if before is None else before.get(access)
@@ -73,12 +88,15 @@ def in_force(
         if confirmed is False:
             continue
         login = Login(
-            standing_of(access), confirmed=bool(confirmed), deadline=login.deadline, pods=login.pods
+            grant=grant_of(access),
+            confirmed=bool(confirmed),
+            deadline=login.deadline,
+            pods=login.pods,
         )
-        if login.standing is Standing.GRANTED:
+        if login.grant is GrantState.GRANTED:
             login = replace(login, deadline=None, pods=None)
-        elif login.standing is Standing.WITHDRAWN:
-            deadline = login.deadline or now + access.drain_timeout + _LEEWAY
+        elif login.grant is GrantState.WITHDRAWN:
+            deadline = login.deadline or now + access.drain_timeout + _GRACE_SECONDS
             login = replace(login, deadline=deadline, pods=pods & (login.pods or pods))
             if now >= deadline or not login.pods:
                 continue
@@ -93,37 +111,41 @@ def users_of(logins: Mapping[Access, Login], installation: Installation) -> dict
         by_user[access.user][access] = login
     users: dict[str, User | None] = {}
     for name, own in by_user.items():
-        known = [access for access, login in own.items() if login.standing is not Standing.UNKNOWN]
+        known = [access for access, login in own.items() if login.grant is not GrantState.UNKNOWN]
         is_certain = known and all(login.confirmed for login in own.values())
-        users[name] = _user(known, installation) if is_certain else None
+        channels = {channel for login in own.values() for channel in login.other_channels}
+        users[name] = _user(known, channels, installation) if is_certain else None
     return users
 
 
 def allows(found: FoundUser, access: Access, installation: Installation) -> bool:
     """Whether a user had this access's password and its queues.
 
-    The other rights are not compared, because a later release may give more of them.
+    The other rights are not compared, because a newer operator may give more of them.
     """
-    layout, rules = access.layout, set(found.key_rules.split(" "))
+    layout = access.layout
+    rules = set(found.key_rules.split(" "))
     password = installation.pool_password(access, access.generation)
     return (
         password_hash(password) in found.password_hashes
         and all(
-            any(f"~{layout.task_queue(token)}*" in rules for token in layout.tokens(name))
+            any(f"~{layout.task_queue(group)}*" in rules for group in layout.groups(name))
             for name in access.names
         )
         and (not access.starts_runs or layout.queue(Kind.START_RUN) in found.key_rules)
     )
 
 
-def _user(accesses: Collection[Access], installation: Installation) -> User:
+def _user(
+    accesses: Collection[Access], channels: Collection[str], installation: Installation
+) -> User:
     # An old pod whose container restarts reads the Secret again, so it may be using any password
     # between its own and the newest.
     own = {access.generation for access in accesses}
-    between = range(max(min(own), max(own) - _MOST_ROTATIONS), max(own))
+    between = range(max(min(own), max(own) - _MAX_KEPT_ROTATIONS), max(own))
     some = next(iter(accesses))
     return User.of(
         (installation.pool_password(some, generation) for generation in own.union(between)),
-        (right for access in accesses for right in access.rights),
+        [*(right for each in accesses for right in each.rights), *(f"&{x}" for x in channels)],
         (access.database for access in accesses),
     )

@@ -7,12 +7,12 @@ from durable_operator.model.parsing import InvalidField
 # Lists whose items are matched by a field, and then merged. Any other list is replaced whole.
 _MERGED_BY = {"containers": "name", "initContainers": "name", "ports": "containerPort"}
 # Lists whose items are matched by a field, and then replaced. A variable has a value or a
-# valueFrom, and a volume has one source, so merging two of them would make neither.
+# valueFrom, and a volume has one source, so a merge of two of them would not be valid.
 _REPLACED_BY = {"env": "name", "volumes": "name", "volumeMounts": "mountPath"}
 
 
 def merge(base: Any, patch: Any, path: str = "spec.podTemplate") -> Any:
-    """Raises InvalidField. `base` may be the user's too, where a list has one name twice."""
+    """Raises InvalidField. If the user's list has one name twice, `base` is the user's too."""
     if isinstance(base, dict | list) and type(patch) is not type(base):
         raise InvalidField(f"{path} must be {'an object' if isinstance(base, dict) else 'a list'}.")
     if isinstance(base, dict):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from durable_operator.pools.counters import Totals
 from durable_operator.pools.fleet import Member
@@ -10,9 +10,9 @@ from durable_operator.scaling.signals import PodState
 from durable_pools.wire.status import Counters
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Outcomes:
-    """For one step name. Steps whose runs were cancelled say nothing of a release."""
+    """For one step name. Steps of cancelled runs are left out, since no release is at fault."""
 
     started: int = 0
     ended: int = 0
@@ -26,41 +26,56 @@ class Outcomes:
     ages: tuple[float, ...] = ()  # of the oldest running steps, in seconds
 
 
+NO_OUTCOMES = Outcomes()
+
+
 def since(before: Totals, fleet: Iterable[Member]) -> dict[str, Outcomes]:
     outcomes: dict[str, Outcomes] = {}
     for member in fleet:
-        for name, beat in member.heartbeats.items():
-            if (totals := beat.counters) is None:
+        for name, heartbeat in member.heartbeats.items():
+            if (totals := heartbeat.counters) is None:
                 continue
-            first = Counters() if beat.started_ms / 1000 >= before.since else totals
-            _, past = before.counters.get((member.pod.name, beat.started_ms, name), (0, first))
-            sums = outcomes.setdefault(name, Outcomes())
-            _add(sums, totals, past)
-            if member.state is not PodState.DRAINING:
-                sums.running += totals.in_flight + beat.deferred
-                # A worker that gives no ages gives their sum, and no step is older than that.
+            _, past = before.previous(member.pod.name, name, heartbeat)
+            sums = _plus(outcomes.get(name, NO_OUTCOMES), totals, past)
+            if member.state is not PodState.DRAINING and (totals.in_flight or heartbeat.deferred):
+                # A worker reports its steps' ages only once it has heard of a rollout. Until then
+                # their sum is known, and no step can be older than that.
                 ages_ms = totals.ages_ms or (max(totals.busy_ms - totals.run_ms, 0),)
-                sums.ages += tuple(age / 1000 for age in ages_ms[: totals.in_flight])
+                sums = replace(
+                    sums,
+                    running=sums.running + totals.in_flight + heartbeat.deferred,
+                    ages=(*sums.ages, *(age / 1000 for age in ages_ms[: totals.in_flight])),
+                )
+            outcomes[name] = sums
     return outcomes
 
 
-def _add(sums: Outcomes, totals: Counters, past: Counters) -> None:
-    """A tenant can write its own heartbeats, so no count is trusted to fit with another."""
+def _plus(sums: Outcomes, totals: Counters, past: Counters) -> Outcomes:
+    """A tenant can write its own heartbeats, so each count is clamped to fit the others."""
+    if totals == past:
+        return sums
     cancelled = max(totals.cancelled - past.cancelled, 0)
     ended = max(totals.finished - past.finished - cancelled, 0)
     failures = _within(totals.failed - past.failed - cancelled, 0, ended)
     repeats = _within(totals.repeats - past.repeats, 0, ended)
-    least_failed = max(failures + repeats - ended, 0)
-    sums.started += max(sum(totals.waits) - sum(past.waits), 0)
-    sums.ended += ended
-    sums.failures += failures
-    sums.seconds += max(totals.run_ms - past.run_ms, 0) / 1000
-    sums.repeats += repeats
-    sums.repeats_failed += _within(
-        totals.repeats_failed - past.repeats_failed, least_failed, min(repeats, failures)
+    repeats_failed = _within(
+        totals.repeats_failed - past.repeats_failed,
+        max(failures + repeats - ended, 0),
+        min(repeats, failures),
     )
+    errors = sums.errors
     if failures:
-        sums.errors += Counter(dict(totals.errors)) - Counter(dict(past.errors))
+        errors = errors + (Counter(dict(totals.errors)) - Counter(dict(past.errors)))
+    return replace(
+        sums,
+        started=sums.started + max(sum(totals.waits) - sum(past.waits), 0),
+        ended=sums.ended + ended,
+        failures=sums.failures + failures,
+        seconds=sums.seconds + max(totals.run_ms - past.run_ms, 0) / 1000,
+        repeats=sums.repeats + repeats,
+        repeats_failed=sums.repeats_failed + repeats_failed,
+        errors=errors,
+    )
 
 
 def _within(count: int, least: int, most: int) -> int:
@@ -68,5 +83,5 @@ def _within(count: int, least: int, most: int) -> int:
 
 
 def commonest(errors: Counter[str]) -> Counter[str]:
-    """Few enough types of error to keep for as long as a pool lives."""
+    """Only the commonest types, so that a counter which is kept for a pool's life cannot grow."""
     return Counter(dict(errors.most_common(8)))

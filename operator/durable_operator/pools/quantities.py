@@ -1,21 +1,17 @@
-"""Finds the mistakes in a pool's requests and limits that Kubernetes reports late or never."""
+"""Finds the mistakes in CPU and memory quantities that Kubernetes reports late or never."""
 
 import re
 from collections.abc import Iterator
 from typing import Any
 
+from kubernetes.utils import parse_quantity
+
 from durable_operator.api.pool import PoolSpec
 from durable_operator.model.parsing import InvalidField
 
-_NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)"
-_QUANTITY = re.compile(rf"({_NUMBER}(?:[eE][+-]?[0-9]{{1,2}})?)([KMGTPE]i|[numkMGTPE])?")
-_MISSPELT_SIZE = re.compile(rf"({_NUMBER})\s*([kmgt])i?b?", re.IGNORECASE)
-_FACTORS = {
-    **{suffix: 1000.0**power for power, suffix in enumerate("num kMGTPE", -3)},
-    **{f"{suffix}i": 1024.0**power for power, suffix in enumerate("KMGTPE", 1)},
-}
-# In bytes. A container runtime refuses less memory, and a pod's own logs take more storage.
-_SMALLEST = {"memory": 6 * 2**20, "ephemeral-storage": 2**20}
+# A container runtime refuses less memory than this, and a pod's own logs take more storage.
+_MIN_BYTES = {"memory": 6 * 2**20, "ephemeral-storage": 2**20}
+_MISSPELT_SIZE = re.compile(r"(?P<number>\d+(\.\d+)?)\s*((?P<unit>[kmgt])i?b?)?", re.IGNORECASE)
 
 
 def check_quantities(spec: PoolSpec) -> str | None:
@@ -26,32 +22,35 @@ def check_quantities(spec: PoolSpec) -> str | None:
     advice = None
     for path, part, resource, value in _quantities(spec):
         text = str(value).strip()
-        found = _QUANTITY.fullmatch(text) if isinstance(value, str | int | float) else None
-        if found is None:
-            raise InvalidField(f"{path} is not a quantity. {_mend(resource, text)}")
-        amount = float(found[1]) * _FACTORS[found[2] or " "]
-        if resource in _SMALLEST and 0 < amount < _SMALLEST[resource]:
-            mistake = f"{path} is {text}, which means {amount:g} bytes. {_mend(resource, text)}"
+        try:
+            amount = float(parse_quantity(text))
+        except ValueError:
+            raise InvalidField(f"{path} is not a quantity. {_suggestion(resource, text)}") from None
+        if 0 < amount < _MIN_BYTES.get(resource, 0):
+            mistake = (
+                f"{path} is {text}, which means {amount:g} bytes. {_suggestion(resource, text)}"
+            )
             if part == "limits":
                 raise InvalidField(mistake)
             advice = advice or mistake
-        elif resource == "cpu" and _FACTORS[found[2] or " "] > 1:
-            mistake = f"{path} is {text}, which means {amount:g} cores. {_mend(resource, text)}"
+        elif resource == "cpu" and text.endswith(tuple("kMGTPEi")):  # such as 500M for 500m
+            mistake = (
+                f"{path} is {text}, which means {amount:g} cores. {_suggestion(resource, text)}"
+            )
             advice = advice or mistake
     return advice
 
 
-def _mend(resource: str, text: str) -> str:
+def _suggestion(resource: str, text: str) -> str:
     if resource in ("requests", "limits"):
         return "Move it out one level: requests and limits stand side by side."
     if resource == "cpu":
         return "Write it in cores, such as 2 or 0.5, or in thousandths of one, such as 500m."
-    if resource not in _SMALLEST:
+    if resource not in _MIN_BYTES:
         return "Write it as a number, such as 1."
     if found := _MISSPELT_SIZE.fullmatch(text):
-        return f"Did you mean {found[1]}{found[2].upper()}i?"
-    if re.fullmatch(_NUMBER, text):
-        return f"Did you mean {text}{'Gi' if float(text) < 64 else 'Mi'}?"
+        unit = found["unit"] or ("G" if float(found["number"]) < 64 else "M")
+        return f"Did you mean {found['number']}{unit.upper()}i?"
     return "Write it with a unit, such as 512Mi or 1.5Gi."
 
 

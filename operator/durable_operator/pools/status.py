@@ -1,4 +1,4 @@
-"""A pool's status, and the Events that a change in it calls for."""
+"""A pool's status, and the Events that a change in its conditions calls for."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,37 +9,48 @@ from durable_operator.api.rollout import RolloutStatus
 from durable_operator.api.scaling import AutoscalerStatus
 from durable_operator.model.identity import Access
 from durable_operator.model.objects import Json, Pool, Unreadable
-from durable_operator.model.problems import Conditions, Event, Problem, find
+from durable_operator.model.problems import (
+    ConditionMaker,
+    ConditionType,
+    KubernetesEvent,
+    Problem,
+    find_condition,
+)
+from durable_operator.pools import lost
 from durable_operator.pools.admission import Admitted
 from durable_operator.pools.failures import Failures
 from durable_operator.pools.fleet import Member
-from durable_operator.pools.flow import Flow
-from durable_operator.pools.observation import Observation, tokens_by_name
-from durable_operator.pools.rollout import plan as rollouts
+from durable_operator.pools.flow import FlowControl
+from durable_operator.pools.observation import Observation, groups_by_name
+from durable_operator.pools.rollout.status import rollout_conditions, rollout_events
+from durable_operator.reasons import Reason
 from durable_operator.scaling.decide import Decision
 from durable_operator.scaling.signals import PodState
 from durable_pools.wire.durations import format_duration
 from durable_pools.wire.messages import Kind
 
-_MAX_PODS = 100
-_ENGINE_LAG = 10  # seconds for which a result may wait
+_MAX_LISTED_PODS = 100
+_MAX_RESULT_WAIT_SECONDS = 10
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Findings:
+    """All that a status is made from. The defaults are for a pool that has not been admitted."""
+
     pool: Pool | Unreadable
     fleet: Sequence[Member]
+    candidates: Sequence[Member] = ()
     replicas: int
-    problem: Problem | None
+    problem: Problem | None  # why the pool is not Ready
     admitted: Admitted | None = None
-    seen: Observation | None = None
+    observation: Observation | None = None
     decision: Decision | None = None
     wait_p95: float | None = None
     provisioned: bool = False
+    write_problem: Problem | None = None
     failures: Failures = field(default_factory=Failures)
     rollout: RolloutStatus | None = None
-    candidates: Sequence[Member] = ()
-    flow: Flow = field(default_factory=Flow)
+    flow: FlowControl = field(default_factory=FlowControl)
     autoscaler: AutoscalerStatus | None = None
 
     @property
@@ -50,60 +61,58 @@ class Findings:
         return sum(member.state is state for member in self.fleet)
 
 
-def describe(findings: Findings, now: float) -> tuple[Json, list[Event]]:
-    pool, decision = findings.pool, findings.decision
-    maker = Conditions(pool.status, pool.meta.generation, now)
-    ready, limited, behind = (build(findings, maker) for build in (_ready, _limited, _behind))
-    failing = _failing(findings, maker)
-    ignored = findings.flow.ignored
-    rare = [maker.make("LimitsIgnored", True, ignored.reason, ignored.message)] if ignored else []
+def describe(findings: Findings, now: float) -> tuple[Json, list[KubernetesEvent]]:
+    pool = findings.pool
+    maker = ConditionMaker(status=pool.status, generation=pool.meta.generation, now=now)
+    ready = _ready(findings, maker)
+    limited = _scaling_limited(findings, maker)
+    behind = _engine_behind(findings, maker)
+    failing = _steps_failing(findings, maker)
+    occasional = _while_they_hold(findings, maker)
+    conditions = [ready, limited, behind, failing, *occasional]
+    conditions += rollout_conditions(findings.rollout, maker)
+    # The conditions that need attention, the most pressing first.
     alarms = [ready] if ready.status == "False" else []
-    alarms += [each for each in (failing, *rare, limited, behind) if each.status == "True"]
-    events = [
-        Event(c.reason, c.message, c.reason != "Suspended") for c in alarms if maker.is_news(c)
-    ]
-    if ready.status == "True" and find(pool.status, "Ready").get("status") != "True":
-        events.append(Event("Ready", ready.message))
-    events += rollouts.events(findings.rollout, pool.status.get("rollout", {}))
-    advice = findings.admitted.advice if findings.admitted else None
-    if advice and pool.status.get("observedGeneration") != pool.meta.generation:
-        events.append(Event("LikelyMistake", advice, warning=True))
+    alarms += [each for each in (failing, *occasional, limited, behind) if each.status == "True"]
 
+    events = _events(findings, maker, ready, alarms)
     credentials = Credentials.model_validate(pool.status.get("credentials", {}))
     rotate = pool.rotate if isinstance(pool, Pool) and findings.admitted else None
     if rotate and rotate != credentials.requested:
         credentials = Credentials(generation=credentials.generation + 1, requested=rotate)
-        events.append(
-            Event("Rotating", "The old password works until the last pod with it is gone.")
-        )
+        message = "The old password works until the last pod with it is gone."
+        events.append(KubernetesEvent(reason=Reason.ROTATING, message=message))
 
     queues, oldest = _queues(findings)
-    working, known = findings.count(PodState.WORKING), findings.seen is not None
-    startup = decision.memory.supply.startup if decision else None
-    rare += rollouts.conditions(findings.rollout, maker)
+    working = findings.count(PodState.WORKING)
+    is_read = findings.observation is not None
+    decision = findings.decision
+    startup = (
+        decision.memory.supply.startup.average if decision else pool.status.get("startupSeconds")
+    )
+    listed_pods = (*findings.candidates, *findings.fleet)[:_MAX_LISTED_PODS]
     status = PoolStatus(
         observed_generation=pool.meta.generation,
-        conditions=[ready, limited, behind, failing, *rare],
-        reason=(*alarms, ready)[0].reason,
+        conditions=conditions,
+        reason=alarms[0].reason if alarms else ready.reason,
         replicas=findings.replicas,
         ready_replicas=working,
         draining_replicas=findings.count(PodState.DRAINING),
         ready=f"{working}/{findings.replicas}",
-        waiting=sum(queue.waiting or 0 for queue in queues) if known else None,
-        active=sum(queue.active or 0 for queue in queues) if known else None,
-        oldest=format_duration(round(oldest)) if known else None,
+        waiting=sum(queue.waiting or 0 for queue in queues) if is_read else None,
+        active=sum(queue.active or 0 for queue in queues) if is_read else None,
+        oldest=format_duration(round(oldest)) if is_read else None,
         observed_wait=(
             pool.status.get("observedWait")
             if findings.wait_p95 is None
             else format_duration(findings.wait_p95)
         ),
-        scaling_reason=decision.reason if decision else None,
+        scaling_reason=decision.why if decision else None,
         autoscaler=findings.autoscaler,
-        startup_seconds=pool.status.get("startupSeconds") if startup is None else round(startup, 1),
+        startup_seconds=None if startup is None else round(startup, 1),
         queues=queues or None,
-        limits=findings.flow.to_status(findings.seen) or None,
-        pods=[_pod(member) for member in (*findings.candidates, *findings.fleet)[:_MAX_PODS]]
-        or None,
+        limits=findings.flow.to_status(findings.observation) or None,
+        pods=[_pod(member) for member in listed_pods] or None,
         credentials=credentials if credentials.generation else None,
         rollout=findings.rollout,
         usual_failures=findings.failures.usual() or None,
@@ -111,83 +120,122 @@ def describe(findings: Findings, now: float) -> tuple[Json, list[Event]]:
     return status.to_manifest(), events
 
 
-def _ready(findings: Findings, maker: Conditions) -> Condition:
+def _events(
+    findings: Findings, maker: ConditionMaker, ready: Condition, alarms: Sequence[Condition]
+) -> list[KubernetesEvent]:
+    before = maker.status
+    events = [
+        KubernetesEvent(
+            reason=alarm.reason, message=alarm.message, warning=alarm.reason is not Reason.SUSPENDED
+        )
+        for alarm in alarms
+        if maker.has_new_reason(alarm)
+    ]
+    if ready.status == "True" and find_condition(before, "Ready").get("status") != "True":
+        events.append(KubernetesEvent(reason=Reason.READY, message=ready.message))
+    events += rollout_events(findings.rollout, before.get("rollout", {}))
+    advice = findings.admitted.advice if findings.admitted else None
+    if advice and before.get("observedGeneration") != maker.generation:
+        events.append(KubernetesEvent(reason=Reason.LIKELY_MISTAKE, message=advice, warning=True))
+    return events
+
+
+def _ready(findings: Findings, maker: ConditionMaker) -> Condition:
     if findings.problem:
-        return maker.make("Ready", False, findings.problem.reason, findings.problem.message)
+        return maker.make("Ready", False, findings.problem.reason, findings.problem.full_message)
     if (rollout := findings.rollout) and rollout.phase != "Complete":
-        return maker.make("Ready", None, rollout.phase, rollout.message)
+        return maker.make("Ready", None, Reason(rollout.phase), rollout.message)
     assert isinstance(findings.pool, Pool)
     assert findings.admitted is not None
     working = [member for member in findings.fleet if member.state is PodState.WORKING]
     needed = min(findings.replicas, max(findings.pool.spec.scaling.min_replicas, 1))
-    proven = findings.provisioned and sum(member.is_current for member in working) >= needed
-    # Once a spec has been seen to work, waking from zero is no reason to doubt it.
-    before = find(maker.status, "Ready")
-    trusted = (before.get("status"), before.get("observedGeneration")) == ("True", maker.generation)
-    if not (proven or trusted):
-        reason, message = "Starting", "The pool's pods and login are being set up."
+    is_working = findings.provisioned and sum(member.is_current for member in working) >= needed
+    # A spec that has been Ready stays so while the pool wakes from zero and has no working pod.
+    before = find_condition(maker.status, "Ready")
+    was_ready = before.get("status") == "True" and before["observedGeneration"] == maker.generation
+    is_ready = is_working or was_ready
+    if not is_ready:
+        reason, message = Reason.STARTING, "The pool's pods and login are being set up."
     elif not findings.replicas:
-        reason, message = "Idle", "At rest, with no pods."
+        reason, message = Reason.IDLE, "At rest, with no pods."
     elif not working:
-        reason, message = "Waking", "Pods are starting."
+        reason, message = Reason.WAKING, "Pods are starting."
     else:
-        reason, message = "Serving", "Pods are taking work."
-    message = " ".join(filter(None, (message, findings.admitted.advice)))
-    return maker.make("Ready", proven or trusted or None, reason, message)
+        reason, message = Reason.SERVING, "Pods are taking work."
+    if findings.admitted.advice:
+        message = f"{message} {findings.admitted.advice}"
+    return maker.make("Ready", True if is_ready else None, reason, message)
 
 
-def _failing(findings: Findings, maker: Conditions) -> Condition:
-    if alarm := findings.failures.alarm(maker.now):
-        logs = f"kubectl logs deployment/{findings.pool.meta.key.name}"
-        return maker.make("StepsFailing", True, "StepsFailing", f"{alarm} See: {logs}")
-    return maker.make("StepsFailing", False, "AsUsual", "No step fails more often than usual.")
+def _steps_failing(findings: Findings, maker: ConditionMaker) -> Condition:
+    if alarm := findings.failures.alarm(findings.pool.meta.key.name, maker.now):
+        return maker.make("StepsFailing", True, Reason.STEPS_FAILING, alarm)
+    message = "No step fails more often than usual."
+    return maker.make("StepsFailing", False, Reason.AS_USUAL, message)
 
 
-def _limited(findings: Findings, maker: Conditions) -> Condition:
-    if findings.decision and findings.decision.limited:
-        return maker.make("ScalingLimited", True, *findings.decision.limited)
-    if waiting := next((each.trouble for each in findings.fleet if each.waits_for_node), None):
-        return maker.make("ScalingLimited", True, "WaitingForNodes", waiting.message)
-    return maker.make("ScalingLimited", False, "WithinLimits", "Nothing is holding the pool back.")
+def _while_they_hold(findings: Findings, maker: ConditionMaker) -> list[Condition]:
+    """These conditions are present only while they hold."""
+    problems: dict[ConditionType, Problem | None] = {
+        "PodsLost": lost.problem([*findings.fleet, *findings.candidates]),
+        "WritesFailing": findings.write_problem,
+        "LimitsIgnored": findings.flow.ignored,
+    }
+    return [maker.make(kind, True, x.reason, x.message) for kind, x in problems.items() if x]
 
 
-def _behind(findings: Findings, maker: Conditions) -> Condition:
-    access, seen = findings.access, findings.seen
-    results = seen.queues.get(access.layout.queue(Kind.RESULT)) if access and seen else None
-    if seen and results and results.oldest_ms and seen.at - results.oldest_ms / 1000 > _ENGINE_LAG:
-        return maker.make(
-            "EngineBehind",
-            True,
-            "ResultsPilingUp",
-            f"The engine is the bottleneck: results wait over {_ENGINE_LAG}s for it, and more "
-            "pods would not help. Check that it is running, and raise its resultConcurrency.",
-        )
-    return maker.make("EngineBehind", False, "KeepingUp", "Results are not piling up.")
+def _scaling_limited(findings: Findings, maker: ConditionMaker) -> Condition:
+    constraint = findings.decision.constraint if findings.decision else None
+    waiting = next((each.problem for each in findings.fleet if each.waits_for_node), None)
+    if constraint and not (waiting and constraint.reason is Reason.STARTUP_EXCEEDS_TARGET):
+        return maker.make("ScalingLimited", True, constraint.reason, constraint.message)
+    if waiting:
+        return maker.make("ScalingLimited", True, Reason.WAITING_FOR_NODES, waiting.message)
+    message = "Nothing is holding the pool back."
+    return maker.make("ScalingLimited", False, Reason.WITHIN_LIMITS, message)
+
+
+def _engine_behind(findings: Findings, maker: ConditionMaker) -> Condition:
+    access = findings.access
+    observation = findings.observation
+    if access and observation:
+        results = access.layout.queue(Kind.RESULT)
+        if observation.oldest_wait(results) > _MAX_RESULT_WAIT_SECONDS:
+            message = (
+                f"The engine is the bottleneck: results wait over {_MAX_RESULT_WAIT_SECONDS}s for "
+                "it, and more pods would not help. Check that it is running, and raise its "
+                "resultConcurrency."
+            )
+            return maker.make("EngineBehind", True, Reason.RESULTS_PILING_UP, message)
+    return maker.make("EngineBehind", False, Reason.KEEPING_UP, "Results are not piling up.")
 
 
 def _queues(findings: Findings) -> tuple[list[QueueStatus], float]:
     """The status of each queue, and how long the oldest job in any of them has waited."""
-    access, seen = findings.access, findings.seen
-    queues, oldest = [], 0.0
-    for name, tokens in tokens_by_name(access).items() if access else ():
-        assert access is not None
-        for token in tokens:
+    if (access := findings.access) is None:
+        return [], 0
+    queues = []
+    oldest = 0.0
+    for name, groups in groups_by_name(access).items():
+        for group in groups:
             counts: Json = {"batch_size": findings.flow.batch_sizes.get(name)}
-            if seen:
-                each = seen.queues[access.layout.task_queue(token)]
+            if findings.observation:
+                queue = access.layout.task_queue(group)
+                each = findings.observation.queues[queue]
                 counts |= {"waiting": each.waiting, "active": each.active, "delayed": each.delayed}
                 counts["paused"] = each.paused or None
-                oldest = max(oldest, seen.at - each.oldest_ms / 1000 if each.oldest_ms else 0)
-            queues.append(QueueStatus(name=name, key=access.layout.waiting_key(token), **counts))
+                oldest = max(oldest, findings.observation.oldest_wait(queue))
+            queues.append(QueueStatus(name=name, key=access.layout.waiting_key(group), **counts))
     return queues, oldest
 
 
 def _pod(member: Member) -> PodStatus:
-    beat = member.latest
+    heartbeat = member.latest
     return PodStatus(
         name=member.pod.name,
+        node=member.pod.node or None,
         state=member.state,
-        in_flight=member.in_flight if beat else None,
-        limit=beat.limit if beat else None,
-        memory_mib=beat.rss_bytes // 2**20 if beat and beat.rss_bytes else None,
+        in_flight=member.in_flight if heartbeat else None,
+        limit=heartbeat.concurrency if heartbeat else None,
+        memory_mib=heartbeat.rss_bytes // 2**20 if heartbeat and heartbeat.rss_bytes else None,
     )

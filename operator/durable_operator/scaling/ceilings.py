@@ -4,8 +4,9 @@ import math
 
 from durable_operator.scaling.signals import Ceiling, QueueSignals
 
-# Starts come in bursts as a window frees its room, and that much is lost if no slot is free.
-_HEADROOM = 1.25
+# A rate's sliding window frees its permits in bursts, and a permit that finds no free slot is
+# wasted. So a pool keeps this many times the slots that the rate fills on average.
+_HEADROOM_FACTOR = 1.25
 
 
 def most_at_once(queue: QueueSignals, service: float | None) -> tuple[float, str]:
@@ -20,4 +21,4 @@ def _allowed(ceiling: Ceiling, queue: QueueSignals, seconds: float) -> float:
         return queue.active + ceiling.room
     if queue.waiting <= ceiling.room:
         return math.inf
-    return ceiling.per_second * seconds * _HEADROOM
+    return ceiling.per_second * seconds * _HEADROOM_FACTOR

@@ -1,84 +1,96 @@
-"""Keeps a pool's shadows up to date, and says which rule it follows and why."""
+"""Keeps a pool's replay up to date, and says which rule the pool follows and why."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
+from durable_operator.scaling.replay import ReplayInputs, ReplayPools
 from durable_operator.scaling.rules import RULES, Rule, safe_rule, unfit_rules
 from durable_operator.scaling.scores import Scores
-from durable_operator.scaling.shadows import Setting, Shadows
 from durable_operator.scaling.signals import Policy
 
-_LEAST_STEPS = 20  # before any rule but the safe one is followed
-# Rules differ only once their pods have started and their jobs have fallen due, a few times over.
-_LEAST_ROUNDS, _LONGEST_TRIAL = 3, 1800
+# A pool follows the safe rule until the replay has had this many steps, and has run for long enough
+# to tell rules apart. They differ only after their pods have started and their jobs have fallen
+# due, so that takes a few rounds, each of a start-up time plus a target wait.
+_WARM_UP_STEPS = 20
+_WARM_UP_ROUNDS = 3
+_MAX_WARM_UP_SECONDS = 1800
 
 
 def basis_of(policy: Policy) -> tuple[float, float, float]:
-    """Scores hold for these settings alone."""
+    """The settings that scores depend on. When one changes, the scores are discarded."""
     idle = -1 if policy.idle_timeout is None else policy.idle_timeout
     return policy.target_wait, policy.concurrency, idle
 
 
-class Tuner(NamedTuple):
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Tuner:
     basis: tuple[float, ...] = ()
-    scores: Scores = Scores()
+    scores: Scores = field(default_factory=Scores)
     followed: int | None = None  # an index into RULES; None is the safe rule
-    shadows: Shadows | None = None
-    unplayed: Mapping[str, float] = {}  # arrivals that the shadows have yet to see
+    replay: ReplayPools | None = None  # None until the replay has started
+    pending: Mapping[str, float] = field(default_factory=dict)  # arrivals not yet replayed
 
     def rule(self, target: float, startup: float) -> Rule:
         return safe_rule(target, startup) if self.followed is None else RULES[self.followed]
 
     def after(
-        self, setting: Setting, arrived: Mapping[str, float], active_at: float, now: float
+        self, inputs: ReplayInputs, arrived: Mapping[str, float], active_at: float, now: float
     ) -> "Tuner":
         """`active_at` is when the pool last had work, before any in `arrived`."""
-        if self.shadows is None:
+        if self.replay is None:
             return self
-        target, startup = setting.policy.target_wait, setting.startup
-        tick = max(min(startup, target) // 5, 1)
-        shadows, scores, unplayed = self.shadows, self.scores, self.unplayed
+        target = inputs.policy.target_wait
+        tick = max(min(inputs.startup, target) // 5, 1)
+        replay = self.replay
+        scores = self.scores
+        pending = self.pending
 
         def advance(until: float) -> None:
-            nonlocal shadows, scores, unplayed
-            count, seconds = sum(unplayed.values()), until - shadows.at
+            nonlocal replay, scores, pending
+            count = sum(pending.values())
+            seconds = until - replay.at
             quiet = 0 if count else until - active_at
-            shadows, charges = shadows.after(setting, unplayed, quiet, until)
-            scores, unplayed = scores.after(charges, count, seconds), {}
+            replay, charges = replay.after(inputs, pending, quiet, until)
+            scores = scores.after(charges, count, seconds)
+            pending = {}
 
-        # A resting pool is not read, so new jobs came in the last second of any gap. The strides
-        # across it lengthen, so that a week of it takes a few dozen.
-        while shadows.at + tick <= now - 1:
-            lull = 0 if unplayed else shadows.at - shadows.arrived_at
-            stride = max(tick, lull / (16 if shadows.has_waiting else 3))
-            advance(min(shadows.at + stride, now - 1))
+        # A pool at zero is not planned until a job comes. So after a gap, the new jobs arrived in
+        # the last second, and the time before that is replayed as empty. Each stride is a fraction
+        # of the quiet time so far, so that a gap of a week takes only a few dozen.
+        while replay.at + tick <= now - 1:
+            quiet_so_far = 0 if pending else replay.at - replay.arrived_at
+            stride = max(tick, quiet_so_far / (16 if replay.has_waiting else 3))
+            advance(min(replay.at + stride, now - 1))
         if arrived:
-            unplayed = {name: unplayed.get(name, 0) + arrived.get(name, 0) for name in setting.work}
-        if now - shadows.at > tick - 0.2:
+            pending = {name: pending.get(name, 0) + arrived.get(name, 0) for name in inputs.work}
+        if now - replay.at > tick - 0.2:  # a reading may come slightly early
             advance(now)
 
         followed = self.followed
-        trial = min(_LEAST_ROUNDS * (startup + target), _LONGEST_TRIAL)
-        is_known = followed is not None or (scores.steps >= _LEAST_STEPS and scores.seconds > trial)
-        if is_known and scores is not self.scores:
-            followed = scores.best(
-                followed, shadows.unfinished(setting), unfit_rules(target, startup)
-            )
-        return Tuner(self.basis, scores, followed, shadows, unplayed)
+        warm_up = min(_WARM_UP_ROUNDS * (inputs.startup + target), _MAX_WARM_UP_SECONDS)
+        is_warm = scores.steps >= _WARM_UP_STEPS and scores.seconds > warm_up
+        has_advanced = scores is not self.scores
+        if has_advanced and (is_warm or followed is not None):
+            unfit = unfit_rules(target, inputs.startup)
+            followed = scores.best(followed, replay.backlog_pod_seconds(inputs), unfit)
+        return Tuner(
+            basis=self.basis, scores=scores, followed=followed, replay=replay, pending=pending
+        )
 
     def why(self, target: float, startup: float) -> str:
-        scores, followed = self.scores, self.followed
-        if followed is None:
+        if self.followed is None:
             return "It is the safe rule, which a pool follows until it has seen enough traffic."
+        scores = self.scores
         safe = RULES.index(safe_rule(target, startup))
-        cost = (scores.pod_seconds[followed] + 1) / (scores.pod_seconds[safe] + 1)
-        on_time = max(1 - scores.late[followed] / max(scores.steps, 1), 0)
-        mood = (
-            "Few more real steps may be late, so being on time counts for more than usual."
-            if scores.excess > 0
+        cost = (scores.pod_seconds[self.followed] + 1) / (scores.pod_seconds[safe] + 1)
+        on_time = max(1 - scores.late[self.followed] / max(scores.steps, 1), 0)
+        lateness = (
+            "Real steps have been late often, so being on time counts for more than usual."
+            if scores.excess_lateness > 0
             else "Real steps have been on time often enough."
         )
         return (
             f"It did best of {len(RULES)} rules on a replay of about {scores.steps:,.0f} recent "
-            f"steps, with {on_time:.1%} on time for {cost:.0%} of the safe rule's pod time. {mood}"
+            f"steps, with {on_time:.1%} on time for {cost:.0%} of the safe rule's pod time. "
+            f"{lateness}"
         )

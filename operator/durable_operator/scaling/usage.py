@@ -1,54 +1,75 @@
 """How many steps were on time over the last hour and day, and what the pods cost."""
 
-import operator
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import reduce
-from typing import NamedTuple
 
 from durable_operator.scaling.signals import Signals
 
-HOUR, DAY = 3600, 86_400
-BUCKETS = {HOUR: 12, DAY: 24}  # a period is its whole buckets, the newest of them unfinished
+HOUR_SECONDS = 3600
+DAY_SECONDS = 86_400
+# Each period is a sliding window of this many buckets, the newest of which is still being filled.
+BUCKETS = {HOUR_SECONDS: 12, DAY_SECONDS: 24}
 
 
-class Use(NamedTuple):
+@dataclass(frozen=True, slots=True, kw_only=True)
+class UsageTotals:
     steps: float = 0
     late: float = 0
     pod_seconds: float = 0
-    work_seconds: float = 0  # of pods that are always full
+    work_seconds: float = 0  # the pod-seconds that the steps would take on pods that are full
 
-    def plus(self, other: "Use") -> "Use":
-        return Use(*map(operator.add, self, other))
+    def plus(self, other: "UsageTotals") -> "UsageTotals":
+        return UsageTotals(
+            steps=self.steps + other.steps,
+            late=self.late + other.late,
+            pod_seconds=self.pod_seconds + other.pod_seconds,
+            work_seconds=self.work_seconds + other.work_seconds,
+        )
 
     @property
     def on_time(self) -> float | None:
         return max(1 - self.late / self.steps, 0) if self.steps else None
 
 
-def use_of(signals: Signals, seconds: float, per_pod: float, shared: int | None) -> Use:
+NO_USAGE = UsageTotals()
+
+
+def usage_of(
+    signals: Signals, seconds: float, per_pod: float, max_in_flight: int | None
+) -> UsageTotals:
     """Each name has `per_pod` slots of its own, so a pod's work is that of its busiest name."""
     queues = signals.queues or ()
     busy = [queue.busy_time / queue.batch_size for queue in queues]
-    work = max(max(busy, default=0) / per_pod, sum(busy) / shared if shared else 0)
-    steps, late = sum(queue.started for queue in queues), sum(queue.late for queue in queues)
-    return Use(steps, late, len(signals.pods) * seconds, work)
+    for_busiest_name = max(busy, default=0) / per_pod
+    for_all_names = sum(busy) / max_in_flight if max_in_flight else 0
+    return UsageTotals(
+        steps=sum(queue.started for queue in queues),
+        late=sum(queue.late for queue in queues),
+        pod_seconds=len(signals.pods) * seconds,
+        work_seconds=max(for_busiest_name, for_all_names),
+    )
 
 
-class Usage(NamedTuple):
-    buckets: Mapping[tuple[int, int], Use] = {}  # by period, and number since the epoch
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Usage:
+    # By period, and the bucket's number since the epoch.
+    buckets: Mapping[tuple[int, int], UsageTotals] = field(default_factory=dict)
 
-    def plus(self, use: Use, now: float) -> "Usage":
+    def plus(self, totals: UsageTotals, now: float) -> "Usage":
         buckets = {key: each for key, each in self.buckets.items() if _is_current(*key, now)}
         for period in BUCKETS:
             key = period, bucket_number(period, now)
-            buckets[key] = buckets.get(key, Use()).plus(use)
-        return Usage(buckets)
+            buckets[key] = buckets.get(key, NO_USAGE).plus(totals)
+        return Usage(buckets=buckets)
 
-    def over(self, period: int, now: float) -> Use:
+    def over(self, period: int, now: float) -> UsageTotals:
         within = (
-            use for key, use in self.buckets.items() if key[0] == period and _is_current(*key, now)
+            totals
+            for (its_period, number), totals in self.buckets.items()
+            if its_period == period and _is_current(period, number, now)
         )
-        return reduce(Use.plus, within, Use())
+        return reduce(UsageTotals.plus, within, NO_USAGE)
 
 
 def bucket_number(period: int, now: float) -> int:

@@ -8,29 +8,34 @@ from collections.abc import Awaitable, Callable
 
 from durable_operator.model.objects import Key
 from durable_operator.pools.observation import Direction
-from durable_pools.queues.errors import BrokerRefused
+from durable_operator.stores.write_failures import RETRY_SECONDS, Write, WriteFailures
+from durable_pools.queues.errors import BrokerError, BrokerRefused
 from durable_pools.wire.directives import Directives
 
 log = logging.getLogger(__name__)
 
-# Seconds.
-_EVERY = 10  # after which a document is written again, in case it has been lost
-LEFT_BEHIND = 24 * 3600  # the life of a document that no pool wants, for any pods that remain
+_REWRITE_SECONDS = 10  # each document is written again this often, in case the store has lost it
+# A document that no pool wants any more is kept this long, for any pods that are still draining.
+UNWANTED_TTL_SECONDS = 24 * 3600
 
 EMPTY = Directives().to_wire()
-# By key, in one database. None is a document that is to be left to expire.
+# The documents of one database, by key. None means that the stored one should be left to expire.
 Documents = dict[str, bytes | None]
 _Place = tuple[int, str]  # a database and a key
+_Put = Callable[[int, Documents], Awaitable[None]]
 
 
 class DirectiveWriter:
-    """Most pools have nothing to say. For those, a document is written only over an earlier one."""
+    """Most pools' directives are empty. An empty document is written only over an earlier one."""
 
-    def __init__(self) -> None:
+    def __init__(self, failures: WriteFailures) -> None:
+        self._failures = failures
         self._by_pool: dict[Key, Direction] = {}
         self._wanted: dict[_Place, tuple[Key, bytes]] = {}
         self._changed: set[_Place] = set()
-        self._all_at = 0.0
+        self._failed: set[_Place] = set()
+        self._retry_at = 0.0
+        self._rewrite_at = 0.0
         self.has_changes = asyncio.Event()
 
     def direct(self, pool: Key, direction: Direction | None) -> None:
@@ -38,40 +43,63 @@ class DirectiveWriter:
             return
         self._by_pool.pop(pool, None)
         for place in _places(before):
-            if self._wanted.get(place, (None,))[0] == pool:  # another may have taken its queue
+            if self._wanted.get(place, (None,))[0] == pool:  # another pool may have its queue now
                 del self._wanted[place]
         if direction:
             self._by_pool[pool] = direction
             self._wanted |= dict.fromkeys(
                 _places(direction), (pool, direction.directives.to_wire())
             )
+        else:
+            self._failures.ended(Write.DIRECTIVES, [pool])
         self._changed.update(_places(before), _places(direction))
         self.has_changes.set()
 
     def write_all_soon(self) -> None:
-        self._all_at = 0
+        """The empty ones too, since a replica that has taken over may have an older document."""
+        self._changed.update(self._wanted)
         self.has_changes.set()
 
-    async def write(self, put: Callable[[int, Documents], Awaitable[None]]) -> None:
+    async def write(self, put: _Put) -> None:
         self.has_changes.clear()
-        if time.monotonic() >= self._all_at:
-            self._all_at = time.monotonic() + _EVERY
+        now = time.monotonic()
+        if now >= self._rewrite_at:
+            self._rewrite_at = now + _REWRITE_SECONDS
             self._changed.update(at for at, (_, text) in self._wanted.items() if text != EMPTY)
-        places, self._changed = self._changed, set()
+        if now >= self._retry_at:
+            self._retry_at = now + RETRY_SECONDS
+            self._changed |= self._failed
+        places = self._changed
+        self._changed = set()
         by_database: dict[int, Documents] = defaultdict(dict)
         for database, key in places:
             by_database[database][key] = self._wanted.get((database, key), (None, None))[1]
         try:
             for database, documents in by_database.items():
-                try:
-                    await put(database, documents)
-                except BrokerRefused as error:
-                    log.warning(
-                        "a pool's limits or rollout cannot be passed to its workers: %s", error
-                    )
+                await self._put(put, database, documents)
         except BaseException:
             self._changed |= places
             raise
+        self._failures.ended(Write.DIRECTIVES, self._pools(places) - self._pools(self._failed))
+
+    async def _put(self, put: _Put, database: int, documents: Documents) -> None:
+        places = {(database, key) for key in documents}
+        try:
+            await put(database, documents)
+        except BrokerError as error:
+            if isinstance(error, BrokerRefused) and len(documents) > 1:
+                for key, text in documents.items():  # it may be only one of them that is refused
+                    await self._put(put, database, {key: text})
+                return
+            if not places <= self._failed:
+                log.warning("a pool's limits or rollout cannot be passed to its workers: %s", error)
+            self._failed |= places
+            self._failures.failed(Write.DIRECTIVES, self._pools(places), error)
+        else:
+            self._failed -= places
+
+    def _pools(self, places: set[_Place]) -> set[Key]:
+        return {self._wanted[place][0] for place in places if place in self._wanted}
 
 
 def _places(direction: Direction | None) -> list[_Place]:

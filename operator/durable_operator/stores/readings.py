@@ -1,10 +1,16 @@
-"""Reads one broker's queues and heartbeats for all of its pools."""
+"""Reads one broker's queues and heartbeats for all of its pools.
+
+A pool that is awake is read every round, which is once a second. A resting pool, which has no pods
+and no work, is only asked whether it has a job. That is done for a whole group of pools at once, so
+a thousand resting pools cost little.
+"""
 
 import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 from durable_operator.model.objects import Key
 from durable_operator.pools.observation import Observation, Watch
@@ -13,19 +19,23 @@ from durable_pools.queues.protocols import Observer
 from durable_pools.queues.readings import LimitQuery, LimitReading, QueueReading
 from durable_pools.wire.status import read_heartbeat
 
-_GROUPS = 30  # of resting pools in a database. One command tells whether a group has any job.
-_RESTING_ROUNDS = 5  # after which a resting pool is read anyway, for its paused and active jobs
-# What one pool's readings may cost each second, in queues, active jobs and KiB of heartbeats. It is
-# some tens of milliseconds. A pool that costs more is read that much less often.
-_BUDGET = 10_000
-_AFTER_ERROR = 10  # seconds before a pool with an unreadable queue is read again
+_GROUPS_PER_DATABASE = 30  # of resting pools
+# A resting pool is still read once in this many rounds, to see any paused or active jobs.
+_RESTING_ROUNDS = 5
+# What one pool's readings may cost each second, which is some tens of milliseconds. A queue, an
+# active job and a KiB of heartbeats each cost 1. A pool that costs more is read less often.
+_COST_PER_SECOND = 10_000
+_LIMIT_COST = 10
+_MAX_ACTIVE_READ = 1000  # an Observer looks at no more of a queue's active jobs than this
+_RETRY_SECONDS = 10  # before a pool with an unreadable queue is read again
 
 
 class Observers(Protocol):
     def of(self, database: int) -> Observer: ...
 
 
-class _Fetched(NamedTuple):
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Fetched:
     queues: Mapping[str, QueueReading]
     values: Mapping[str, Any]
     limits: Mapping[LimitQuery, LimitReading]
@@ -49,10 +59,10 @@ class _Group:
 class Readings:
     """The methods that read may run at the same time, each with `Observers` of its own."""
 
-    def __init__(self, on_news: Callable[[Collection[Key]], None], job_cost: float) -> None:
-        """`job_cost` is what each waiting or delayed job takes of a pool's budget."""
+    def __init__(self, on_changed: Callable[[Collection[Key]], None], job_cost: float) -> None:
+        """`job_cost` is the cost of counting one waiting or delayed job: see _COST_PER_SECOND."""
         self._job_cost = job_cost
-        self._on_news = on_news
+        self._on_changed = on_changed
         self._watches: dict[Key, Watch] = {}
         self._groups: dict[int, dict[int, _Group]] = defaultdict(lambda: defaultdict(_Group))
         self._awake: set[Key] = set()
@@ -77,7 +87,7 @@ class Readings:
             self.has_unread.set()
 
     def forget_all(self) -> None:
-        """Nothing that was read before a failure can be trusted. It is all read again."""
+        """After a failure the latest readings may be stale, so every pool is read again."""
         self.latest.clear()
         self._unread.update(self._watches)
 
@@ -95,7 +105,8 @@ class Readings:
 
     async def read_unread(self, observers: Observers) -> None:
         self.has_unread.clear()
-        unread, self._unread = self._unread, set()
+        unread = self._unread
+        self._unread = set()
         await self._read(unread, observers)
 
     async def read_round(self, observers: Observers) -> None:
@@ -110,7 +121,7 @@ class Readings:
         await self._read(pools, observers)
 
     def _place(self, pool: Key, watch: Watch | None, is_awake: bool) -> None:
-        number = hash(pool) % _GROUPS
+        number = hash(pool) % _GROUPS_PER_DATABASE
         if (before := self._watches.pop(pool, None)) and pool not in self._awake:
             self._groups[before.database][number].update(pool, None)
         self._awake.discard(pool)
@@ -130,11 +141,11 @@ class Readings:
         for database, watches in by_database.items():
             began = time.monotonic()
             fetched = await _fetch(observers.of(database), watches.values())
-            news = [
+            changed = [
                 pool for pool, watch in watches.items() if self._record(pool, watch, began, fetched)
             ]
-            if news:
-                self._on_news(news)
+            if changed:
+                self._on_changed(changed)
 
     def _record(self, pool: Key, watch: Watch, began: float, fetched: _Fetched) -> bool:
         """Returns whether the pool should be planned again."""
@@ -146,7 +157,8 @@ class Readings:
         self._read_at[pool] = began
         queues = {query.queue: fetched.queues[query.queue] for query in watch.queries}
         limits = {q.limit.name: fetched.limits[q] for q in watch.limits if q in fetched.limits}
-        before, values = self.latest.get(pool), fetched.values
+        before = self.latest.get(pool)
+        values = fetched.values
         if (
             pool not in self._awake
             and before
@@ -156,22 +168,23 @@ class Readings:
         beats = {key: values[key] for key in watch.heartbeat_keys if values.get(key)}
         texts = {key: value for key, value in beats.items() if isinstance(value, bytes)}
         self.latest[pool] = Observation(
-            time.time(),
-            queues,
-            {key: read_heartbeat(text) for key, text in texts.items()},
-            frozenset(key for key in watch.starting_keys if values.get(key)),
-            frozenset(watch.heartbeat_keys),
-            {key: size for key, size in beats.items() if key not in texts},
-            limits,
+            at=time.time(),
+            queues=queues,
+            heartbeats={key: read_heartbeat(text) for key, text in texts.items()},
+            starting=frozenset(key for key in watch.starting_keys if values.get(key)),
+            asked=frozenset(watch.heartbeat_keys),
+            oversized={key: size for key, size in beats.items() if key not in texts},
+            limits=limits,
         )
-        cost = (
-            len(queues) + 10 * len(limits) + sum(min(each.active, 1000) for each in queues.values())
-        )
+        cost = len(queues) + _LIMIT_COST * len(limits)
+        cost += sum(min(each.active, _MAX_ACTIVE_READ) for each in queues.values())
         cost += sum(map(len, texts.values())) // 1024
         cost += round(self._job_cost * sum(x.waiting + x.delayed for x in queues.values()))
         has_error = any(each.error for each in queues.values())
-        self._not_before[pool] = began + max(cost // _BUDGET, _AFTER_ERROR * has_error)
-        if pool not in self._awake:  # until its next plan, so that its group is not read again
+        self._not_before[pool] = began + max(cost // _COST_PER_SECOND, _RETRY_SECONDS * has_error)
+        # It counts as awake until its next plan. Otherwise its job would have the whole group read
+        # again at every check.
+        if pool not in self._awake:
             self._place(pool, current, is_awake=True)
         return True
 
@@ -179,15 +192,16 @@ class Readings:
 async def _fetch(observer: Observer, watches: Collection[Watch]) -> _Fetched:
     limit_queries = [query for watch in watches for query in watch.limits]
     queries = {query.queue: query for watch in watches for query in watch.queries}
-    keys_by_limit: dict[int, list[str]] = defaultdict(list)
+    keys_by_max_bytes: dict[int, list[str]] = defaultdict(list)
     for watch in watches:
-        keys_by_limit[watch.heartbeat_limit] += (*watch.heartbeat_keys, *watch.starting_keys)
+        keys_by_max_bytes[watch.heartbeat_limit] += (*watch.heartbeat_keys, *watch.starting_keys)
     values: dict[str, Any] = {}
     try:
         readings = await observer.read(list(queries.values()))
-        for limit, keys in keys_by_limit.items():
-            values.update(zip(keys, await observer.values(keys, limit), strict=True))
+        for max_bytes, keys in keys_by_max_bytes.items():
+            values.update(zip(keys, await observer.values(keys, max_bytes), strict=True))
         limits = dict(zip(limit_queries, await observer.read_limits(limit_queries), strict=True))
     except BrokerRefused as error:  # such as for a database that does not exist
-        return _Fetched(dict.fromkeys(queries, QueueReading(error=str(error))), {}, {})
-    return _Fetched(dict(zip(queries, readings, strict=True)), values, limits)
+        failed = dict.fromkeys(queries, QueueReading(error=str(error)))
+        return _Fetched(queues=failed, values={}, limits={})
+    return _Fetched(queues=dict(zip(queries, readings, strict=True)), values=values, limits=limits)

@@ -11,8 +11,9 @@ from durable_operator.model.users import User
 class WantedUsers:
     """Each user has one owner, a pool or a broker, which alone decides on it.
 
-    A store removes any other user that has its prefix. So an owner that has yet to decide, or that
-    cannot, has its own users left as they are, and delays the removal of nobody else's.
+    A store removes every user that has its broker's prefix and is not wanted. But it leaves alone
+    the users of an owner that has not decided yet, or cannot. So such an owner loses no user, and
+    does not delay the removal of anyone else's.
     """
 
     def __init__(self) -> None:
@@ -27,7 +28,7 @@ class WantedUsers:
         self._undecided.update(owners)
 
     def decide(self, owner: Key, users: Mapping[str, User | None]) -> None:
-        """All the users that the owner wants. None is a user to be left as it is."""
+        """Sets all the users that the owner wants. None means that a user is left as it is."""
         self._undecided.discard(owner)
         before = self._by_owner.pop(owner, {})
         if users:
@@ -47,6 +48,6 @@ class WantedUsers:
         return self._by_broker[broker]
 
     def is_decided(self, name: str) -> bool:
-        """Whether it is known that the user is wanted as `of` has it, or is not wanted at all."""
+        """Whether a store may now write this user as `of` gives it, or remove it if absent."""
         is_left = name in (table := self.of(broker_of(name))) and table[name] is None
         return not is_left and owner_of(name) not in self._undecided

@@ -1,6 +1,8 @@
 import logging.config
 import os
 import sys
+import threading
+from contextvars import copy_context
 
 from durable_pools import Worker
 from durable_pools.logs import add_step_ids
@@ -10,6 +12,20 @@ if os.getenv("OWN_HANDLER"):
     handler = logging.StreamHandler(sys.stdout)
     handler.addFilter(add_step_ids)
     logging.basicConfig(handlers=[handler], format="own [%(run_id)s] %(message)s", force=True)
+
+
+class Printing(logging.Handler):
+    def emit(self, record):
+        if os.environ["HANDLER"] == "prints":
+            print("own", record.getMessage())
+        else:  # as a handler does that sends its records from a task
+            threading.Thread(
+                target=copy_context().run, args=(print, "own", record.getMessage())
+            ).start()
+
+
+if os.getenv("HANDLER"):
+    logging.basicConfig(handlers=[Printing()], force=True)
 log = logging.getLogger("app")
 worker = Worker()
 

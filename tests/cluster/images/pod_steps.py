@@ -5,8 +5,12 @@ import ctypes
 import os
 import resource
 import signal
+import tempfile
 import time
 from contextlib import asynccontextmanager
+from multiprocessing import resource_tracker
+from multiprocessing.shared_memory import SharedMemory
+from pathlib import Path
 
 import durable_worker
 from redis.asyncio import Redis
@@ -48,7 +52,9 @@ async def work(task, ctx):
     await misbehave(task)
     await ctx.state.rpush(f"{BOOK}:starts", f"{ctx.step_id} {POD}")
     await ctx.state.rpush(f"{BOOK}:times", began)
+    await ctx.state.hset(f"{BOOK}:began", ctx.run_id, began)
     await asyncio.sleep(task.get("seconds", 0))
+    await ctx.state.rpush(f"{BOOK}:spans", f"{began} {time.time()}")
     if "badEvery" in task and task["n"] % task["badEvery"] == 0:
         raise ValueError("this input fails on every release")
     while task.get("hold") and not await ctx.state.exists(f"{BOOK}:released"):
@@ -61,9 +67,13 @@ worker.step("other")(work)
 
 @worker.batch("work-in-batches", max_size=8, max_wait=0.3)
 async def work_in_batches(tasks, ctx):
+    began = time.time()
     await misbehave(tasks[0])
     await ctx.state.rpush(f"{BOOK}:starts", *(f"{step.step_id} {POD}" for step in ctx.steps))
+    await ctx.state.rpush(f"{BOOK}:times", *[began] * len(tasks))
+    await ctx.state.hset(f"{BOOK}:began", mapping={step.run_id: began for step in ctx.steps})
     await asyncio.sleep(tasks[0].get("seconds", 0))
+    await ctx.state.rpush(f"{BOOK}:spans", *[f"{began} {time.time()}"] * len(tasks))
     return [{"n": task["n"], "book": BOOK, "pod": POD} for task in tasks]
 
 
@@ -97,6 +107,27 @@ async def contend(ctx):
     """Calls something that does 40 a second, however many ask at once."""
     await asyncio.sleep(await ctx.state.incr(f"{BOOK}:callers") / 40)
     await ctx.state.decr(f"{BOOK}:callers")
+
+
+@worker.step("use-home")
+def use_home():
+    models = Path.home() / ".cache" / "models"
+    (models / "weights.lock").write_text("taken")
+    return {
+        "bytes": len((models / "weights").read_bytes()),
+        "threads": os.getenv("OMP_NUM_THREADS"),
+    }
+
+
+@worker.step("leave-files")
+async def leave_files(task, ctx):
+    """The first time, it kills its container with files open. Then it says which are left."""
+    if paths := await ctx.state.lrange(f"{BOOK}:files", 0, -1):
+        return [Path(path.decode()).exists() for path in paths]
+    memory = SharedMemory(create=True, size=4096)
+    await ctx.state.rpush(f"{BOOK}:files", tempfile.mkdtemp(), f"/dev/shm/{memory.name}")
+    resource_tracker.unregister(f"/{memory.name}", "shared_memory")  # its tracker dies with it
+    return await kill_container(task, ctx)
 
 
 @worker.step("die")

@@ -1,4 +1,4 @@
-# Stands in for the official Redis image, which the local cluster cannot pull.
+# Stands in for the official Redis image, so that the tests need no registry.
 ARG BASE_IMAGE
 FROM ${BASE_IMAGE}
 RUN apt-get -qq update && apt-get -qq install --no-install-recommends redis-server \

@@ -1,5 +1,7 @@
 """A pool becomes a Deployment, a Secret and a Redis user, and they stay as they should be."""
 
+import json
+
 import pytest
 import redis
 
@@ -91,12 +93,57 @@ def test_hand_edits_are_undone(tenant, kube):
         until(lambda: len(tenant.deployment()["metadata"]["labels"]) == 2)
 
 
-def test_rollout_restart_is_left_to_take_its_course(tenant):
-    tenant.add_pool()
+def annotating(name):
+    patch = {"spec": {"template": {"metadata": {"annotations": {name: "1"}}}}}
+    return f"patch deployment/pool -p {json.dumps(patch, separators=(',', ':'))}"
+
+
+def test_a_restart_is_left_to_take_its_course(tenant):
+    sidecar = {"containers": [{"name": "proxy", "image": "proxy:1"}]}
+    tenant.add_pool(podTemplate={"metadata": {"annotations": {"mine": "1"}}, "spec": sidecar})
     tenant.says("Idle")
-    kubectl("-n", tenant.name, "rollout", "restart", "deployment/pool")
-    spec = tenant.deployment()["spec"]
-    throughout(2, lambda: tenant.deployment()["spec"] == spec)
+
+    for command in (
+        "rollout restart deployment/pool",
+        annotating("vso.secrets.hashicorp.com/restartedAt"),
+        annotating("reloader.stakater.com/last-reloaded-from"),
+        "set env deployment/pool STAKATER_KEYS_SECRET=1",
+        "set env deployment/pool -c worker STAKATER_CA_CONFIGMAP=1",
+        "set env deployment/pool STAKATER_KEYS_SECRET=2",
+    ):
+        spec = json.loads(kubectl("-n", tenant.name, *command.split(), "-o=json").stdout)["spec"]
+        # Once this edit has been undone, the operator has dealt with the restart too.
+        kubectl("-n", tenant.name, "set", "env", "deployment/pool", "ADDED=1")
+        until(lambda: "ADDED" not in variables(tenant))
+        assert tenant.deployment()["spec"] == spec, command
+
+    removed = {"metadata": None, "spec": {"containers": None}}
+    tenant.edit_pool(worker={"image": "worker:2"}, podTemplate=removed)
+
+    until(lambda: container(tenant)["image"] == "worker:2")
+    template = tenant.deployment()["spec"]["template"]
+    assert (len(template["spec"]["containers"]), variables(tenant)["STAKATER_KEYS_SECRET"]) == (
+        1,
+        "2",
+    )
+    assert "mine" not in template["metadata"]["annotations"]
+
+
+def test_a_restart_of_a_guarded_pool_reaches_its_candidate(tenant, kube):
+    def candidate():
+        found = kube.items("deployments", tenant.name, "durablepools.dev/candidate")
+        return found and found[0]["spec"]["template"]
+
+    tenant.add_pool(rollout={"strategy": "Guarded"})
+    tenant.says("Idle")
+    tenant.edit_pool(worker={"image": "worker:2"})
+    before = until(candidate)
+
+    kubectl("-n", tenant.name, *annotating("vso.secrets.hashicorp.com/restartedAt").split())
+
+    restarted = until(lambda: (now := candidate()) != before and now)
+    throughout(1, lambda: candidate() == restarted)
+    assert container(tenant)["image"] == "worker:1"
 
 
 def test_a_secret_or_deployment_of_someone_elses_is_never_overwritten(tenant, kube):

@@ -37,7 +37,7 @@ def test_doctor_finds_work_under_a_near_name(tenant, server):
     assert tenant.plugin("doctor", "pool").returncode == 0
 
     tenant.bus.dispatch("payments.chrage")
-    tenant.bus.dispatch("payments.charge", token="payments.charge@acme", priority=1)
+    tenant.bus.dispatch("payments.charge", group="payments.charge@acme", priority=1)
     BUSES["bullmq"](server.client).dispatch("payments.charge")
     BUSES["adonis-queue"](server.client, tenant.bus.prefix).dispatch("payments.charge")
     done = tenant.plugin("doctor", "pool", "-o", "json")

@@ -60,7 +60,8 @@ def test_a_backlog_beyond_max_replicas_says_so_and_suspend_overrides_it(tenant):
 
 
 def test_nothing_shrinks_or_wakes_blind(tenant, operator, server):
-    tenant.add_pool(scaling={"idleTimeout": "0s"})
+    # These pods never start, and with no maximum that would in time earn the pool a spare one.
+    tenant.add_pool(scaling={"idleTimeout": "0s", "maxReplicas": 3})
     tenant.add_pool("asleep", steps=["other"])
     for _ in range(3):
         tenant.bus.dispatch("work")

@@ -23,15 +23,20 @@ FAULTS = {
     "segfault": ({"worker": variables(LIFESPAN="segfaults")}, "RunnerCrashing", "SIGSEGV at File"),
     "memory": ({"worker": {"resources": {"limits": {"memory": "24Mi"}}}}, "RunnerCrashing", "OOM"),
     "silent": (
-        {"podTemplate": {"spec": {"containers": [{"name": "worker", "command": ["sleep", "40"]}]}}},
+        {
+            "worker": {"startupTimeout": "10s"},
+            "podTemplate": {
+                "spec": {"containers": [{"name": "worker", "command": ["sleep", "40"]}]}
+            },
+        },
         "NotConsuming",
-        "has not shown itself in the broker",
+        "has written no heartbeat",
     ),
 }
 
 
 @pytest.mark.parametrize(("spec", "reason", "cause"), FAULTS.values(), ids=FAULTS)
-def test_a_pod_that_cannot_work_is_explained_and_gets_no_company(team, admin, spec, reason, cause):
+def test_a_pod_that_cannot_work_is_explained_and_no_more_are_made(team, admin, spec, reason, cause):
     team.add_pool(**spec)
     team.edit_pool(scaling={"minReplicas": 1})
 
@@ -57,7 +62,7 @@ def test_pods_with_no_node_are_explained_and_all_asked_for_at_once(team, admin):
     admin.delete(key)
 
 
-def test_a_pod_that_has_stopped_beating_gets_a_stand_in(team):
+def test_a_pod_whose_heartbeat_has_stopped_gets_a_replacement(team):
     """As on a dead node, its process does nothing more, and nothing restarts it."""
     pod = {"shareProcessNamespace": True, "containers": [{"name": "worker", "livenessProbe": None}]}
     worker = {"drainTimeout": "0s", "leaseDuration": "5s"}
@@ -67,10 +72,10 @@ def test_a_pod_that_has_stopped_beating_gets_a_stand_in(team):
 
     assert len(team.engine(step="freeze-pod").outputs()) == 1
 
-    (_, frozen), (_, stand_in) = team.starts()
+    (_, frozen), (_, replacement) = team.starts()
     until(lambda: team.status()["ready"] == "1/1")
     states = {each["name"]: each["state"] for each in team.status()["pods"]}
-    assert states == {frozen: "lost", stand_in: "working"}
+    assert states == {frozen: "lost", replacement: "working"}
     assert frozen in until(lambda: team.events("PodLost"))[0]
 
 

@@ -1,4 +1,6 @@
-"""The worker as a container's first process, which has no default action for any signal."""
+"""The worker in a container: as its first process, with a read-only root and a CPU limit."""
+
+import pytest
 
 from tests.cluster import stages
 from tests.support.kube import apply, manifest
@@ -32,3 +34,18 @@ def test_a_sigterm_that_comes_while_python_starts_ends_the_worker(team, kube):
     )
 
     until(lambda: kube.get("pods", team.name, "early")["status"]["phase"] == "Succeeded", 60)
+
+
+@pytest.mark.parametrize("home", [None, "/home/other", "/"])
+def test_a_model_in_the_images_home_is_there_and_its_cache_can_be_written(team, home):
+    """An image that is not built on ours has another home, or "/" if its user has none."""
+    env = [{"name": "HOME", "value": home}] if home else []
+    team.add_pool(
+        steps=["use-home"], worker={"env": env, "resources": {"limits": {"cpu": "1500m"}}}
+    )
+    assert team.engine(step="use-home").outputs() == [{"bytes": 2_000_000, "threads": "1"}]
+
+
+def test_what_a_killed_container_left_in_its_pod_is_removed(team):
+    team.add_pool(steps=["leave-files"], scaling={"maxReplicas": 1})
+    assert team.engine(step="leave-files").outputs() == [[False, False]]

@@ -1,7 +1,5 @@
 """Real pods and the operator on PostgreSQL, over TLS, with the real adapter as the engine."""
 
-import socket
-import sys
 from contextlib import closing
 from itertools import count
 
@@ -10,27 +8,15 @@ import trustme
 
 from tests import rollouts
 from tests.cluster import stages
-from tests.e2e.postgres_tenant import PostgresTenant
+from tests.e2e.postgres_tenant import PostgresTenant, address_for_pods
 from tests.support import chart, node
 from tests.support.postgres_server import PostgresServer
 from tests.support.waiting import until
 
 
-def this_machine(kube):
-    """The name by which pods reach it, and the addresses on which to listen for them."""
-    if sys.platform == "darwin":
-        return "host.docker.internal", "127.0.0.1"
-    addresses = kube.items("nodes")[0]["status"]["addresses"]
-    of_node = next(each["address"] for each in addresses if each["type"] == "InternalIP")
-    with socket.socket(type=socket.SOCK_DGRAM) as unsent:
-        unsent.connect((of_node, 1))  # which only chooses a route
-        ours = unsent.getsockname()[0]
-    return ours, f"127.0.0.1,{ours}"
-
-
 @pytest.fixture
 def tenant(kube, installed):
-    authority, (host, listen) = trustme.CA(), this_machine(kube)
+    authority, (host, listen) = trustme.CA(), address_for_pods(kube)
     with (
         PostgresServer(authority, host, listen_addresses=listen) as server,
         closing(server.new_database()) as database,

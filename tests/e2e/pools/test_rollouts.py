@@ -12,7 +12,13 @@ pytestmark = pytest.mark.timeout(400)
 
 
 @pytest.mark.waits
-@pytest.mark.parametrize(("fault", "reason"), [("none", "Passed"), *rollouts.BAD_RELEASES.items()])
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        pytest.param(fault, reason, marks=() if fault in ("none", "throws") else pytest.mark.long)
+        for fault, reason in ({"none": "Passed"} | rollouts.BAD_RELEASES).items()
+    ],
+)
 def test_no_release_fails_a_run_and_only_a_good_one_stays(team, admin, fault, reason):
     rollout = rollouts.run(team, admin, fault, timeout=180 if fault == "none" else 120)
 
@@ -28,7 +34,9 @@ def test_no_release_fails_a_run_and_only_a_good_one_stays(team, admin, fault, re
     ("change", "reason"),
     [
         ({"worker": {"image": "localhost/absent:1"}}, "ImagePullFailed"),
-        ({"worker": {"app": "absent:worker"}}, "RunnerCrashing"),
+        pytest.param(
+            {"worker": {"app": "absent:worker"}}, "RunnerCrashing", marks=pytest.mark.long
+        ),
         ({"steps": ["work", "absent"]}, "HandlerMissing"),
     ],
     ids=["pull", "import", "step"],
@@ -64,7 +72,7 @@ def test_a_rollout_is_steered_from_kubectl_and_an_old_image_is_only_proved(team)
     assert "too old to take a share" in team.says("ImageTooOld", kind="Unjudged")
 
 
-@pytest.mark.parametrize("strategy", ["Rolling", "Guarded"])
+@pytest.mark.parametrize("strategy", [pytest.param("Rolling", marks=pytest.mark.long), "Guarded"])
 def test_a_pool_with_no_spare_quota_finishes_a_rollout(team, strategy):
     kubectl("create", "quota", "pods", "--hard=pods=2", "-n", team.name)
     rollout = {"strategy": strategy, "maxSurge": 0, "maxUnavailable": 1, "maxJudgingTime": "2s"}

@@ -48,9 +48,10 @@ def test_a_saturated_downstream_is_found_and_the_pool_backs_off(team, admin):
 
 def test_a_python_workflow_starts_while_its_pool_has_no_pod(team, admin):
     team.add_pool(workflows=["pyflow"])
+    until(lambda: team.status().get("workflowsReadFrom"), 90, "a pod to give the versions", 0.2)
     team.says("Idle")
+    until(lambda: not team.pods(), 60, every=0.2)
     until(lambda: admin.keys(f"durable-{team.name}-worker-heartbeat:pyflow:*"))
-    assert team.pods() == {}
     assert team.engine(2, options={"workflow": "pyflow"}).outputs() == [{"flow": 0}, {"flow": 1}]
 
 

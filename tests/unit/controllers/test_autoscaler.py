@@ -3,7 +3,7 @@
 import pytest
 
 from durable_operator.model.objects import Key
-from durable_operator.plugin.traffic import steps_of
+from durable_operator.plugin.trace import steps_of
 from tests.unit.controllers.world import seconds_until, settle
 
 pytestmark = pytest.mark.looptime

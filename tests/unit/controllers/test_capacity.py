@@ -15,7 +15,7 @@ from tests.unit.controllers.world import now, seconds_until, settle
 pytestmark = pytest.mark.looptime
 
 
-def run_pod(world, name, in_flight=0):
+def run_pod(world, name, in_flight=0, node="node"):
     """A pod that works. Returns the key of its heartbeat."""
     started_ms, key = round(now() * 1000), f"durable-worker-heartbeat:pool:py-{name}"
     world.redis.heartbeats[key] = lambda: Heartbeat(
@@ -23,7 +23,7 @@ def run_pod(world, name, in_flight=0):
     )
     state = {"running": {"startedAt": timestamp(now())}}
     worker = {"name": "worker", "ready": True, "state": state}
-    world.put_pod(name, world.template(), containerStatuses=[worker])
+    world.put_pod(name, world.template(), node, containerStatuses=[worker])
     return key
 
 
@@ -48,7 +48,18 @@ async def test_a_pool_that_waits_for_nodes_asks_for_all_of_them_at_once(world):
     assert (world.reason(), world.reason(kind="ScalingLimited")) == ("Serving", "WaitingForNodes")
 
 
-async def test_a_pod_that_no_node_has_come_for_gets_no_company(world):
+async def test_a_wait_for_a_node_is_not_called_a_slow_start(world):
+    await pool_of(world, 1, maxReplicas=60, targetWait="2s")
+    said = "0/1 nodes are available: 1 Insufficient cpu."
+    attempts = " no new claims to deallocate, preemption: 0/1 nodes are available: 1 No victims."
+    world.put_pod("first", world.template(), conditions=[NO_NODE | {"message": said + attempts}])
+    world.send()
+    await settle(30)
+    assert world.reason(kind="ScalingLimited") == "WaitingForNodes"
+    assert f"{said} Unless" in world.condition()["message"]
+
+
+async def test_a_pod_that_no_node_has_come_for_is_not_answered_with_more(world):
     await pool_of(world, 1, maxReplicas=6)
     world.put_pod("first", world.template(), conditions=[NO_NODE])
     await settle(901)
@@ -57,14 +68,14 @@ async def test_a_pod_that_no_node_has_come_for_gets_no_company(world):
     assert (world.reason(), world.replicas()) == ("Unschedulable", 1)
 
 
-async def test_a_pod_whose_heartbeat_stops_gets_a_stand_in_until_it_is_back(world):
+async def test_a_pod_whose_heartbeat_stops_gets_a_replacement_until_it_is_back(world):
     await pool_of(world, 1)
     key = run_pod(world, "first")
     await settle(60)
     assert (world.reason(), world.replicas()) == ("Serving", 1)
 
     beat = world.redis.heartbeats[key]
-    world.redis.heartbeats[key] = lambda last=beat(): last  # noqa: B008
+    silence(world, key)
     assert 15 <= await seconds_until(lambda: world.replicas() == 2) <= 27
     run_pod(world, "second")
     await settle()
@@ -78,6 +89,79 @@ async def test_a_pod_whose_heartbeat_stops_gets_a_stand_in_until_it_is_back(worl
 
     world.redis.heartbeats[key] = beat
     assert await seconds_until(lambda: world.replicas() == 1) < 3
+
+
+def silence(world, key):
+    world.redis.heartbeats[key] = lambda last=world.redis.heartbeats[key](): last  # noqa: B008
+
+
+@pytest.mark.parametrize("new_leader_after", [None, 5, 30, 55])
+async def test_a_replacement_that_is_put_on_the_dead_node_is_replaced_too(world, new_leader_after):
+    await pool_of(world, 1, targetWait="2s")
+    world.put_node("dead")
+    key = run_pod(world, "first", node="dead")
+    await settle(60)
+    silence(world, key)
+    world.send(jobs=20)
+
+    said = []
+    for second in range(70):
+        if second == new_leader_after:
+            await world.stop_leader()
+            world.start_leader()
+        if second == 50:
+            world.put_node("dead", ready="Unknown")
+        if world.replicas() == 2 and not world.get(PODS, "second"):
+            world.put_pod("second", world.template(), "dead")
+        said.append(world.reason(kind="PodsLost"))
+        assert world.reason(kind="ScalingLimited") != "StartupExceedsTarget"
+        await settle(1)
+
+    assert (list(dict.fromkeys(said)), world.replicas()) == ([None, "PodLost", "NodeLost"], 3)
+    assert "pod first, on node dead" in world.events("PodLost")[0]
+    assert (
+        "pods first, second, since Kubernetes has marked node dead" in world.events("NodeLost")[0]
+    )
+    run_pod(world, "third", node="alive")
+    await settle()
+    status = world.pool()["status"]
+    assert (status["ready"], status["reason"], world.replicas()) == ("1/1", "NodeLost", 3)
+
+    for evicted in ("first", "second"):
+        world.delete(PODS, evicted)
+    await settle()
+    assert (world.replicas(), world.condition(kind="PodsLost")) == (1, {})
+
+
+async def test_a_pod_that_was_starting_when_its_node_died_is_replaced(world):
+    await pool_of(world, 1)
+    worker = {"name": "worker", "state": {"running": {"startedAt": timestamp(now())}}}
+    world.put_pod("first", world.template(), "dead", containerStatuses=[worker])
+    await settle(50)
+    world.put_node("dead", ready="Unknown")
+    assert await seconds_until(lambda: world.replicas() == 2) < 1
+
+    world.put_node("dead")
+    run_pod(world, "first", node="dead")
+    assert await seconds_until(lambda: world.replicas() == 1) < 4
+
+
+async def test_a_pod_that_works_is_not_replaced_because_its_node_is_not_ready(world):
+    await pool_of(world, 1)
+    run_pod(world, "first")
+    world.put_node("node", ready="Unknown")
+    await settle(120)
+    assert (world.pool()["status"]["reason"], world.replicas()) == ("Serving", 1)
+
+
+async def test_a_pool_whose_replacements_are_all_lost_adds_no_more_and_is_not_ready(world):
+    await pool_of(world, 1)
+    world.put_node("dead", ready="False")
+    for number in range(5):
+        if world.replicas() > number:
+            world.put_pod(f"pod-{number}", world.template(), "dead")
+        await settle()
+    assert (world.replicas(), world.reason()) == (3, "NodeLost")
 
 
 async def test_no_pod_is_taken_for_lost_because_redis_was_away(world):
@@ -140,7 +224,7 @@ def refuse_pods(world):
     world.api.store(DEPLOYMENTS, world.get(DEPLOYMENTS) | {"status": {"conditions": conditions}})
 
 
-async def test_a_quota_is_no_trouble_while_an_old_pod_drains_to_make_room(world):
+async def test_a_quota_is_not_reported_while_an_old_pod_drains_to_make_room(world):
     await pool_of(world, 2)
     run_pod(world, "leaving")
     run_pod(world, "staying")

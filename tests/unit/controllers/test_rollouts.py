@@ -117,6 +117,15 @@ async def test_an_image_that_cannot_be_pulled_is_found_out_at_zero(world, worker
     assert (pool.rollout["reason"], pool.image, workers.all) == ("ImagePullFailed", "v1", [])
 
 
+@pytest.mark.parametrize(("seconds", "end"), [(120, "Passed"), (400, "NotConsuming")])
+async def test_a_release_has_its_startup_timeout_to_start_in(world, workers, pool, seconds, end):
+    await pool.begin()
+    workers.silent_seconds = seconds
+    pool.put("v2")
+    await pool.reaches("Complete" if end == "Passed" else "RolledBack", 600)
+    assert (pool.rollout["reason"], world.events("NotConsuming")) == (end, [])
+
+
 async def test_with_no_traffic_it_keeps_no_pods_and_promotes_in_the_end(world, workers, pool):
     await pool.begin()
     workers.rates.clear()
@@ -263,3 +272,27 @@ async def test_a_rolling_pool_says_that_its_steps_have_begun_to_fail(world, work
     assert "is KeyError" in world.condition(kind="StepsFailing")["message"]
     pool.put("v1")
     assert await seconds_until(lambda: world.reason(kind="StepsFailing") == "AsUsual") < 90
+
+
+@pytest.mark.parametrize("kills_stable_too", [False, True])
+async def test_a_candidates_death_is_judged_once_the_stable_release_has_run_its_jobs(
+    workers, pool, kills_stable_too
+):
+    await pool.begin()
+    pool.put("v2")
+    await pool.reaches("Judging")
+    await settle(5)
+    candidate, stable = (next(x for x in workers.all if x.image == each) for each in ("v2", "v1"))
+
+    candidate.die_and_restart()
+    stable.is_isolating = True
+    await settle(3)
+    taken = workers.steps_by_image["v2"]
+    await settle(90)
+    assert (pool.rollout["phase"], workers.steps_by_image["v2"]) == ("Judging", taken)
+    stable.is_isolating = False
+    if kills_stable_too:
+        stable.die_and_restart()
+
+    await pool.reaches("Complete" if kills_stable_too else "RolledBack")
+    assert pool.rollout["reason"] == ("Passed" if kills_stable_too else "RunnerCrashing")

@@ -51,7 +51,8 @@ def test_pods_are_asked_for_in_time_to_be_ready(startup, lead):
 
 def test_the_highest_of_the_open_windows_counts():
     schedules = [window("0 * * * *", pods=pods) for pods in (2, 7, 4)]
-    assert scheduled(schedules, 1, EPOCH)[:2] == (7, "scaling.schedules[1] asks for 7.")
+    found = scheduled(schedules, 1, EPOCH)
+    assert (found.min_replicas, found.why) == (7, "scaling.schedules[1] asks for 7.")
 
 
 @pytest.mark.parametrize(

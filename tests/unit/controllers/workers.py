@@ -5,13 +5,14 @@ directives), limited (its code has a Limit) or batches. Any other is good.
 """
 
 import asyncio
+import math
 from dataclasses import replace
 from itertools import count
 
 from durable_operator.cluster.client import DEPLOYMENTS, PODS
 from durable_operator.model.problems import timestamp
 from durable_pools.wire.directives import Directives
-from durable_pools.wire.limits import Limit, limits_in_force
+from durable_pools.wire.limits import Limit, effective_limits
 from durable_pools.wire.share import Share, worker_id
 from durable_pools.wire.status import Counters, Feature, Heartbeat
 from tests.unit.controllers.world import now
@@ -26,26 +27,33 @@ class Worker:
         container = template["spec"]["containers"][0]
         env = {each["name"]: each.get("value") for each in container["env"]}
         self.image, self.steps = container["image"], env["DURABLE_STEPS"].split(",")
+        self.steps += filter(None, env["DURABLE_WORKFLOWS"].split(","))
         self.is_candidate, self.slots = "DURABLE_CANDIDATE" in env, env.get("DURABLE_CONCURRENCY")
-        self.has_node, self.started_ms = False, None
+        self.has_node, self.started_ms, self.works_at = False, None, math.inf
         self.taken = dict.fromkeys(self.steps, 0)
         self.directives = Directives()
+        self.is_isolating = False
         world.put_pod(name, template)
 
-    def start(self):
+    def start(self, silent_seconds):
         self.has_node, state = True, {"waiting": {"reason": "ImagePullBackOff", "message": "No."}}
         if self.image != "missing":
-            self.started_ms = round(now() * 1000)
             state = {"running": {"startedAt": timestamp(now())}}
-            for step in self.steps:
-                self.world.redis.heartbeats[self._key(step)] = lambda s=step: self._beat(s)
-        worker = {
-            "name": "worker",
-            "image": self.image,
-            "ready": "running" in state,
-            "state": state,
-        }
-        self.world.put_pod(self.name, self.template, containerStatuses=[worker])
+            self.works_at = now() + silent_seconds
+        self.container = {"name": "worker", "image": self.image, "ready": False, "state": state}
+        self.world.put_pod(self.name, self.template, containerStatuses=[self.container])
+
+    def work(self):
+        self.works_at, self.started_ms = math.inf, round(now() * 1000)
+        for step in self.steps:
+            self.world.redis.heartbeats[self._key(step)] = lambda s=step: self._beat(s)
+        ready = self.container | {"ready": True}
+        self.world.put_pod(self.name, self.template, containerStatuses=[ready])
+
+    def die_and_restart(self):
+        ended = {"containerID": "c", "exitCode": 137, "finishedAt": timestamp(now())}
+        self.container |= {"lastState": {"terminated": ended}}
+        self.work()
 
     def stop(self):
         self.world.delete(PODS, self.name)
@@ -80,8 +88,9 @@ class Worker:
             started_ms=self.started_ms,
             counters=counters,
             features=frozenset(() if self.image == "old" else Feature),
-            limits=limits_in_force([step], declared, self.directives.limits),
+            limits=effective_limits([step], declared, self.directives.limits),
             batch_size=32 if self.image == "batches" else 1,
+            is_isolating=self.is_isolating,
         )
 
 
@@ -90,6 +99,7 @@ class Workers:
         self.world, self.all = world, []
         self.rates = {}  # jobs a second, by step. Only these steps' queues are served.
         self.nodes = 100  # each has room for one pod
+        self.silent_seconds = 0  # for which a new container runs before it writes anything
         self.started = []  # the image of each pod, in order
         self.steps_by_image = {}
         self._numbers = count()
@@ -106,10 +116,12 @@ class Workers:
             await asyncio.sleep(_TICK)
             for worker in self.all:
                 if not worker.has_node and sum(x.has_node for x in self.all) < self.nodes:
-                    worker.start()
+                    worker.start(self.silent_seconds)
                     self.started.append(worker.image)
                 elif not worker.has_node:
                     self.world.put_pod(worker.name, worker.template, conditions=[NO_NODE])
+                if now() >= worker.works_at:
+                    worker.work()
             self._follow_deployments()
             for step, rate in self.rates.items() if self.world.redis.is_up else ():
                 self.world.send(step, round(rate * _TICK))

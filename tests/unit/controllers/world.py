@@ -17,11 +17,12 @@ from durable_operator.cluster.cache import Cache
 from durable_operator.cluster.client import ApiError
 from durable_operator.cluster.secrets import BrokerSecrets
 from durable_operator.controllers.manager import Manager
-from durable_operator.metrics import Metrics
+from durable_operator.metrics import OperatorMetrics
 from durable_operator.model.identity import owner_of
-from durable_operator.model.objects import Key
-from durable_operator.model.problems import Problem, find, timestamp
+from durable_operator.model.objects import MANAGER, ROLLED_BACK_LABEL, Key
+from durable_operator.model.problems import Problem, find_condition, timestamp
 from durable_operator.model.users import FoundUser
+from durable_operator.pools.merge import merge
 from durable_operator.pools.observation import Observation
 from durable_pools.queues.readings import LimitReading, QueueReading
 from tests.e2e.tenant import merged
@@ -70,10 +71,21 @@ class Api:
 
     async def apply(self, resource, body, dry_run=False):
         await self._admit("apply", resource, Key.of(body), body)
+        live = self.objects[resource].get(Key.of(body), {"metadata": {}})
+        if live["metadata"].get("managedFields"):  # what was added in another way stays
+            body = body | {"spec": merge(live["spec"], body["spec"])}
+        others = {
+            k: v for k, v in live["metadata"].get("labels", {}).items() if k == ROLLED_BACK_LABEL
+        }
+        body = merged({"metadata": {"labels": others}}, body)  # a label that was not applied stays
         return body if dry_run else self.store(resource, body)
 
     async def merge(self, resource, key, patch):
         await self._admit("merge", resource, key, patch)
+        if "template" in patch.get("spec", {}):
+            managers = self._live(resource, key)["metadata"].get("managedFields", [])
+            ours = {"manager": MANAGER, "operation": "Update"}
+            patch = patch | {"metadata": {"managedFields": [*managers, ours]}}
         return self.store(resource, _without_nulls(merged(self._live(resource, key), patch)))
 
     async def set_part(self, resource, key, uid, part, value):
@@ -113,7 +125,10 @@ class Redis:
     waiting: Counter = field(default_factory=Counter)  # by queue
     heartbeats: dict = field(default_factory=dict)
     directives: dict = field(default_factory=dict)  # by key
+    write_problem: Problem | None = None
     limits: dict = field(default_factory=dict)  # the reading of each, by name
+    activity: dict = field(default_factory=dict)  # the fields of Health that are about its users
+    watches: dict = field(default_factory=dict)  # the latest of each pool, by its name
 
 
 class Store:
@@ -125,12 +140,22 @@ class Store:
     async def run(self):
         for tick in count():
             await asyncio.sleep(0.2)
-            redis, health = self._redis, Health(Problem("BrokerUnreachable", "It is down."))
+            redis, health = (
+                self._redis,
+                Health(problem=Problem(reason="BrokerUnreachable", message="It is down.")),
+            )
             if redis.is_up:
                 self._sync_users()
                 self._read(tick % 5 == 0)
                 ids = frozenset(filter(None, [redis.id]))
-                health = Health(None, ServerFacts("redis 8"), ids, bool(ids), users_read=True)
+                health = Health(
+                    problem=None,
+                    facts=ServerFacts(version="redis 8"),
+                    server_ids=ids,
+                    identified=bool(ids),
+                    users_read=True,
+                    **redis.activity,
+                )
             else:
                 self._latest.clear()
             if health != self.health:
@@ -138,7 +163,7 @@ class Store:
                 self._listener.health_changed(self.settings.broker)
 
     def watch(self, pool, watch):
-        self._watches[pool] = watch
+        self._watches[pool] = self._redis.watches[pool.name] = watch
         if watch is None:
             del self._watches[pool]
             self._latest.pop(pool, None)
@@ -150,6 +175,12 @@ class Store:
         if direction and self._redis.is_up:
             self._redis.directives |= dict.fromkeys(direction.keys, direction.directives)
 
+    def requeue(self, _pool, _dead):
+        """No job is held here, so there is none to put back."""
+
+    def write_problem(self, _pool):
+        return self._redis.write_problem
+
     def has_user(self, name):
         return name in self._redis.users
 
@@ -159,7 +190,10 @@ class Store:
     def found_user(self, name):
         if self._found is None or (user := self._found.get(name)) is None:
             return None if self._found is None else FoundUser()
-        return FoundUser(frozenset(each[1:] for each in user.passwords), " ".join(user.rights))
+        return FoundUser(
+            password_hashes=frozenset(each[1:] for each in user.passwords),
+            key_rules=" ".join(user.rights),
+        )
 
     def _sync_users(self):
         users, wanted = self._redis.users, self._wanted.of(self.settings.broker)
@@ -182,13 +216,15 @@ class Store:
                     q.limit.name: self._redis.limits.get(q.limit.name, LimitReading())
                     for q in watch.limits
                 }
-                self._latest[pool] = Observation(now(), queues, beats, asked=keys, limits=limits)
+                self._latest[pool] = Observation(
+                    at=now(), queues=queues, heartbeats=beats, asked=keys, limits=limits
+                )
                 self._listener.pools_changed([pool])
 
 
 class World:
     def __init__(self):
-        self.cache, self.metrics = Cache(), Metrics()
+        self.cache, self.metrics = Cache(), OperatorMetrics()
         self.api = Api(self.cache)
         self.redis = Redis("one")
         self.servers = {"redis:6379": self.redis}
@@ -228,12 +264,24 @@ class World:
         body = merged(self.pool(name), {"metadata": {"annotations": annotations}})
         self.api.store(client.POOLS, body)
 
+    def edit_template(self, patch, name="pool"):
+        """As a program other than the operator would."""
+        manager = {"manager": "other", "operation": "Update", "fieldsV1": {"f:spec": {}}}
+        edit = {"metadata": {"managedFields": [manager]}, "spec": {"template": patch}}
+        self.api.store(client.DEPLOYMENTS, merge(self.get(client.DEPLOYMENTS, name), edit))
+
     def delete(self, resource, name="pool"):
         self.api.remove(resource, Key("" if resource is client.BROKERS else HOME, name))
 
-    def put_pod(self, name, template, **status):
+    def put_node(self, name, ready="True"):
+        status = {"conditions": [{"type": "Ready", "status": ready}]}
+        self.api.store(client.NODES, {"metadata": {"name": name}, "status": status})
+
+    def put_pod(self, name, template, node="node", **status):
         metadata = template["metadata"] | {"name": name, "namespace": HOME}
-        self.api.store(client.PODS, {"metadata": metadata, "status": status})
+        self.api.store(
+            client.PODS, {"metadata": metadata, "spec": {"nodeName": node}, "status": status}
+        )
 
     def _put(self, resource, key, spec):
         before = self.api.objects[resource].get(key, {"metadata": key._asdict()})
@@ -249,7 +297,7 @@ class World:
         return self.get(client.POOLS, name)
 
     def condition(self, name="pool", kind="Ready", of=client.POOLS):
-        return find(self.get(of, name).get("status", {}), kind)
+        return find_condition(self.get(of, name).get("status", {}), kind)
 
     def reason(self, name="pool", kind="Ready", of=client.POOLS):
         return self.condition(name, kind, of).get("reason")

@@ -8,10 +8,11 @@ import typer
 
 from durable_pools.cli.run import run
 from durable_pools.cli.tools import health, send
+from durable_pools.cli.types import types
 from durable_pools.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for verb in (run, send, health):
+for verb in (run, send, health, types):
     app.command()(verb)
 
 
@@ -30,7 +31,8 @@ def _before_any_verb(
 ) -> None:
     """Python workers for durable workflow engines."""
     if context.invoked_subcommand == "run":
-        # There is nothing to drain until the supervisor takes over. PID 1 has no default action.
+        # Until the supervisor sets its own handler there is nothing to drain, so just exit. Without
+        # a handler, a container's first process would ignore the signal.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     # The image starts this command with SIGTERM blocked, so that an early one is not lost.
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])

@@ -12,6 +12,15 @@ from durable_pools.errors import StartupError
 from durable_pools.wire.durations import parse_duration
 
 Verb = TypeVar("Verb", bound=Callable[..., None])
+APP = Annotated[
+    str, typer.Argument(envvar="DURABLE_APP", help="module:attribute of a Worker, or of a list.")
+]
+
+
+def require_app(app: str) -> str:
+    if not app:
+        raise StartupError("no APP: name one, as in payments.steps:worker, or set DURABLE_APP")
+    return app
 
 
 def with_flags(*settings: Setting) -> Callable[[Verb], Verb]:

@@ -4,16 +4,15 @@ import gc
 import sys
 from collections.abc import Iterator
 from dataclasses import fields, replace
-from functools import partial
 from typing import Annotated, Any
 
 import typer
 
-from durable_pools.cli.options import one_line_errors, parse, with_flags
+from durable_pools.cli.options import APP, one_line_errors, parse, require_app, with_flags
 from durable_pools.concurrency import Adaptive, ConcurrencyOption
 from durable_pools.declarations import Setting, Text
 from durable_pools.errors import StartupError
-from durable_pools.launch.spawn import spawn
+from durable_pools.launch.spawn import spawner
 from durable_pools.settings import SETTINGS, Settings
 
 _RELOAD_DRAIN = "2s"  # a step that takes longer is handed back, and runs again on the new code
@@ -48,10 +47,7 @@ def _flags() -> Iterator[Setting]:
 
 @with_flags(*_flags())
 def run(
-    app: Annotated[
-        str,
-        typer.Argument(envvar="DURABLE_APP", help="module:attribute of a Worker, or of a list."),
-    ] = "",
+    app: APP = "",
     reload: Annotated[
         bool,
         typer.Option("--reload", help="Start again when a Python file under this folder changes."),
@@ -60,8 +56,7 @@ def run(
 ) -> None:
     """Serve an app's steps until SIGTERM or Ctrl-C, then finish those that are running."""
     with one_line_errors():
-        if not app:
-            raise StartupError("no APP: name one, as in payments.steps:worker, or set DURABLE_APP")
+        require_app(app)
         if reload:
             from durable_pools.cli.reload import reloading  # slow to import
 
@@ -74,18 +69,18 @@ def run(
 
 def _serve(app: str, settings: Settings) -> bool:
     """Returns whether the stop was clean."""
-    start_runner = partial(spawn, app, settings)
-    started = [start_runner() for _ in range(settings.processes)]
+    with spawner(app, settings) as start_runner:
+        started = [start_runner() for _ in range(settings.processes)]
 
-    gc.disable()  # imports make much that lasts, and no garbage
-    from durable_pools import logs
-    from durable_pools.launch import standalone  # slow, so the runners go first
+        gc.disable()  # imports make many objects that last, and no garbage
+        from durable_pools import logs
+        from durable_pools.launch import standalone  # slow to import, so the runners start first
 
-    gc.freeze()
-    gc.enable()
+        gc.freeze()
+        gc.enable()
 
-    logs.configure(settings.log_format, settings.log_level)
-    return standalone.run(settings, started, start_runner)
+        logs.configure(settings.log_format, settings.log_level)
+        return standalone.run(settings, started, start_runner)
 
 
 def _settings(flags: dict[str, str | None]) -> Settings:

@@ -16,18 +16,19 @@ _LOCATION = [SETTINGS[name] for name in LOCATION]
 @with_flags(*_LOCATION)
 def send(
     step: Annotated[str, typer.Argument(help="The step's name.")],
-    value: Annotated[str, typer.Option("--input", help="Its input, as JSON.")] = "null",
+    value: Annotated[str | None, typer.Option("--input", help="Its input, as JSON.")] = None,
     count: Annotated[int, typer.Option(min=1, max=1_000_000, help="How many to send.")] = 1,
     timeout: Annotated[str, typer.Option(help="How long to wait for each next result.")] = "2m",
     **location: str | None,
 ) -> None:
     """Try a step on a pool. It needs no engine, and disturbs none that is running."""
     from durable_pools.cli import views
+    from durable_pools.wire.messages import ABSENT
 
     with one_line_errors():
         patience = seconds("timeout", timeout)
         try:
-            parsed = json.loads(value)
+            parsed = ABSENT if value is None else json.loads(value)
         except (ValueError, RecursionError) as error:
             raise StartupError(f"--input is not JSON: {error}") from None
         _finish(lambda: views.send(_location(location), step, parsed, count, patience))

@@ -5,13 +5,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from durable_pools.errors import StartupError
-from durable_pools.queues.backend import Backend
-from durable_pools.queues.errors import BrokerError, BrokerRefused
+from durable_pools.queues.backend import backend_of
+from durable_pools.queues.errors import AclDenied, BrokerError, BrokerRefused
 from durable_pools.queues.jobs import Message
 from durable_pools.queues.layouts import layout_of
 from durable_pools.settings import LOCATION, Settings, own_instance
-from durable_pools.wire.messages import Json, Kind
-from durable_pools.wire.payloads import PayloadError, encode
+from durable_pools.values.writing import encode
+from durable_pools.wire.messages import ABSENT, Json, Kind
+from durable_pools.wire.payloads import PayloadError
 
 
 class Broker:
@@ -26,16 +27,17 @@ class Broker:
         except StartupError as error:
             raise ValueError(str(error)) from None
         self.servers, self.options = self.settings.servers, self.settings.lease_options
+        self.reply_bounds = self.settings.bounds.for_replies()
         self.layout = layout_of(self.settings.address({}))
-        self.backend = Backend(self.servers, self.layout)
+        self.backend = backend_of(self.servers, self.layout)
         results = [self.layout.queue(Kind.RESULT)]
         self._sender = self.backend.queue(results, self.options)
 
     def encode(self, fields: Json) -> bytes:
-        """Absent fields are left out, but an input of None is null."""
-        present = {k: v for k, v in fields.items() if v is not None or k == "input"}
+        """A field that is None is left out, except the input: that is left out if ABSENT."""
+        present = {k: v for k, v in fields.items() if v is not (ABSENT if k == "input" else None)}
         try:
-            return encode(present, self.settings.limits)
+            return encode(present, self.settings.bounds)
         except PayloadError as error:
             raise ValueError(f"the message {error}") from None
 
@@ -51,6 +53,4 @@ class Broker:
 
 
 def with_hint(error: BrokerRefused, hint: str) -> BrokerError:
-    denied = any(word in str(error) for word in ("ACL", "permission", "can't access"))
-    is_redis = str(error).startswith("Redis")  # a database's grants are not the operator's to make
-    return BrokerRefused(f"{error}. {hint}") if denied and is_redis and hint else error
+    return AclDenied(f"{error}. {hint}") if isinstance(error, AclDenied) and hint else error

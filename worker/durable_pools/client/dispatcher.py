@@ -8,13 +8,12 @@ from uuid import uuid4
 
 from durable_pools.client.broker import Broker
 from durable_pools.client.health import GroupHealth, health
-from durable_pools.client.listener import Listener
+from durable_pools.client.listener import FeedListener
 from durable_pools.client.results import Handler, ResultConsumer
 from durable_pools.queues.errors import BrokerUnsupported
 from durable_pools.queues.jobs import Message
-from durable_pools.queues.redis.connection import Connection
-from durable_pools.queues.redis.feed import Subscription
-from durable_pools.wire.messages import Json, Kind
+from durable_pools.queues.protocols import ControlPlane
+from durable_pools.wire.messages import ABSENT, Json, Kind
 from durable_pools.wire.names import check_name
 
 
@@ -31,8 +30,7 @@ class Dispatcher:
     ) -> None:
         self._broker = Broker(redis_url, settings)
         self._inspector = self._broker.backend.inspector()
-        redis = self._broker.servers.control_plane
-        self._publisher = Connection(redis, ping_if_idle=True) if redis else None
+        self._publisher = self._broker.backend.control_plane(self._broker.options)
         self._concurrency = int(result_concurrency) if 1 <= result_concurrency < math.inf else 1
 
     async def __aenter__(self) -> Self:
@@ -50,7 +48,7 @@ class Dispatcher:
     async def dispatch(
         self,
         name: str,
-        input: Any = None,  # noqa: A002
+        input: Any = ABSENT,  # noqa: A002
         *,
         run_id: str | None = None,
         seq: int = 0,
@@ -70,25 +68,23 @@ class Dispatcher:
     async def consume_results(self, handler: Handler) -> NoReturn:
         """Await `handler(result)` for each result, until cancelled.
 
-        If it raises, it is retried five times, from 500 ms on. Then the result is logged, and kept
-        in the broker for 24 hours.
+        If it raises, it is tried again at most 5 s apart for a day, and that run's later results
+        wait. Then the result is logged, and kept in the broker for 24 hours.
         """
         await ResultConsumer(self._broker, handler, self._concurrency).run()
 
     async def cancel(self, run_id: str) -> None:
-        """Tell the workers that are listening now to stop the run's steps."""
+        """Tell the workers to stop the run's steps, and to start none of those that are queued."""
         await self.publish_control({"kind": "cancel", "runId": run_id})
 
     async def publish_control(self, message: Json) -> None:
         broker = self._broker
         payload = broker.encode({"from": broker.options.instance, **message})
-        await self._control_plane().call("PUBLISH", broker.layout.control_channel, payload)
+        await self._control_plane().broadcast([payload])
 
     def control_events(self) -> AbstractAsyncContextManager[AsyncIterator[Json]]:
         """`async with` gives the control messages from then on, live progress included."""
-        broker, redis = self._broker, self._control_plane().endpoint
-        feed = Subscription(redis, broker.layout.control_channel, broker.options.timeout)
-        return Listener(feed, broker.settings.limits)
+        return FeedListener(self._control_plane().feed(), self._broker.reply_bounds)
 
     async def group_health(self, name: str) -> GroupHealth:
         """The depth and the live workers of one step or workflow."""
@@ -98,7 +94,7 @@ class Dispatcher:
         """With no names, of every queue in the namespace. It scans the database."""
         return await health(self._inspector, self._broker.layout, names)
 
-    def _control_plane(self) -> Connection:
+    def _control_plane(self) -> ControlPlane:
         if self._publisher is None:
             raise BrokerUnsupported(
                 "cancellations and other control messages travel over Redis, not PostgreSQL: "
@@ -119,7 +115,7 @@ def task(
     check_name("the step name", name)
     if type(run_id) is not str or type(seq) is not int:
         raise ValueError(f"a run id is text and a seq is a whole number, not {run_id!r}, {seq!r}")
-    token = broker.layout.tokens(name)[0]
-    ids = {"runId": run_id, "seq": seq, "name": name, "stepId": f"{run_id}:{seq}", "group": token}
+    group = broker.layout.groups(name)[0]
+    ids = {"runId": run_id, "seq": seq, "name": name, "stepId": f"{run_id}:{seq}", "group": group}
     payload = broker.encode({**ids, "input": value, "priority": priority, **extras})
-    return Message(Kind.TASK, broker.layout.task_queue(token), payload, priority)
+    return Message(Kind.TASK, broker.layout.task_queue(group), payload, priority)

@@ -23,7 +23,7 @@ class LiveWorker:
 @dataclass(frozen=True)
 class GroupHealth:
     group: str
-    depth: int  # the next three together
+    depth: int  # waiting + active + delayed
     waiting: int
     active: int
     delayed: int
@@ -31,29 +31,35 @@ class GroupHealth:
 
 
 async def health(inspector: Inspector, layout: Layout, names: Sequence[str]) -> list[GroupHealth]:
-    """With no names, of each token that has a queue or a worker."""
-    start = len(layout.heartbeat_key("", "")) - 1
+    """One entry for each name or, given none, for each group that has a queue or a worker."""
+    prefix_length = len(layout.heartbeat_key("", "")) - 1  # without the colon after the group
     workers: dict[str, dict[str, LiveWorker]] = {}
     for key, value in (await inspector.heartbeats()).items():
-        token, _, instance = key[start:].partition(":")
-        on_token = workers.setdefault(token, {})
+        group, _, instance = key[prefix_length:].partition(":")
+        on_group = workers.setdefault(group, {})
         if instance != PLACEHOLDER:
-            on_token[instance] = _worker(instance, value)
-    groups = [layout.tokens(name) for name in names]
-    groups = groups or [(token,) for token in sorted({*await inspector.tokens(), *workers})]
+            on_group[instance] = _worker(instance, value)
+    wanted = [layout.groups(name) for name in names]
+    wanted = wanted or [(group,) for group in sorted({*await inspector.groups(), *workers})]
 
     found = []
-    for tokens in groups:
+    for groups in wanted:
         readings = await inspector.observer.read(
-            [Query(layout.task_queue(token)) for token in tokens]
+            [Query(layout.task_queue(group)) for group in groups]
         )
         if error := next((each.error for each in readings if each.error), None):
-            raise BrokerRefused(f"the queue of {tokens[0]} cannot be read: {error}")
-        parts = ("depth", "waiting", "active", "delayed")
-        depth, waiting, active, delayed = (sum(getattr(r, p) for r in readings) for p in parts)
-        live = {name: each for token in tokens for name, each in workers.get(token, {}).items()}
-        in_order = tuple(live[name] for name in sorted(live))
-        found.append(GroupHealth(tokens[0], depth, waiting, active, delayed, in_order))
+            raise BrokerRefused(f"the queue of {groups[0]} cannot be read: {error}")
+        live = {name: each for group in groups for name, each in workers.get(group, {}).items()}
+        found.append(
+            GroupHealth(
+                group=groups[0],
+                depth=sum(each.depth for each in readings),
+                waiting=sum(each.waiting for each in readings),
+                active=sum(each.active for each in readings),
+                delayed=sum(each.delayed for each in readings),
+                live_workers=tuple(live[name] for name in sorted(live)),
+            )
+        )
     return found
 
 
@@ -61,5 +67,5 @@ def _worker(instance: str, value: bytes | int) -> LiveWorker:
     if isinstance(value, int):  # the size of a heartbeat that was too large to read
         return LiveWorker(instance, 0, None)
     heartbeat = read_heartbeat(value)
-    status = None if heartbeat.limit is None else json.loads(value)["status"]
+    status = None if heartbeat.concurrency is None else json.loads(value)["status"]
     return LiveWorker(instance, heartbeat.at_ms, status)

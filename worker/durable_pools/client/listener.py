@@ -1,4 +1,4 @@
-"""Reads a feed as JSON objects, through any loss of the connection."""
+"""Reads a feed as JSON objects, and reconnects whenever the connection is lost."""
 
 import asyncio
 import logging
@@ -8,18 +8,18 @@ from durable_pools.logs import ThrottledLog
 from durable_pools.queues.errors import BrokerError
 from durable_pools.queues.protocols import Feed
 from durable_pools.wire.messages import Json, read_message
-from durable_pools.wire.payloads import Limits, PayloadError
+from durable_pools.wire.payloads import PayloadBounds, PayloadError
 
 log = logging.getLogger(__name__)
 
 
-class Listener:
-    """Listens from when it is entered. What is published while Redis is away is missed."""
+class FeedListener:
+    """Starts to listen in `async with`. It misses what is published while it is disconnected."""
 
-    def __init__(self, feed: Feed, limits: Limits, field: str | None = None) -> None:
+    def __init__(self, feed: Feed, bounds: PayloadBounds, field: str | None = None) -> None:
         """With `field`, it yields that part of each message."""
         self._feed = feed
-        self._limits = limits
+        self._bounds = bounds
         self._field = field
         self._throttled = ThrottledLog(log)
         self._is_open = False
@@ -40,7 +40,7 @@ class Listener:
         while True:
             data = await self._receive()
             try:
-                message = read_message(data, self._limits)
+                message = read_message(data, self._bounds)
             except PayloadError:
                 message = None
             if self._field and isinstance(message, dict):
@@ -52,7 +52,8 @@ class Listener:
 
     async def _receive(self) -> bytes:
         while True:
-            was_open, self._is_open = self._is_open, False  # a cancelled read ends the connection
+            was_open = self._is_open
+            self._is_open = False  # until the read succeeds: a cancelled one ends the connection
             try:
                 if not was_open:
                     await self._feed.open()

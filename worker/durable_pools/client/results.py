@@ -2,23 +2,32 @@
 
 import asyncio
 import logging
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import dataclass, replace
+from itertools import chain, repeat
 from typing import Any, NoReturn
 
 from durable_pools.client.broker import Broker
-from durable_pools.queues.jobs import Action, ClaimRequest, Job, Settlement
+from durable_pools.logs import ThrottledLog
+from durable_pools.queues.jobs import ANSWER_RETRY_MS, Action, ClaimRequest, Job, Settlement
 from durable_pools.supervisor.lease_loop import LeaseLoop
 from durable_pools.supervisor.leases import Leases
 from durable_pools.supervisor.scheduler import NO_CLAIMS, Claims
 from durable_pools.wire.messages import Json, Kind, read_message
-from durable_pools.wire.payloads import Limits, PayloadError
+from durable_pools.wire.payloads import PayloadBounds, PayloadError
 
 log = logging.getLogger(__name__)
 
-RETRY_DELAYS = (0.5, 1, 2, 4, 8)
-_LOOKAHEAD = 256  # results held beyond those being handled, so that one busy run blocks no other
+RETRY_DELAYS = (0.5, 1, 2, 4, ANSWER_RETRY_MS / 1000)  # the last is repeated
+RETRY_FOR_SECONDS = 86_400
+# Results that are held beyond those being handled, so that one run with many blocks no other.
+_LOOKAHEAD = 256
+# The results of runs whose handler is failing are held besides those, up to these bounds. Otherwise
+# a few hundred results that always fail would stop all others for a day.
+_MAX_FAILING = 4096
+_MAX_FAILING_BYTES = 128 * 2**20
 _MAX_STALLS = 5
 
 
@@ -34,9 +43,9 @@ class StepResult:
     events: tuple[Json, ...] = ()
 
 
-def read_result(data: bytes, limits: Limits) -> StepResult:
+def read_result(data: bytes, bounds: PayloadBounds) -> StepResult:
     """Raises PayloadError."""
-    match message := read_message(data, limits):
+    match message := read_message(data, bounds):
         case {
             "runId": str(run_id),
             "seq": int(seq),
@@ -45,14 +54,14 @@ def read_result(data: bytes, limits: Limits) -> StepResult:
         }:
             error, events = message.get("error"), message.get("events")
             return StepResult(
-                run_id,
-                seq,
-                step_id,
-                status,
-                message.get("output"),
-                error if isinstance(error, dict) else None,
-                message.get("startedAt"),
-                tuple(events) if isinstance(events, list) else (),
+                run_id=run_id,
+                seq=seq,
+                step_id=step_id,
+                status=status,
+                output=message.get("output"),
+                error=error if isinstance(error, dict) else None,
+                started_at=message.get("startedAt"),
+                events=tuple(events) if isinstance(events, list) else (),
             )
     raise PayloadError("lacks a runId, a seq, a stepId or a status")
 
@@ -63,22 +72,29 @@ Handler = Callable[[StepResult], Awaitable[object]]
 class ResultConsumer:
     def __init__(self, broker: Broker, handler: Handler, concurrency: int) -> None:
         self._handler = handler
-        self._limits = broker.settings.limits
+        self._bounds = broker.reply_bounds
         self._queue = broker.layout.queue(Kind.RESULT)
-        # Every result is on its run's critical path, so polling never backs off.
-        terms = replace(broker.options, idle_backoff_max=1, max_stalls=_MAX_STALLS)
-        self._consumer = broker.backend.queue([self._queue], terms)
+        # A run waits for each of its results, so polling never backs off.
+        options = replace(
+            broker.options,
+            idle_backoff_max=1,
+            max_stalls=_MAX_STALLS,
+            max_bytes=self._bounds.max_bytes,
+        )
+        self._consumer = broker.backend.queue([self._queue], options)
         self._leases = Leases()
         self._lease_loop = LeaseLoop(self._consumer, self._leases, self)
-        self._most = concurrency + _LOOKAHEAD
+        self._max_held = concurrency + _LOOKAHEAD
         self._slots = asyncio.Semaphore(concurrency)
-        self._lines: dict[str, deque[tuple[Job, StepResult]]] = {}
+        self._by_run: dict[str, deque[tuple[Job, StepResult]]] = {}
         self._unhandled: dict[Job, None] = {}  # in the order claimed
         self._handling: set[asyncio.Task[None]] = set()
+        self._failing: dict[str, Job] = {}  # the result that is being tried again, by run
+        self._throttled = ThrottledLog(log)
         self._closing = False
 
     async def run(self) -> NoReturn:
-        """Until cancelled. Then what has not been handled goes back to the queue."""
+        """Runs until cancelled. Results that have not been handled then go back to the queue."""
         running = asyncio.create_task(self._lease_loop.run())
         try:
             await asyncio.wait([running])  # not `await running`, which would pass a cancellation on
@@ -106,14 +122,22 @@ class ResultConsumer:
     def what_to_claim(
         self, ready: Iterable[str], backlogged: Collection[str], now: float
     ) -> Claims:
-        room = self._most - len(self._unhandled) - len(self._leases.unsettled())
+        room = self._max_held - len(self._unhandled) - len(self._leases.unsettled())
+        if room <= 0 and self._failing:
+            room = min(room + self._excused(), _LOOKAHEAD)
         return Claims([ClaimRequest(self._queue, room)], room) if room > 0 else NO_CLAIMS
 
+    def _excused(self) -> int:
+        """How many of the held results wait for a failing handler, and so take up no room."""
+        behind = (job for run_id in self._failing for job, _ in self._by_run[run_id])
+        sizes = [job.size for job in chain(self._failing.values(), behind)]
+        return min(len(sizes), _MAX_FAILING) if sum(sizes) <= _MAX_FAILING_BYTES else 0
+
     def resumed(self, jobs: list[Job]) -> None:
-        """Results have no limits."""
+        """Never called, since results have no limits."""
 
     def lost(self, jobs: set[Job]) -> None:
-        """A handler is left to finish, since a later result of its run may be waiting on it."""
+        """A running handler is left to finish, since its run's later results wait for it."""
 
     def claimed(self, jobs: list[Job], store_ms: int) -> None:
         self._leases.hold(jobs)
@@ -124,44 +148,57 @@ class ResultConsumer:
             return
         for job in jobs:
             try:
-                if job.size > self._limits.max_bytes:
-                    raise self._limits.too_large(job.size)
-                result = read_result(job.data, self._limits)
+                if job.size > self._bounds.max_bytes:
+                    raise self._bounds.too_large(job.size)
+                result = read_result(job.data, self._bounds)
             except PayloadError as error:
-                self._keep(job, f"job {job.label}", f"it {error}")
+                self._give_up(job, f"job {job.label}", f"it {error}")
                 continue
-            if result.run_id not in self._lines:
-                self._lines[result.run_id] = deque()
-                self._handling.add(task := asyncio.create_task(self._follow(result.run_id)))
+            if result.run_id not in self._by_run:
+                self._by_run[result.run_id] = deque()
+                self._handling.add(task := asyncio.create_task(self._handle_run(result.run_id)))
                 task.add_done_callback(self._handling.discard)
-            self._lines[result.run_id].append((job, result))
+            self._by_run[result.run_id].append((job, result))
 
-    async def _follow(self, run_id: str) -> None:
-        line = self._lines[run_id]
-        while line:
-            job, result = line.popleft()
-            if problem := job.doomed or await self._handle(result):
-                self._keep(job, f"step {result.step_id} of run {run_id}", problem)
+    async def _handle_run(self, run_id: str) -> None:
+        waiting = self._by_run[run_id]
+        while waiting:
+            job, result = waiting.popleft()
+            if problem := job.doomed or await self._handle(job, result):
+                self._give_up(job, f"step {result.step_id} of run {run_id}", problem)
             else:
                 self._settle(Action.COMPLETE, job)
-        del self._lines[run_id]
+        del self._by_run[run_id]
 
-    async def _handle(self, result: StepResult) -> str | None:
-        """Returns why it was given up on. A retry holds up its own run, and no slot."""
-        for delay in (0, *RETRY_DELAYS):
-            await asyncio.sleep(delay)
-            try:
-                async with self._slots:
-                    await self._handler(result)
-                return None
-            except (Exception, asyncio.CancelledError) as error:
-                if self._closing:
-                    raise
-                problem = f"the handler raised {type(error).__name__}: {error}"
-                log.warning("the result of step %s: %s", result.step_id, problem)
-        return problem
+    async def _handle(self, job: Job, result: StepResult) -> str | None:
+        """Returns the last error if it failed for a whole day. No slot is held between tries."""
+        if await self._try(result) is None:
+            return None
+        give_up_at = time.monotonic() + RETRY_FOR_SECONDS
+        delays = chain(RETRY_DELAYS, repeat(RETRY_DELAYS[-1]))
+        self._failing[result.run_id] = job
+        try:
+            while True:
+                await asyncio.sleep(next(delays))
+                if (problem := await self._try(result)) is None or time.monotonic() >= give_up_at:
+                    return problem
+        finally:
+            del self._failing[result.run_id]
 
-    def _keep(self, job: Job, what: str, why: str) -> None:
+    async def _try(self, result: StepResult) -> str | None:
+        try:
+            async with self._slots:
+                await self._handler(result)
+        except (Exception, asyncio.CancelledError) as error:
+            if self._closing:
+                raise
+            kind = type(error).__name__
+            problem = f"the handler raised {kind}: {error}"
+            self._throttled.warn(kind, f"the result of step {result.step_id}: {problem}")
+            return problem
+        return None
+
+    def _give_up(self, job: Job, what: str, why: str) -> None:
         log.error("gave up on the result of %s, kept for 24 hours in %s: %s", what, job.queue, why)
         self._settle(Action.FAIL, job, why)
 

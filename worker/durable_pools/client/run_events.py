@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 
+from durable_pools.wire.control import events_in
 from durable_pools.wire.messages import Json
 from durable_pools.wire.names import DEFAULT
 
@@ -14,11 +15,12 @@ async def tenantless_events(control: AsyncIterator[Json]) -> AsyncIterator[Json]
     """
     tenants_runs: dict[str, None] = {}  # oldest first
     async for message in control:
-        match message:
-            case {"kind": "event", "event": {"runId": str(run_id)} as event}:
-                if event.get("namespace") not in (None, "", DEFAULT):
-                    tenants_runs[run_id] = None
-                    if len(tenants_runs) > _MOST_RUNS:
-                        del tenants_runs[next(iter(tenants_runs))]
-                elif run_id not in tenants_runs:
-                    yield event
+        for event in events_in(message):
+            if not isinstance(run_id := event.get("runId"), str):
+                continue
+            if event.get("namespace") not in (None, "", DEFAULT):
+                tenants_runs[run_id] = None
+                if len(tenants_runs) > _MOST_RUNS:
+                    del tenants_runs[next(iter(tenants_runs))]
+            elif run_id not in tenants_runs:
+                yield event

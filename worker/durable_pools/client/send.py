@@ -13,8 +13,8 @@ from durable_pools.client.results import StepResult, read_result
 from durable_pools.wire.payloads import PayloadError
 from durable_pools.wire.send import send_run_id
 
-_BATCH_BYTES = 2**20
-_BATCH = 100
+_MAX_BYTES_IN_A_CALL = 2**20
+_MAX_TASKS_IN_A_CALL = 100
 
 
 async def try_step(
@@ -24,7 +24,7 @@ async def try_step(
     batch, extras = os.urandom(8).hex(), {"attempt": 1, "lazyPickupBeat": True}
     sample = task(broker, name, value, send_run_id(batch, count), 0, None, extras)
     key, sent_at = broker.layout.send_reply_queue(sample.queue, batch), dict[str, float]()
-    step = min(max(_BATCH_BYTES // len(sample.payload), 1), _BATCH)
+    step = min(max(_MAX_BYTES_IN_A_CALL // len(sample.payload), 1), _MAX_TASKS_IN_A_CALL)
     unsent = (range(start, min(start + step, count)) for start in range(0, count, step))
     answered, heard_at = 0, time.monotonic()
     async with AsyncExitStack() as stack:
@@ -44,7 +44,7 @@ async def try_step(
                 )
             for data in replies:
                 try:
-                    result = read_result(data, broker.settings.limits)
+                    result = read_result(data, broker.reply_bounds)
                 except PayloadError as error:
                     raise MalformedReply(f"a result {error}: {data[:200]!r}", data) from None
                 if (began := sent_at.pop(result.run_id, None)) is not None:

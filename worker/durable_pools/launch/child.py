@@ -1,7 +1,6 @@
 """A runner process: a runner behind a socket. `spawn` gives it its arguments."""
 
 import asyncio
-import atexit
 import ctypes
 import faulthandler
 import gc
@@ -14,10 +13,12 @@ from typing import Any, NoReturn
 
 from durable_pools import logs
 from durable_pools.errors import StartupError
+from durable_pools.launch.leaving import leave
 from durable_pools.runner import loops
 from durable_pools.runner.app import App
 from durable_pools.runner.channel import Channel
-from durable_pools.runner.loading import load_workers
+from durable_pools.runner.failures import stack_of
+from durable_pools.runner.loading import load_workers, without_our_passwords
 from durable_pools.runner.messages import Refused
 from durable_pools.runner.options import RunnerOptions
 from durable_pools.runner.prints import log_prints
@@ -44,26 +45,29 @@ def main(app_path: str, channel_descriptor: str, fault_log: str, options_json: s
 
 async def _serve(runner: Runner, channel: Channel) -> NoReturn:
     def unblock(*_: object) -> None:
+        runner.break_overdue_threads()
         if not channel.is_sending:  # an exception now would cut a frame in two
             runner.break_overdue_step()
 
     asyncio.get_running_loop().set_default_executor(runner.threads)
-    channel.listen(runner.handle, on_end=lambda: _exit(1))
+    channel.listen(runner.handle, on_end=lambda: leave(1))
     signal.signal(signal.SIGUSR2, unblock)
     try:
         await runner.serve()
-    except (
-        StartupError
-    ) as error:  # reported here, since the app may have left the loop unable to end
+    except StartupError as error:
+        # Reported here, since the app may have left the loop unable to end.
         _refuse(error, channel)
-    _exit(0)
+    leave(0)
 
 
 def _refuse(error: StartupError, channel: Channel) -> NoReturn:
     if error.__cause__ is not None:
-        logging.getLogger(__name__).error("the app failed to start", exc_info=error.__cause__)
+        # Kubernetes copies the end of a failed container's log into the pod's status.
+        stack = without_our_passwords(stack_of(error.__cause__))
+        log = logging.getLogger(__name__)
+        logs.log_failure(log, "the app failed to start", error.__cause__, stack, logging.ERROR)
     channel.send(Refused(str(error), error.exit_code))
-    _exit(1)
+    leave(1)
 
 
 async def _start_run(
@@ -75,18 +79,12 @@ async def _start_run(
 ) -> None:
     """The SDK's `start_run`, through our client. The worker's settings override the app's."""
     from durable_pools.client import Client  # slow to import, and few apps start runs
+    from durable_pools.client.in_step import steps_tenant
     from durable_pools.settings import LOCATION
 
     own: dict[str, Any] = {part: os.getenv(LOCATION[part]) or address[part] for part in address}
-    async with Client(**own) as client:
+    async with Client(tenant=steps_tenant(), **own) as client:
         await client.start_run(workflow, input, run_id=run_id, tags=tags)
-
-
-def _exit(code: int) -> NoReturn:
-    """Leave without waiting for threads, which a step may have left running."""
-    atexit._run_exitfuncs()  # trace and error exporters flush here
-    sys.stdout.flush()
-    os._exit(code)
 
 
 if __name__ == "__main__":

@@ -11,11 +11,13 @@ from durable_pools.runner.messages import Command, Refused, Report
 from durable_pools.runner.runner import Runner
 from durable_pools.settings import Settings
 from durable_pools.steps import StepRegistry
+from durable_pools.supervisor.host import Host
 from durable_pools.supervisor.supervisor import Supervisor
 
 
 class _LocalRunner:
     pid: int | None = None
+    ran_out_of_memory = False
 
     def __init__(self, app: App) -> None:
         self._loop = asyncio.get_running_loop()
@@ -37,7 +39,8 @@ class _LocalRunner:
         self._runner.handle(command)
 
     def unblock(self) -> None:
-        """Nothing to do: if the loop were blocked, this would not be running."""
+        """Only threads: if the loop were blocked, this would not be running."""
+        self._runner.break_overdue_threads()
 
     def kill(self) -> None:
         with suppress(RuntimeError):  # it has ended already
@@ -57,7 +60,7 @@ async def serve(worker: StepRegistry, settings: Settings, stop: asyncio.Event | 
             "a loop: use `durable-pools run`"
         )
     app = App([worker], runner_options(settings))
-    supervisor = Supervisor(settings, lambda: _LocalRunner(app))
+    supervisor = Supervisor(settings, Host(launch=lambda: _LocalRunner(app)))
     running = asyncio.create_task(supervisor.run())
     stopped = asyncio.create_task((stop or asyncio.Event()).wait())
     try:

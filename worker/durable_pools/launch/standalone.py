@@ -10,12 +10,13 @@ import uvloop
 
 from durable_pools.launch.spawn import Spawned
 from durable_pools.settings import Settings
+from durable_pools.supervisor.host import Host
 from durable_pools.supervisor.runner_process import RunnerProcess
 from durable_pools.supervisor.supervisor import Supervisor
 
 
 def run(settings: Settings, started: list[Spawned], spawn: Callable[[], Spawned]) -> bool:
-    """`started` are runners that were given a head start. Returns whether the stop was clean."""
+    """`started` are runners that have been spawned already. Returns whether the stop was clean."""
     runners: list[Spawned] = []
 
     def launch() -> RunnerProcess:
@@ -34,9 +35,9 @@ def run(settings: Settings, started: list[Spawned], spawn: Callable[[], Spawned]
         asyncio.get_running_loop().call_later(1, reap_orphans)
 
     async def supervise() -> bool:
-        supervisor = Supervisor(settings, launch)
+        supervisor = Supervisor(settings, Host(launch=launch))
         loop = asyncio.get_running_loop()
-        # A second SIGTERM does not hurry: a kubelet that restarts sends it again.
+        # A second SIGTERM does not end the drain, since a restarted kubelet sends it again.
         loop.add_signal_handler(signal.SIGTERM, supervisor.stop)
         loop.add_signal_handler(signal.SIGINT, supervisor.interrupt)
         if os.getpid() == 1:

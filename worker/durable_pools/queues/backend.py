@@ -1,58 +1,38 @@
-"""Opens the implementation of each protocol that suits a transport and its servers.
+"""Chooses the store, and joins it to any second server that the worker has been given.
 
-The PostgreSQL driver is an extra, and slow to import, so it is imported only where it is used.
+The PostgreSQL driver is an optional extra and is slow to import, so it is imported only if needed.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 from durable_pools.queues.layout import Layout
 from durable_pools.queues.options import LeaseOptions
 from durable_pools.queues.postgres.database import Database
-from durable_pools.queues.protocols import Feed, Inspector, Presence, Queue
-from durable_pools.queues.redis.inspector import RedisInspector
+from durable_pools.queues.protocols import Backend, ControlPlane
+from durable_pools.queues.redis.backend import RedisBackend
+from durable_pools.queues.redis.control import RedisControlPlane
 from durable_pools.queues.servers import Servers
-from durable_pools.queues.transports import TRANSPORTS
 
 
-class Backend:
-    def __init__(self, servers: Servers, layout: Layout) -> None:
-        self._servers = servers
-        self._layout = layout
-        self._on_redis = TRANSPORTS[layout.address.transport]
+def backend_of(servers: Servers, layout: Layout) -> Backend:
+    if isinstance(servers.queues, Database):
+        from durable_pools.queues.postgres.backend import PostgresBackend
 
-    def queue(self, queues: Sequence[str], options: LeaseOptions) -> Queue:
-        if isinstance(server := self._servers.queues, Database):
-            from durable_pools.queues.postgres.queue import PostgresQueue
+        return PostgresBackend(servers.queues, layout, _control_plane(servers, layout))
+    backend = RedisBackend(servers.queues, layout)
+    if servers.worker_keys is None:
+        return backend
+    from durable_pools.queues.postgres.second_server import WithWorkerKeys
 
-            return PostgresQueue(server, queues, options)
-        return self._on_redis.queue(server, queues, options)
+    return WithWorkerKeys(backend, servers.worker_keys, layout)
 
-    def presence(self, options: LeaseOptions) -> Presence:
-        if isinstance(server := self._servers.queues, Database):
-            from durable_pools.queues.postgres.presence import PostgresPresence
 
-            return PostgresPresence(server, self._servers.control_plane, self._layout, options)
-        if database := self._servers.worker_keys:
-            from durable_pools.queues.postgres.presence import PresenceWithWorkerKeys
-
-            return PresenceWithWorkerKeys(database, server, self._layout, options)
-        return self._on_redis.presence(server, self._layout, options)
-
-    def tenant_feed(self, options: LeaseOptions, tenant: str | None) -> Feed:
-        """A tenant's live events or, given no tenant, the replies to this instance's requests."""
-        if isinstance(server := self._servers.queues, Database):
-            from durable_pools.queues.postgres.inbox import PostgresInbox
-
-            return PostgresInbox(server, self._layout, options, tenant)
-        return self._on_redis.tenant_feed(server, self._layout, options, tenant)
-
-    def inspector(self) -> Inspector:
-        if isinstance(server := self._servers.queues, Database):
-            from durable_pools.queues.postgres.inspector import PostgresInspector
-
-            return PostgresInspector(server, self._layout)
-        if database := self._servers.worker_keys:
-            from durable_pools.queues.postgres.inspector import InspectorWithWorkerKeys
-
-            return InspectorWithWorkerKeys(database, server, self._on_redis.observer, self._layout)
-        return RedisInspector(server, self._on_redis.observer, self._layout)
+def _control_plane(
+    servers: Servers, layout: Layout
+) -> Callable[[LeaseOptions], ControlPlane] | None:
+    if servers.control_plane is None:
+        return None
+    endpoint = replace(servers.control_plane, slot_key=layout.slot_key)
+    return partial(RedisControlPlane, endpoint, layout.control_channel)

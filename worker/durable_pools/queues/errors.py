@@ -1,8 +1,8 @@
-"""What can go wrong with a broker."""
+"""What can go wrong with a call to a store."""
 
 
 class BrokerError(Exception):
-    """A call to the broker failed. It may or may not have taken effect."""
+    """A call to the store failed. It may or may not have taken effect."""
 
 
 class BrokerAuthFailed(BrokerError):
@@ -13,5 +13,9 @@ class BrokerRefused(BrokerError):
     """The server answered a command with an error."""
 
 
+class AclDenied(BrokerRefused):
+    """The login's ACL rules do not allow a command, a key or a channel."""
+
+
 class BrokerUnsupported(BrokerError):
-    """The server, or the way in to it, can never be used, so trying again will not help."""
+    """The server, or the way to connect to it, can never work, so trying again will not help."""

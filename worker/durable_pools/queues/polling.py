@@ -1,4 +1,4 @@
-"""When to look at queues on which nothing announces a new job."""
+"""When to poll the queues of a store that does not announce new jobs."""
 
 import asyncio
 import time
@@ -8,7 +8,7 @@ from durable_pools.queues.options import LeaseOptions
 
 
 class Poller:
-    """The pause between polls doubles while there is no work, up to a limit."""
+    """While the queues are empty, the pause between polls doubles, up to a maximum."""
 
     def __init__(self, options: LeaseOptions) -> None:
         self._shortest = self._pause = options.poll_interval
@@ -31,6 +31,7 @@ class Poller:
         self._interrupted.set()
 
     def found_jobs(self) -> None:
+        """Goes back to the shortest pause."""
         if self._pause > self._shortest:
             self._pause = self._shortest
             self.interrupt()

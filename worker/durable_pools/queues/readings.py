@@ -1,4 +1,4 @@
-"""What an observer sees of a queue."""
+"""What an observer sees of a queue or a limit."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from durable_pools.wire.limits import Limit
 class Query(NamedTuple):
     queue: str
     ahead_ms: int = 0  # how far ahead to count delayed jobs as upcoming
-    peer_ms: int = 0  # the stall threshold of workers that are not ours; 0 is their default
+    peer_ms: int = 0  # how long a Node worker's claim lasts; 0 means its default
 
 
 class LimitQuery(NamedTuple):
@@ -18,37 +18,33 @@ class LimitQuery(NamedTuple):
     limit: Limit  # its rate says which window to read
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class LimitReading:
-    """The use of one limit by all who share it."""
+    """The use of one limit, across all the workers that share it."""
 
     running: int = 0  # permits that are held
     used: int = 0  # of the rate: starts and charges in the window, and any debt beyond it
-    cost: float = 1  # what a start has lately taken from the rate, with its charges
+    cost: float = 1  # what a start has recently taken from the rate, with its charges
     paused_ms: int = 0  # how much longer a RetryAfter has paused it for
-    # The queues whose jobs it has held back in about the last two seconds, from a free slot.
+    # The queues that had a job and a free slot, but were refused a permit, in about the last 2 s.
     holding_back: frozenset[str] = frozenset()
     error: str | None = None
 
 
 class Holder(NamedTuple):
-    """One life of one worker. Both parts are empty for workers that are not ours."""
+    """One worker process, from its start to its end. Both fields are empty for Node's workers."""
 
     instance: str = ""
     started_ms: int = 0
 
-    @property
-    def lease_prefix(self) -> str:
-        return f"{self.instance}:{self.started_ms}:"
 
-
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class QueueReading:
-    added: int | None = None  # ever; None where the transport does not count
+    added: int | None = None  # all the jobs ever added, or None if the transport does not count
     waiting: int = 0  # prioritised jobs and due delayed ones included
     active: int = 0
     delayed: int = 0  # not yet due
-    upcoming: int = 0
+    upcoming: int = 0  # the delayed jobs that are due within the query's `ahead_ms`
     oldest_ms: int = 0  # when the oldest waiting job was queued
     paused: bool = False
     orphaned: int = 0  # active, with a lease that has run out

@@ -45,7 +45,7 @@ class Channel:
             return None
 
         asyncio.get_running_loop().add_reader(self._socket, receive)
-        self._socket.setblocking(True)  # which add_reader undoes
+        self._socket.setblocking(True)  # since add_reader has made it non-blocking
 
     def _disown(self) -> None:
         """A forked child has its own copy of the lock, so its frames would cut into ours."""

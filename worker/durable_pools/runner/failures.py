@@ -6,8 +6,9 @@ from contextlib import suppress
 from typing import Any
 
 from durable_pools.errors import FatalError, RetryAfter
+from durable_pools.wire.payloads import PayloadError
 
-MAX_TEXT = 8192
+MAX_MESSAGE_CHARACTERS = 8192
 
 
 def retry_after(error: BaseException) -> float | None:
@@ -37,7 +38,7 @@ def message_of(error: BaseException) -> str:
     """For most errors just their text, as the engine's other workers report them."""
     name = type(error).__name__
     try:
-        text = str.__str__(str(error))[:MAX_TEXT]
+        text = str.__str__(str(error))[:MAX_MESSAGE_CHARACTERS]
     except BaseException:
         return f"{name}: <exception str() failed>"
     if not text.strip():
@@ -45,6 +46,12 @@ def message_of(error: BaseException) -> str:
     # A KeyError's text is only the key, and a SystemExit's only its argument.
     says_nothing = type(error).__str__ is KeyError.__str__ or not isinstance(error, Exception)
     return f"{name}: {text}" if says_nothing else text
+
+
+def left_out(what: str, error: Exception) -> str:
+    """A note in the place of something that could not be written, but need not fail its step."""
+    cause = str(error) if isinstance(error, PayloadError) else f"raised {message_of(error)}"
+    return f"(left out: {what} {cause})"
 
 
 def stack_of(error: BaseException) -> str:

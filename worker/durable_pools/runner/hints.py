@@ -1,24 +1,36 @@
-"""Checks a step's input and output against its type hints."""
+"""Reads a step's type hints, as pydantic's adapters."""
 
 import inspect
 import operator
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Generator,
+    Iterable,
+    Iterator,
+)
 from functools import partial, reduce
-from types import SimpleNamespace, UnionType
-from typing import Any, Union, get_args, get_origin, get_type_hints
+from types import GenericAlias, SimpleNamespace, UnionType
+from typing import TYPE_CHECKING, Any, Union, get_args, get_origin, get_type_hints
 
-from durable_pools.errors import FatalError, StartupError
+from durable_pools.errors import StartupError
 from durable_pools.runner.signature import Signature
 from durable_pools.steps import Step
-from durable_pools.wire.payloads import as_list, dumps, refuse_non_finite
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
 
 _UNTYPED = (inspect.Parameter.empty, Any, "Any", object)
+_STREAMS = (Iterable, Iterator, Generator, AsyncIterable, AsyncIterator, AsyncGenerator)
+_ARRAY_TYPE = re.compile(r"\b(numpy|pandas|polars)\.")  # pydantic knows none of these
 
 
 class Hints:
     """Made when the worker starts, by which time the types that a step names are all defined.
 
-    In a batch they apply to each input and each output, so that a wrong one fails alone.
+    `input` and `output` are None where there is no type to check. In a batch they are one item's.
     """
 
     def __init__(self, step: Step, signature: Signature) -> None:
@@ -32,46 +44,18 @@ class Hints:
             for name, value in vars(cls).items()
             if isinstance(value, type)
         }
-        given = signature.input
-        self._default = given.default if given and not step.batching else inspect.Parameter.empty
-        self._input = self._adapter("input", given.annotation) if given else None
-        self._output = self._adapter("output", signature.return_annotation)
+        parameter = signature.input
+        if step.batching and not parameter:
+            raise StartupError(f"the batch {step.name} needs a parameter for its list of inputs")
+        self.has_default = bool(
+            parameter and not step.batching and parameter.default is not parameter.empty
+        )
+        self.is_batch = step.batching is not None
+        self.default = parameter.default if parameter else None
+        self.input = self._adapter(parameter.annotation, is_output=False) if parameter else None
+        self.output = self._adapter(signature.return_annotation, is_output=True)
 
-    def input(self, value: Any) -> Any:
-        if value is None and self._default is not inspect.Parameter.empty:
-            return self._default
-        if self._input is None:
-            return value
-        # Through JSON, so that strict models accept dates and the like as the engine sent them.
-        return self._validated("input", self._input.validate_json, dumps(value))
-
-    def output(self, value: Any) -> Any:
-        if self._output is None:
-            return value
-        value = value.tolist() if hasattr(type(value), "tolist") else value
-        valid = self._validated("output", self._output.validate_python, value)
-        try:
-            refuse_non_finite(self._output.dump_python(valid))
-            return self._output.dump_python(valid, mode="json", by_alias=True, fallback=as_list)
-        except (ValueError, TypeError) as error:
-            message = f"the output of {self._step.name} cannot be written as JSON: {error}"
-            raise FatalError(message, "invalid_output") from None
-
-    def _validated(self, side: str, validate: Callable[[Any], Any], value: Any) -> Any:
-        from pydantic import ValidationError
-
-        try:
-            return validate(value)
-        except ValidationError as error:
-            problems = [
-                {"field": ".".join(map(str, (side, *problem["loc"]))), "message": problem["msg"]}
-                for problem in error.errors()[:10]
-            ]
-        summary = "; ".join(f"{problem['field']}: {problem['message']}" for problem in problems)
-        message = f"invalid {side} for {self._step.name}: {summary}"
-        raise FatalError(message, f"invalid_{side}", problems)
-
-    def _adapter(self, side: str, annotation: Any) -> Any:
+    def _adapter(self, annotation: Any, *, is_output: bool) -> "TypeAdapter[Any] | None":
         if annotation in _UNTYPED:
             return None
         from pydantic import TypeAdapter  # slow to import, and untyped steps never need it
@@ -80,11 +64,13 @@ class Hints:
         holder = SimpleNamespace(__annotations__={"it": annotation})
         try:
             hint = get_type_hints(holder, self._globals, self._locals, include_extras=True)["it"]
-            if side == "output" and "numpy." in str(hint):  # pydantic knows no NumPy type
+            if is_output and _ARRAY_TYPE.search(str(hint)):
                 return None
+            if is_output and (get_origin(hint) or hint) in _STREAMS:  # its items are collected
+                hint = GenericAlias(list, (*get_args(hint), Any)[0])
             if (hint := _item_of(hint) if self._step.batching else hint) in _UNTYPED:
                 return None
-            adapter = TypeAdapter(hint)
+            adapter: TypeAdapter[Any] = TypeAdapter(hint)
             adapter.rebuild()  # or a name that is missing inside a model would fail every step
         except Exception as error:  # a hint is an expression, and can raise anything
             cause = str(error).partition(". ")[0].partition("\n")[0]

@@ -1,41 +1,22 @@
 """Built-in middleware, for libraries that must be told where a piece of work begins and ends."""
 
-import asyncio
 import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
 from durable_pools.context import StepContext
-from durable_pools.errors import Cancelled
-from durable_pools.runner.failures import retry_after
+from durable_pools.runner import sentry
 from durable_pools.steps import Middleware
 
 
 def integrations(runs_on_loop: bool) -> list[Middleware]:
     """The middleware for whichever of these libraries the app has imported."""
     found: list[Middleware] = []
-    if hasattr(sys.modules.get("sentry_sdk"), "isolation_scope"):  # which came with version 2
-        found.append(_sentry)
+    if sentry.is_imported():
+        found.append(sentry.middleware)
     if "django.db" in sys.modules:
         found.append(_django_async if runs_on_loop else _django)
     return found
-
-
-@contextmanager
-def _sentry(ctx: StepContext, name: str) -> Iterator[None]:
-    import sentry_sdk
-
-    with sentry_sdk.isolation_scope() as scope:
-        scope.clear_breadcrumbs()
-        scope.set_transaction_name(name, source="task")
-        scope.set_tags({"step": name, "run_id": ctx.run_id, "attempt": ctx.attempt})
-        try:
-            yield
-        except BaseException as error:
-            was_stopped = ctx.cancelled and isinstance(error, asyncio.CancelledError | Cancelled)
-            if not was_stopped and retry_after(error) is None:
-                sentry_sdk.capture_exception(error)
-            raise
 
 
 @contextmanager

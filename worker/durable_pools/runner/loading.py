@@ -2,6 +2,8 @@
 
 import asyncio
 import importlib
+import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +13,7 @@ from typing import Any
 
 from durable_pools.errors import StartupError
 from durable_pools.runner.failures import message_of
+from durable_pools.wire.redaction import HIDDEN, URL_PASSWORD, without_passwords
 
 
 def load_workers(path: str) -> list[Any]:
@@ -26,25 +29,49 @@ def load_workers(path: str) -> list[Any]:
     except StartupError:
         raise
     except (Exception, SystemExit) as error:
-        if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(
-            f"{error.name}."
-        ):
-            raise StartupError(
-                f"APP {path}: there is no module {error.name} in {Path.cwd()} or on the Python path"
-            ) from None
-        raise StartupError(f"APP {path}: importing it raised {one_line(error)}") from error
+        missing = error.name if isinstance(error, ImportError) else None
+        advice = _name_clash(module_name) or _name_clash(missing, only_in=Path.cwd())
+        if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{missing}."):
+            problem = f"there is no module {missing} in {Path.cwd()} or on the Python path"
+            raise StartupError(f"APP {path}: {problem}{advice}") from None
+        raise StartupError(f"APP {path}: importing it raised {one_line(error)}{advice}") from error
 
     try:
         found = reduce(getattr, attribute.split("."), module)
     except AttributeError:
-        raise StartupError(f"APP {path}: module {module_name} has no {attribute!r}") from None
+        source = f", which is {file}" if (file := getattr(module, "__file__", None)) else ""
+        problem = f"module {module_name} has no {attribute!r}{_name_clash(module_name) or source}"
+        raise StartupError(f"APP {path}: {problem}") from None
     return list(found) if isinstance(found, list | tuple) else [found]
 
 
+def _name_clash(module_name: str | None, only_in: Path | None = None) -> str:
+    """Advice, if the standard library has this name. `only_in` must then have it too."""
+    name = (module_name or "").partition(".")[0]
+    if name not in sys.stdlib_module_names:
+        return ""
+    if only_in and not ((only_in / f"{name}.py").exists() or (only_in / name).is_dir()):
+        return ""
+    return f". Python's standard library has a module named {name}: give yours another name"
+
+
 def one_line(error: BaseException) -> str:
-    name, message = type(error).__name__, message_of(error)
+    """For the cause of a failed start, which the operator shows in the pool's status."""
+    name, message = type(error).__name__, without_our_passwords(message_of(error))
     line = " ".join((message if message.startswith(name) else f"{name}: {message}").split())[:500]
     return line.encode(errors="backslashreplace").decode()  # a file's name may not be Unicode
+
+
+def without_our_passwords(text: str) -> str:
+    """Also hides a piece of a password in this process's variables, where the text quotes it.
+
+    A parser that takes an unescaped "/" for the end of the host quotes what came before as a port.
+    """
+    text = without_passwords(text)
+    for match in filter(None, map(URL_PASSWORD.search, os.environ.values())):
+        for piece in filter(None, {match["password"], *re.split("[/?#@:]", match["password"])}):
+            text = re.sub(rf"""(?<=["':]){re.escape(piece)}(?=["'@])""", HIDDEN, text)
+    return text
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """What the supervisor and a runner say to each other.
 
-A ticket is the supervisor's number for one claim of one job.
+A ticket is the supervisor's number for one start of one job.
 """
 
 from collections.abc import Callable
@@ -19,6 +19,8 @@ class _Message(Struct, tag=True, array_like=True, gc=False):
 
 
 class Start(_Message):
+    """If these are steps of a batch function, they are one call of it."""
+
     jobs: list[tuple[int, bytes]]  # each ticket, with its job's data
 
 
@@ -44,7 +46,7 @@ Command = Start | Cancel | AskStarted | Drain | Close
 
 
 class Manifest(Struct):
-    """What a runner will serve, and what its app asks for where the settings are silent."""
+    """What a runner will serve, and the app's own choices, which apply where nothing is set."""
 
     steps: list[str]
     registrations: list[dict[str, Any]]  # one for each workflow, as in the descriptor
@@ -54,6 +56,7 @@ class Manifest(Struct):
     limits: dict[str, tuple[Limit, ...]] = {}  # by step, whether or not it is served
     fair_by: dict[str, Path] = {}  # by step
     batching: dict[str, Batching] = {}  # by step
+    capabilities: list[str] = []
 
 
 class Ready(_Message):
@@ -78,13 +81,13 @@ class Finished(_Message):
 
 
 class Started(_Message):
-    """These steps have begun, and so can be entered under their limits' rates."""
+    """These steps have begun, so their starts now count in their limits' rates."""
 
     tickets: list[int]
 
 
-class Restarted(_Message):
-    """A part of these steps' batch is being tried again, so their timeouts start afresh."""
+class Split(_Message):
+    """The call of these steps' batch has failed, and which of them caused that is not known."""
 
     tickets: list[int]
 
@@ -102,7 +105,7 @@ class Deferred(_Message):
     failure: Finished  # for a job that may not be put off any longer
 
 
-class Rejected(_Message):
+class BadTask(_Message):
     """The job's data cannot be read."""
 
     ticket: int
@@ -130,10 +133,10 @@ Report = (
     | Refused
     | Finished
     | Started
-    | Restarted
+    | Split
     | Charge
     | Deferred
-    | Rejected
+    | BadTask
     | Event
     | Progress
     | InnerStep

@@ -2,10 +2,27 @@
 
 import logging
 import sys
+from collections.abc import Iterable
+from contextvars import ContextVar
+from types import FrameType
 from typing import Any, TextIO
 
 from durable_pools.logs import current_step
 from durable_pools.runner.execution import Execution, step_log
+
+# What is written beneath a call in one of these modules is a log line already.
+_LOGGERS = frozenset(
+    (
+        "logging",
+        "loguru._handler",
+        "structlog._base",
+        "structlog._output",
+        "rich.console",
+        "traceback",
+    )
+)
+# Also true in any task or callback that a log handler starts, where the stack shows no logger.
+_is_logging_a_print = ContextVar("is_logging_a_print", default=False)
 
 
 class _StepOutput:
@@ -16,22 +33,29 @@ class _StepOutput:
 
     def write(self, text: str) -> int:
         execution = current_step.get()
-        # A log handler that was given this stream is writing a line that is already formatted.
-        is_log_line = sys._getframe(1).f_globals.get("__name__", "").startswith(_LOGGERS)
-        if isinstance(execution, Execution) and not is_log_line and _would_be_logged():
+        if not isinstance(execution, Execution) or not step_log.isEnabledFor(logging.INFO):
+            return self._stream.write(text)
+        if _is_logging_a_print.get() or _is_beneath_a_logger(sys._getframe(1)):
+            return self._stream.write(text)  # logging it again would never end
+        before = _is_logging_a_print.set(True)
+        try:
             execution.print(text)
-            return len(text)
-        return self._stream.write(text)
+        finally:
+            _is_logging_a_print.reset(before)
+        return len(text)
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            self.write(line)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
 
 
-_LOGGERS = ("logging", "loguru", "structlog", "rich.console", "traceback")
-
-
-def _would_be_logged() -> bool:
-    return step_log.isEnabledFor(logging.INFO)
+def _is_beneath_a_logger(frame: FrameType | None) -> bool:
+    while frame is not None and frame.f_globals.get("__name__") not in _LOGGERS:
+        frame = frame.f_back
+    return frame is not None
 
 
 def log_prints() -> None:

@@ -10,12 +10,14 @@ from contextlib import AsyncExitStack
 
 from durable_pools.logs import current_step, log_failure
 from durable_pools.runner.app import App
-from durable_pools.runner.execution import Execution, Host
+from durable_pools.runner.batches import SPLIT
+from durable_pools.runner.execution import Execution, Shared
 from durable_pools.runner.failures import stack_of
 from durable_pools.runner.loading import one_line
 from durable_pools.runner.loops import containing_exits
 from durable_pools.runner.messages import (
     AskStarted,
+    BadTask,
     Cancel,
     Close,
     Command,
@@ -23,7 +25,6 @@ from durable_pools.runner.messages import (
     Drain,
     Finished,
     Ready,
-    Rejected,
     Report,
     Start,
     Started,
@@ -32,6 +33,7 @@ from durable_pools.runner.replies import Replies
 from durable_pools.runner.tracing import span_maker
 from durable_pools.wire.messages import Json, no_handler_failure, now_ms, read_task, sealed_failure
 from durable_pools.wire.payloads import PayloadError
+from durable_pools.wire.status import SEALED_ERROR_TYPE
 
 log = logging.getLogger(__name__)
 
@@ -43,12 +45,12 @@ class Runner:
         report: Callable[[Report], None],
         on_error: Callable[[int, BaseException], None] | None = None,
     ) -> None:
-        """`report` is called from any thread. `on_error` hears what each step raises, by ticket."""
+        """`report` is called from any thread. `on_error` is given what each step raises."""
         self._on_error = on_error
         self._app = app
-        self._host = Host(report, app.limits)
-        self._replies = Replies(app.limits)
-        self.threads = self._host.threads
+        self._shared = Shared(report, app.bounds)
+        self._replies = Replies(app.bounds)
+        self.threads = self._shared.threads
         self._running: dict[int, Execution] = {}
         self._closed = asyncio.Event()
 
@@ -59,30 +61,32 @@ class Runner:
             stack.callback(self.threads.shutdown, wait=False)
             await self._app.enter(stack)
             stack.enter_context(containing_exits(self._loop))
-            self._context = contextvars.copy_context()  # with whatever the lifespan has set
-            self._host.report(Ready(self._app.manifest))
+            self._shared.variables = contextvars.copy_context()
+            self._shared.report(Ready(self._app.manifest))
             try:
                 await self._closed.wait()
             finally:
-                # These steps' runs were not cancelled, so no result may say that they were.
-                self._host.report = lambda _: None
+                # The steps are cancelled to stop them. Their runs are not, so nothing is reported.
+                self._shared.report = lambda _: None
                 for execution in self._running.values():
                     execution.cancel()
 
     def handle(self, command: Command) -> None:
         match command:
             case Start():
+                batch = command.jobs[0][0]
                 for ticket, data in command.jobs:
-                    self._running[ticket] = execution = Execution(ticket, self._host)
+                    self._running[ticket] = execution = Execution(ticket, data, self._shared)
+                    execution.batch = batch
                     execution.task = asyncio.Task(
-                        self._run(execution, data), loop=self._loop, context=self._context.copy()
+                        self._run(execution), loop=self._loop, context=self._shared.variables.copy()
                     )
             case Cancel(ticket) if ticket in self._running:
                 self._running[ticket].cancel()
             case AskStarted(tickets):  # answered after each of their tasks has had its first turn
-                self._loop.call_soon(self._host.report, Started(tickets))
+                self._loop.call_soon(self._shared.report, Started(tickets))
             case Drain():
-                self._host.draining = True
+                self._shared.draining = True
             case Close():
                 self._closed.set()
 
@@ -93,20 +97,28 @@ class Runner:
         if is_overdue and asyncio.current_task() is not None:
             raise asyncio.CancelledError
 
-    async def _run(self, execution: Execution, data: bytes) -> None:
+    def break_overdue_threads(self) -> None:
+        """Raises CancelledError in each thread that runs a `def` step past its timeout."""
+        for execution in list(self._shared.on_threads):
+            if time.monotonic() >= execution.deadline:
+                execution.interrupt_thread()
+
+    async def _run(self, execution: Execution) -> None:
         try:
-            report: Report = await self._answer(execution, data)
+            report: Report | None = await self._answer(execution)
         except PayloadError as error:
-            report = Rejected(execution.ticket, f"the task {error}")
+            report = BadTask(execution.ticket, f"the task {error}")
         except Exception as error:
             # Such as MemoryError. Unreported, the job would be held for ever.
             log_failure(log, "the runner could not handle a job", error, stack_of(error))
-            report = Rejected(execution.ticket, f"the runner raised {one_line(error)}")
+            report = BadTask(execution.ticket, f"the runner raised {one_line(error)}")
         del self._running[execution.ticket], execution.task
-        self._host.report(report)
+        if report is not None:
+            self._shared.report(report)
 
-    async def _answer(self, execution: Execution, data: bytes) -> Finished | Deferred:
-        head, task = read_task(data, self._app.limits)
+    async def _answer(self, execution: Execution) -> Finished | Deferred | None:
+        """None for a member of a batch that has been split, which is reported as a whole."""
+        head, task = read_task(execution.data, self._app.bounds)
         execution.head = head
         current_step.set(execution)
         started_ms = now_ms()
@@ -117,7 +129,7 @@ class Runner:
             base = {**head.ids(), "startedAt": started_ms}
             handler = self._app.steps.get(head.name)
         if "sealed" in task:
-            return self._replies.failed(execution, base, sealed_failure())
+            return self._replies.failed(execution, base, sealed_failure(), SEALED_ERROR_TYPE)
         if handler is None:
             return self._replies.failed(execution, base, no_handler_failure(head))
 
@@ -140,6 +152,8 @@ class Runner:
             reply = self._replies.raised(execution, base, error)
         else:
             execution.deadline = math.inf
+            if value is SPLIT:
+                return None
             reply = self._replies.returned(execution, base, value)
         if execution.unfinished_line:
             execution.flush_prints()

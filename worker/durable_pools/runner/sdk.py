@@ -9,14 +9,20 @@ from functools import partial, wraps
 from typing import Any, NoReturn
 
 from durable_pools.context import StepContext
+from durable_pools.errors import StartupError
 from durable_pools.runner.execution import Execution
 from durable_pools.runner.integrations import integrations
 from durable_pools.runner.middleware import Chain
+from durable_pools.runner.step_values import StepValues
 from durable_pools.wire.messages import Json
 from durable_pools.wire.names import DEFAULT
+from durable_pools.wire.payloads import PayloadBounds
 
 # Takes the worker's own address, and then the arguments of the SDK's `start_run`.
 StartRun = Callable[..., Awaitable[None]]
+
+# An app installs the SDK itself, so it may have a version that the `sdk` extra does not allow.
+_PRIVATE_PARTS = ("_blocking", "_failure", "_handlers", "_prefix", "_workflow_meta")
 
 _context: ContextVar[StepContext] = ContextVar("context")
 
@@ -39,9 +45,16 @@ def _inside(chain: Chain, handler: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class SdkWorker:
-    def __init__(self, worker: Any, partition: str | None, start_run: StartRun) -> None:
+    def __init__(
+        self, worker: Any, partition: str | None, bounds: PayloadBounds, start_run: StartRun | None
+    ) -> None:
+        if missing := [name for name in _PRIVATE_PARTS if not hasattr(worker, name)]:
+            raise StartupError(
+                f"this version of durable-worker cannot be served, since its Worker has no "
+                f"{missing[0]}: install durable-pools[sdk], which chooses one that can"
+            )
         self._worker = copy.copy(worker)
-        self._worker._failure = _raise  # so that every handler's errors are judged in one place
+        self._worker._failure = _raise  # so that our own code turns exceptions into results
         if partition is not None:
             self._worker.partition = self._worker.tenant = partition
         self.steps = [name for name in worker.names if worker.handles(name)]
@@ -54,6 +67,7 @@ class SdkWorker:
             for name in worker.names
             if worker.handles_workflow(name)
         ]
+        self._values = {name: StepValues(name, None, bounds) for name in self.steps}
         self._chains: dict[str, Chain] = {}
         self.concurrency = worker.concurrency
         self.address = {
@@ -61,7 +75,8 @@ class SdkWorker:
             "namespace": worker.namespace or DEFAULT,
             "partition": worker.partition or DEFAULT,
         }
-        worker.start_run = partial(start_run, self.address)  # its own looks for Redis on localhost
+        if start_run:  # the SDK's own looks for Redis on localhost
+            worker.start_run = partial(start_run, self.address)
 
     async def enter(self, _stack: AsyncExitStack) -> None:
         """Gives the handlers the built-in middleware, each on the thread that it runs on."""
@@ -79,11 +94,11 @@ class SdkWorker:
         return await self._run_step(task, execution)
 
     async def _run_step(self, task: Json, execution: Execution) -> Any:
-        # Not interrupted on cancellation: these handlers were written to be asked, not stopped.
+        # The SDK's handlers check for cancellation themselves, and do not expect an interruption.
         result = await self._worker.aprocess_task(
             task, is_cancelled=lambda _run: execution.cancelled, on_event=execution.record
         )
-        return result["output"]
+        return self._values[task["name"]].write_output(result["output"])
 
     async def run_turn(self, task: Json, execution: Execution) -> Any:
         return await execution.on_thread(

@@ -8,7 +8,7 @@ from durable_pools.logs import about
 from durable_pools.queues.jobs import Action, Job, Message, Settlement
 from durable_pools.supervisor.records import Entry
 from durable_pools.wire.messages import Json, Kind, failure, worker_failure
-from durable_pools.wire.payloads import Limits, dumps
+from durable_pools.wire.payloads import PayloadBounds, dumps
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 class Rules:
     """What the job table needs to know of the settings, the transport and the engine."""
 
-    limits: Limits
+    bounds: PayloadBounds
     max_stalls: int
     stalled_too_often: str  # the engine's own words for a job that is past `max_stalls`
     address: Callable[[Job, Kind, bytes], Message]  # finds the queue for a job's reply
@@ -27,12 +27,13 @@ class Rules:
         return Settlement(Action.COMPLETE, entry.job, self._failure(entry, error))
 
     def failed_job(self, entry: Entry, reason: str, retryable: bool) -> Settlement:
-        """The job is kept as failed, and the engine is told if it can be, or its run would hang."""
+        """The job is kept as failed, and the engine gets a failure if the job's ids can be read."""
         log.error("job %s failed: %s", entry.job.label, reason, extra=about(entry.head))
         reply = self._failure(entry, worker_failure(reason, retryable))
         return Settlement(Action.FAIL, entry.job, reply, reason)
 
     def _failure(self, entry: Entry, error: Json) -> Message | None:
-        if entry.head is None or entry.head.step_id is None:
+        if (head := entry.head) is None:
             return None
-        return self.address(entry.job, Kind.RESULT, dumps(failure(entry.head, error)))
+        kind = Kind.DECISION if head.step_id is None else Kind.RESULT
+        return self.address(entry.job, kind, dumps(failure(head, error)))

@@ -12,9 +12,8 @@ from durable_pools.wire.directives import Directives
 
 log = logging.getLogger(__name__)
 
-# Seconds.
-_READ_EVERY = 1
-_RETRY = 0.25
+_READ_EVERY_SECONDS = 1
+_RETRY_SECONDS = 0.25
 
 
 async def follow_directives(
@@ -35,8 +34,8 @@ async def follow_directives(
             throttled.warn("unreadable", f"ignoring the pool's directives in {key}: {error}")
         except BrokerError as error:
             log.debug("%s", error)  # the lease loop warns of an outage
-            await asyncio.sleep(_RETRY)
+            await asyncio.sleep(_RETRY_SECONDS)
             continue
         if directives != obeyed:
             obey(obeyed := directives)
-        await asyncio.sleep(_READ_EVERY)
+        await asyncio.sleep(_READ_EVERY_SECONDS)

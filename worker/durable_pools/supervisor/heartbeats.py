@@ -23,16 +23,24 @@ from durable_pools.wire.payloads import dumps
 
 log = logging.getLogger(__name__)
 
-# Seconds. The worker is not told a step's timeoutMs, so it beats often.
-_TICK = 0.1
-_STEP_BEAT = 1
-_TURN_BEAT = 5
-_CHANGED_HEARTBEATS = 1
-_ALL_HEARTBEATS = 10
+_TICK_SECONDS = 0.1
+# A beat renews a step's timeoutMs. A task does not say what that is, so beats are frequent.
+_STEP_BEAT_SECONDS = 1
+_TURN_BEAT_SECONDS = 5
+_CHANGED_HEARTBEATS_SECONDS = 1
+_ALL_HEARTBEATS_SECONDS = 10
+_URGENT_FIELDS = (
+    "concurrency",
+    "draining",
+    "heldBy",
+    "crashesInARow",
+    "isolating",
+    "suspectGroups",
+)
 
 # The most live events in one tick. Each is a message to every engine and worker of the namespace.
-_EVENTS = 100
-_EVENTS_BYTES = 2**18
+_MAX_EVENTS = 100
+_MAX_EVENTS_BYTES = 2**18
 
 
 class Heartbeats:
@@ -41,7 +49,7 @@ class Heartbeats:
     ) -> None:
         self._presence = presence
         self._table = table
-        self._names = [  # A candidate replays no workflow, so the engine must not see its versions.
+        self._names = [  # A candidate runs no turns, so the engine must not route any to it.
             name
             for name in dict.fromkeys(table.names.values())
             if not (name.is_workflow and table.rollout.is_candidate)
@@ -59,23 +67,27 @@ class Heartbeats:
 
     def show(self, entry: Entry, event: bytes) -> None:
         """Publish a step's event live, unless there are too many. Its result keeps it anyway."""
-        if len(self._events) < _EVENTS and self._events_bytes < _EVENTS_BYTES and entry.head:
+        if (
+            len(self._events) < _MAX_EVENTS
+            and self._events_bytes < _MAX_EVENTS_BYTES
+            and entry.head
+        ):
             self._events.append(live_event(entry.head, self._instance, event))
             self._events_bytes += len(event)
 
     def pickup_beats(self, entries: Sequence[Entry]) -> list[bytes]:
-        """For a transport whose engine expects a beat as each step starts, unless the task says."""
+        """For an engine that expects a beat as each step is claimed, unless the task opts out."""
         beats = []
         for entry in entries:
-            entry.beat_at = entry.claimed_at + _STEP_BEAT
+            entry.beat_at = entry.claimed_at + _STEP_BEAT_SECONDS
             if b'"lazyPickupBeat":true' not in entry.job.data and entry.head:
-                beats.append(beat(entry.head, entry.name.tokens[0], None))
+                beats.append(beat(entry.head, entry.name.groups[0], None))
         return beats
 
     def last_beat(self, entry: Entry) -> None:
         """Send any progress that a step reported just before it ended."""
         if entry.progress is not entry.progress_sent and entry.head:
-            self._last_beats.append(beat(entry.head, entry.name.tokens[0], entry.progress))
+            self._last_beats.append(beat(entry.head, entry.name.groups[0], entry.progress))
             self._show_progress(entry)
 
     def refresh(self) -> None:
@@ -90,21 +102,21 @@ class Heartbeats:
                 self._throttled.warn("outage", f"heartbeats are not getting through: {error}")
                 self.refresh()
                 await asyncio.sleep(0.4)
-            await asyncio.sleep(_TICK)
+            await asyncio.sleep(_TICK_SECONDS)
 
     async def withdraw(self) -> None:
-        with suppress(BrokerError):  # they expire by themselves
+        with suppress(BrokerError):  # the keys expire by themselves
             await self._send_events()
-            await self._presence.withdraw([each for name in self._names for each in name.tokens])
+            await self._presence.withdraw([each for name in self._names for each in name.groups])
 
     async def _announce(self, now: float) -> None:
         if beats := self._due_beats(now):
             await self._presence.beat(beats)
         await self._send_events()
         if now >= self._changed_at:
-            self._changed_at = now + _CHANGED_HEARTBEATS
+            self._changed_at = now + _CHANGED_HEARTBEATS_SECONDS
             if is_full_round := now >= self._all_at:
-                self._all_at = now + _ALL_HEARTBEATS
+                self._all_at = now + _ALL_HEARTBEATS_SECONDS
                 self._written.clear()
             if changed := self._changed_heartbeats(now):
                 await self._presence.advertise(changed, self._descriptor if is_full_round else None)
@@ -119,10 +131,12 @@ class Heartbeats:
         self._last_beats.clear()
         for entry in self._table.unended():
             is_due = now >= entry.beat_at or entry.progress is not entry.progress_sent
-            # A job that another worker has taken is that worker's to speak for.
-            if is_due and entry.job in self._table.leases.held and entry.head:
-                entry.beat_at = now + (_TURN_BEAT if entry.head.step_id is None else _STEP_BEAT)
-                beats.append(beat(entry.head, entry.name.tokens[0], entry.progress))
+            # If another worker has taken the job, that worker sends its beats.
+            if is_due and self._table.leases.is_open(entry.job) and entry.head:
+                entry.beat_at = now + (
+                    _TURN_BEAT_SECONDS if entry.head.step_id is None else _STEP_BEAT_SECONDS
+                )
+                beats.append(beat(entry.head, entry.name.groups[0], entry.progress))
                 self._show_progress(entry)
         return beats
 
@@ -133,11 +147,11 @@ class Heartbeats:
             self.show(entry, event % (now_ms(), entry.progress))
 
     def _changed_heartbeats(self, now: float) -> dict[str, bytes]:
-        """By token. A change in memory or CPU alone waits for the next full round."""
+        """By group. A change in memory or CPU alone waits for the next full round."""
         heartbeats: dict[str, bytes] = {}
         status = self._status()
-        urgent = [status.get(key) for key in ("concurrency", "draining", "heldBy", "crashesInARow")]
-        deferred = Counter(entry.name for entry in self._table.deferred.values())
+        urgent = [status.get(key) for key in _URGENT_FIELDS]
+        deferred = Counter(entry.name for entry in self._table.states.deferred.values())
         for name in self._names:
             counters = name.counters(now, with_ages=self._table.rollout.is_active)
             if self._written.get(name) != (
@@ -152,17 +166,17 @@ class Heartbeats:
                 if deferred[name]:
                     own["deferred"] = deferred[name]
                 heartbeat = dumps({"ts": now_ms(), "status": own, "descriptorHash": self._hash})
-                heartbeats |= dict.fromkeys(name.tokens, heartbeat)
+                heartbeats |= dict.fromkeys(name.groups, heartbeat)
         return heartbeats
 
 
-async def announce_starting(presence: Presence, token: str) -> NoReturn:
+async def announce_starting(presence: Presence, group: str) -> NoReturn:
     """Until cancelled, let the operator tell a slow start from a pod that cannot reach Redis."""
     try:
         while True:
             await asyncio.sleep(2)  # most apps have started before the first
             try:
-                await presence.announce_starting(token)
+                await presence.announce_starting(group)
             except BrokerError as error:
                 log.debug("%s", error)  # it is warned of once the app has started
     finally:

@@ -1,388 +1,467 @@
-"""Everything that can happen to a job in this worker.
+"""Everything that can happen to a job in this worker, from its claim until its code has stopped.
 
-A claimed job has a step, which takes a slot, and a lease. `JobTable` follows the step:
+`JobTable` decides what each event means for a job, and states.py has the states that it moves
+through. Each step ends with a settlement, and leases.py follows the lease from there.
 
-    claim -> WAITING --start--> RUNNING --finish, reject--> ended, and its result is settled
-              | ^ ^              | | |
-              | | +----crash-----+ | +--timeout--> ended, and OVERDUE until the runner lets go
-              | +--resume-- DEFERRED <--RetryAfter
-              +--cancel, no runner in time, lease lost--> ended
+- Only the scheduler starts user code. A job that must run again, such as half of a failed batch,
+  needs a slot and new permits like any other.
+- Running code keeps its slot and its permits until it has stopped, whether it has timed out, been
+  cancelled or lost its lease.
+- A deferred job keeps its lease, but has no slot and no permits.
+- On a rollout's candidate with `retryOnStable`, a step that fails or crashes is handed back with no
+  result.
 
-A deferred job keeps its lease, but has no slot and no permits. It can end as a waiting one
-can. A job with limits that must start a second time is deferred too, to get new permits.
-
-On a rollout's candidate with `retryOnStable`, a step that fails or crashes is handed back with no
-result. A running step whose lease is lost is cancelled, and keeps its slot until it stops.
-
-Each step ends with a settlement, and leases.py follows the lease from there. Nothing here does I/O
-or reads a clock: commands go to `RunnerState.send`, and settlements wait to be collected.
+Nothing here does I/O or reads a clock: commands go to `RunnerState.send`, and settlements wait for
+the lease loop to collect them.
 """
 
 import logging
 import math
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from copy import copy
-from itertools import count
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from operator import attrgetter
 
 from durable_pools.logs import about
 from durable_pools.queues.jobs import Action, Job, Settlement
-from durable_pools.runner.messages import AskStarted, Cancel, Deferred, Finished, Rejected, Start
-from durable_pools.supervisor.answers import Rules
-from durable_pools.supervisor.leases import Leases
-from durable_pools.supervisor.records import Entry, Isolation, RunnerState, ServedName
-from durable_pools.supervisor.rollout import Rollout
-from durable_pools.wire.limits import MIN_RETRY_AFTER
-from durable_pools.wire.messages import (
-    Json,
-    cancellation,
-    timeout_failure,
+from durable_pools.runner.messages import (
+    AskStarted,
+    BadTask,
+    Cancel,
+    Deferred,
+    Finished,
+    Split,
+    Start,
 )
+from durable_pools.supervisor import blame, isolation
+from durable_pools.supervisor.records import Entry, Isolation, RunnerState
+from durable_pools.supervisor.states import RUNNING, WAITING
+from durable_pools.supervisor.transitions import MAX_DUE_SECONDS, MAX_WAIT_SECONDS, Transitions
+from durable_pools.wire.limits import MIN_RETRY_AFTER_SECONDS
+from durable_pools.wire.messages import Json, cancellation, timeout_failure
+from durable_pools.wire.notes import NO_NOTE, Note
 from durable_pools.wire.share import Share
-from durable_pools.wire.status import MAX_POISONS, Poison
 
 log = logging.getLogger(__name__)
 
-# Seconds for which a job may wait for a runner before it is handed back for another pod to run.
-# The suspects of a crash get longer, since clearing them here costs them no stall.
-MAX_WAIT = 1
-MAX_SUSPECT_WAIT = 10
+# A runner is killed this long after a step's timeout, whatever else it is running.
+STOP_SECONDS = 30
+# A step whose runner cannot be killed, as in another program, gets its failure this long after.
+_LAST_ANSWER_SECONDS = STOP_SECONDS + 5
+# A job that has held its permits for longer asks again before it starts, in case of a pause.
+_PERMIT_FRESH_SECONDS = 0.5
+_KEEP_PERMITS_SECONDS = 0.25  # between reports of the permits that no lease renews
+_DOUBT_SECONDS = 10  # for which suspects with nothing but stalls against them keep a pod
+
+_TOO_LARGE = (
+    "it ran out of memory (OOM), alone in its pod: raise the pool's "
+    "worker.resources.limits.memory, or make its input smaller"
+)
+_LAST_OUT_OF_MEMORY = "its container ran out of memory (OOM)"
+_permits_of = attrgetter("job.permits")
 
 
-class JobTable:
-    """The jobs whose steps have not ended."""
+class JobTable(Transitions):
+    """The jobs whose steps have not ended, or whose code has not stopped."""
 
-    def __init__(
-        self,
-        names: Mapping[str, ServedName],
-        rules: Rules,
-        on_end: Callable[[Entry, bool, float], None],
-        rollout: Rollout | None = None,
-    ) -> None:
-        """`names` is keyed by queue. `on_end` hears whether each step ended well, and when."""
-        self.names = names
-        self.leases = Leases()
-        self.rollout = rollout or Rollout()
-        self.entries: dict[int, Entry] = {}  # by ticket, oldest first
-        self.waiting: list[Entry] = []  # in the order in which they should start
-        self.deferred: dict[Job, Entry] = {}  # these are not in `entries`
-        self.poisons: deque[Poison] = deque(maxlen=MAX_POISONS)
-        self.draining = False
-        self.next_timeout = math.inf  # `expire` should be called no later than this
-        self.handed_back_at = -math.inf  # when a job last went back for want of a runner
-        self._rules = rules
-        self._on_end = on_end
-        self._tickets = count()
-        self._store_clock_offset_ms = 0.0
+    gathers_suspects_from: str | None = None  # the queue whose last claim gave nothing else
+    _keep_permits_at = 0.0
 
     def claim(self, jobs: Sequence[Job], now: float, store_ms: int) -> list[Entry]:
-        """Returns the entries that now wait for a runner. `store_ms` is the store's clock."""
+        """Returns the entries that it keeps. `store_ms` is the store's clock."""
         self.leases.hold(jobs)
         self._store_clock_offset_ms = store_ms - now * 1000
-        limits, deadline, admitted = self._rules.limits, now + MAX_WAIT, []
+        self.gathers_suspects_from = None
+        bounds = self._rules.bounds
+        ready = []
+        deferred = []
         for job, ticket in zip(jobs, self._tickets, strict=False):
             name = self.names[job.queue]
-            if self.rollout.is_active and self.rollout.declines(job, name, now):
-                if job.permits:
-                    self.leases.permits.give_back(job)
-                self.leases.settle(Settlement(Action.RELEASE, job))
+            entry = Entry(order=ticket, job=job, name=name, bounds=bounds, claimed_at=now)
+            if (job.stalls or job.note or job.doomed) and not self._read_history(entry, now):
                 continue
-            self._admit(entry := Entry(ticket, job, name, limits, now, deadline), now)
-            waited_ms = store_ms - job.enqueued_ms
-            name.waits.add(waited_ms / 1000 if waited_ms > 0 else 0)
-            if job.doomed:
-                self._give_up(entry, job.doomed, now)
-            elif self.draining:  # the call that claimed it was already on its way
+            if self.draining or (self.rollout.is_active and self.rollout.declines(entry, now)):
                 self._hand_back([entry], now)
-            elif job.size > limits.max_bytes:
-                self._fail(entry, f"the task {limits.too_large(job.size)}", now, retryable=False)
+            elif job.size > bounds.max_job_bytes:
+                self._reject(entry, f"the task {bounds.too_large(job.size)}", now)
+            elif (entry.note is not NO_NOTE or self._outliving) and self._must_wait(entry, now):
+                deferred.append(entry)
             else:
-                admitted.append(entry)
-        if stalled := [entry for entry in admitted if entry.job.stalls]:
-            admitted = self._isolate(stalled[0], admitted, now)
-        self.waiting += admitted
-        return admitted
+                ready.append(entry)
+        if deferred and isolation.makes_room(
+            self.states, isolation.waiting_for_pod(self.states, now), now
+        ):
+            self._hand_back(ready, now)
+            self.gathers_suspects_from = None if ready else deferred[-1].job.queue
+            return deferred
+        if deferred:
+            # Part of a failed batch needs a slot to itself, which later jobs must not take.
+            due = (x for x in deferred if now >= x.resume_at and not x.is_for_another_pod)
+            parts = {each.name for each in due if each.note.part and not each.isolation}
+            self._hand_back([each for each in ready if each.name in parts], now)
+            ready = [each for each in ready if each.name not in parts]
+        for entry in ready:
+            self._give_slot(entry, now)
+            waited_ms = store_ms - max(entry.job.enqueued_ms, entry.note.resume_ms)
+            entry.name.waits.add(waited_ms / 1000 if waited_ms > 0 else 0)
+            if entry.job.note:
+                self._annotate(entry, is_idle=False, among=0)
+        return ready + deferred
 
     def start(self, runner: RunnerState, entries: Sequence[Entry], now: float) -> None:
-        """Give waiting jobs to a runner, as the scheduler has decided: one batch, or no batch."""
-        runner.send(Start([(entry.ticket, entry.job.data) for entry in entries]))
+        """Give waiting jobs to a runner. They are either one whole batch, or in no batch."""
+        if any(map(_permits_of, entries)):
+            entries = self._with_fresh_permits(entries, now)
+        if not entries:
+            return
+        first = entries[0]
+        tickets = list(zip(entries, self._tickets, strict=False))
+        runner.send(Start([(ticket, entry.job.data) for entry, ticket in tickets]))
         runner.steps_left -= len(entries)
-        runner.isolation, runner.isolated_at = entries[0].isolation, now
-        if entries[0].name.batching:
-            entries[0].name.batches[entries[0].ticket] = len(entries)
+        runner.has_run_a_step = True
+        runner.isolation = first.isolation
+        runner.isolated_at = now
+        if first.isolation:
+            log.info("running %d suspects of a crash apart from other jobs", len(entries))
         limited = []
-        for entry in entries:
-            entry.runner, entry.deadline = runner, math.inf
+        for entry, ticket in tickets:
+            entry.ticket = ticket
+            self._move(entry, RUNNING, now, runner)
+            entry.deadline = math.inf
             if entry.name.batching:
-                entry.batch = entries[0].ticket
+                entry.batch = first.ticket
+                entry.among = entry.name.batches[first.ticket] = len(entries)
             if entry.job.permits:
                 self.leases.permits.starting(entry.job)
-                limited.append(entry.ticket)
-            runner.jobs[entry.ticket] = entry
+                limited.append(ticket)
             if entry.name.timeouts:
                 entry.deadline = now + _timeout_of(entry)
                 self.next_timeout = min(self.next_timeout, entry.deadline)
             if entry.cancelled:
-                runner.send(Cancel(entry.ticket))
+                runner.send(Cancel(ticket))
         if limited:
             runner.send(AskStarted(limited))
-        self.waiting = [entry for entry in self.waiting if entry.runner is None]
-
-    def restart_timeouts(self, entries: Iterable[Entry], now: float) -> None:
-        for entry in entries:
-            entry.deadline = min(now + _timeout_of(entry), self.rollout.hangs_at(entry))
 
     def finish(self, runner: RunnerState, report: Finished, now: float) -> None:
-        if entry := self._take(runner, report.ticket):
+        if entry := self._stopped(runner, report.ticket, now):
             reply = self._rules.address(entry.job, report.kind, report.payload)
             settlement = Settlement(Action.COMPLETE, entry.job, reply)
             self._end(entry, settlement, report.ok, now, report.error_type)
 
+    def split(self, runner: RunnerState, report: Split, now: float) -> None:
+        for ticket in report.tickets:
+            entry = self._stopped(runner, ticket, now)
+            if entry and not self._answer_if_cancelled(entry, now):
+                self._run_in_halves(entry, len(report.tickets), now)
+
     def retry_after(self, runner: RunnerState, report: Deferred, now: float) -> None:
         if (entry := runner.jobs.get(report.failure.ticket)) is None or entry.head is None:
             return self.finish(runner, report.failure, now)
-        seconds, most = max(report.seconds, MIN_RETRY_AFTER), self._rules.max_retry_after
-        self.leases.permits.pause((limit.name for limit in entry.name.limits), min(seconds, most))
-        if entry.first_deferred_at is None:
-            entry.first_deferred_at = now
-        if now + seconds - entry.first_deferred_at > most:
+        seconds = max(report.seconds, MIN_RETRY_AFTER_SECONDS)
+        most = self._rules.max_retry_after
+        limits = (limit.name for limit in entry.name.limits)
+        self.leases.permits.pause(limits, min(seconds, most), now)
+        now_ms = round(self.store_ms(now))
+        deferred_ms = entry.note.deferred_ms or now_ms
+        if (now_ms - deferred_ms) / 1000 + seconds > most:
             log.warning("the step may not be put off any longer", extra=about(entry.head))
             return self.finish(runner, report.failure, now)
-        if self._take(runner, entry.ticket):
-            if entry.cancelled:
-                return self._answer(entry, cancellation(entry.head.run_id), now)
-            self._defer(entry, now + seconds, now)
+        if self._stopped(runner, entry.ticket, now) and not self._answer_if_cancelled(entry, now):
+            resume_ms = math.ceil(self.store_ms(now + seconds))
+            entry.note = replace(entry.note, resume_ms=resume_ms, deferred_ms=deferred_ms)
+            self._set_aside(entry, now + seconds, now)
         return None
 
     def resume(self, jobs: Sequence[Job], now: float) -> None:
         """These deferred jobs have their permits, and the scheduler has found them slots."""
+        permits = self.leases.permits
+        permits.granted(jobs)
         for job in jobs:
-            if entry := self.deferred.pop(job, None):
-                entry.claimed_at = now
-                entry.deadline = now + (MAX_SUSPECT_WAIT if entry.isolation else MAX_WAIT)
-                self._admit(entry, now)
-                self.waiting.append(entry)
-            elif job.permits:  # it has ended since they were asked for
-                self.leases.permits.give_back(job)
+            entry = self.states.deferred.get(job)
+            if entry and now >= entry.resume_at:
+                entry.asks_early = True
+                self._give_slot(entry, now)
+                if entry.isolation is Isolation.POD:
+                    self._annotate(entry, is_idle=False, among=len(jobs))
+                elif entry.note.is_idle:
+                    self._annotate(entry, is_idle=False)
+                continue
+            if job.permits:  # it has ended since they were asked for, or they have come early
+                permits.give_back(job)
+            if entry:
+                entry.asks_early = False
 
-    def reject(self, runner: RunnerState, report: Rejected, now: float) -> None:
-        if entry := self._take(runner, report.ticket):
-            self._fail(entry, report.reason, now, retryable=False)
+    def reject(self, runner: RunnerState, report: BadTask, now: float) -> None:
+        if entry := self._stopped(runner, report.ticket, now):
+            self._reject(entry, report.reason, now)
 
-    def cancel(self, entries: Iterable[Entry], now: float) -> None:
-        """These jobs' runs were cancelled. A step that has not started never does."""
+    def cancel(
+        self, entries: Iterable[Entry], now: float, error: Callable[[str], Json] = cancellation
+    ) -> None:
+        """These jobs' runs have ended. A step that has not started never does."""
         for entry in entries:
             entry.cancelled = True
             if entry.runner:
                 entry.runner.send(Cancel(entry.ticket))
-            elif entry.head and entry.head.step_id is not None:
-                self._answer(entry, cancellation(entry.head.run_id), now)
-        self._tidy_waiting()
+                if entry.among == 1 or entry in self._outliving:
+                    continue
+                self._outliving[entry] = None  # its run need not wait for the rest of its batch
+            if entry.head and entry.head.step_id is not None:
+                self._answer(entry, error(entry.head.run_id), now)
 
-    def lose(self, jobs: set[Job]) -> None:
+    def lose(self, jobs: set[Job], now: float) -> None:
         """These jobs' leases are gone, so whatever their steps return would be thrown away."""
         for entry in [entry for entry in self.unended() if entry.job in jobs]:
             if entry.runner:
                 entry.cancelled = True
                 entry.runner.send(Cancel(entry.ticket))
+                self._outliving[entry] = None
             else:
-                self._remove(entry)
-        self._tidy_waiting()
+                self._remove(entry, now)
 
     def expire(self, now: float) -> None:
-        """Fail the steps that are past their timeouts, and give up jobs that found no runner."""
+        """Stop the steps that are past their timeouts, and hand back jobs that cannot start."""
         if now >= self.next_timeout:
-            overdue = [
-                (entry, runner) for entry, runner in self._running() if now >= entry.deadline
-            ]
-            sizes = Counter(entry.batch for entry, _ in overdue)
-            for entry, runner in overdue:
-                self._time_out(entry, runner, now, entry.batch is None or sizes[entry.batch] == 1)
-            self.next_timeout = min(
-                (each.deadline for each, _ in self._running()), default=math.inf
-            )
-        if late := [entry for entry in self.waiting if now >= entry.deadline]:
+            self.time_out([entry for entry in self._running() if now >= entry.deadline], now)
+            self.next_timeout = min((each.deadline for each in self._running()), default=math.inf)
+        if late := [entry for entry in self.states.waiting if now >= entry.deadline]:
             log.info("handing back %d jobs that cannot start here yet", len(late))
             self._hand_back(late, now)
             self.handed_back_at = now
+        if self.states.deferred:
+            self._pass_over(now)
+        if isolation.is_taken(self.states):
+            self._end_doubt(now)
+        if self._outliving and now >= self._keep_permits_at:
+            self._keep_permits_at = now + _KEEP_PERMITS_SECONDS
+            self.leases.permits.keep([each.job for each in self._outliving if each.job.permits])
 
-    def crash(self, runner: RunnerState, how: str, now: float) -> None:
-        """A runner died. A job is blamed only if nothing else was running there."""
-        was_alone = len(runner.jobs) == 1 and not runner.overdue
-        entries = [each for ticket in list(runner.jobs) if (each := self._take(runner, ticket))]
-        runner.overdue.clear()
+    def time_out(self, entries: Iterable[Entry], now: float) -> None:
+        """Tell these steps to stop. Each gets its failure when it has, or much later even so."""
+        for entry in entries:
+            assert entry.runner is not None
+            if entry.ticket not in entry.runner.overdue:
+                log.warning("%s", _timeout_error(entry, now)["message"], extra=about(entry.head))
+                entry.runner.send(Cancel(entry.ticket))
+                entry.runner.overdue[entry.ticket] = now
+                entry.deadline = now + _LAST_ANSWER_SECONDS
+                continue
+            entry.deadline = math.inf
+            if entry not in self._outliving:
+                self._outliving[entry] = None
+                self._answer(entry, _timeout_error(entry, now), now, "Timeout")
+
+    def crash(
+        self, runner: RunnerState, how: str, now: float, is_out_of_memory: bool = False
+    ) -> None:
+        """A runner has died. blame.py says what that means for its jobs."""
+        # The kernel kills the largest process, which need not be the one that took the last of it.
+        among = len(self._running() if is_out_of_memory else runner.jobs)
+        stopped = [x for ticket in list(runner.jobs) if (x := self._stopped(runner, ticket, now))]
+        entries = [each for each in stopped if not self._answer_if_cancelled(each, now)]
         if retried := [each for each in entries if self.rollout.retries(each.job, each.name)]:
-            self._end(retried[-1], Settlement(Action.RELEASE, retried[-1].job), False, now, "Crash")
-            self._hand_back(retried[:-1], now)  # one crash counts as one failure
-            entries = [entry for entry in entries if entry not in retried]
-        for entry in entries:  # each goes to the front, since the newest is the likeliest cause
-            if was_alone:
-                self._blame(entry, how, now)
-            if entry.ticket in self.entries:
-                self._rerun_alone(entry, now)
+            if not runner.was_killed:  # one crash counts as one failure
+                self._end(last := retried.pop(), self._release(last), False, now, "Crash")
+            self._hand_back(retried, now)
+        # Each goes to the front, so the newest starts first. It is the likeliest cause.
+        for entry in (each for each in entries if each.state is RUNNING):
+            if runner.was_killed:  # for another step's timeout, which must not happen to it again
+                entry.note = replace(entry.note, group=entry.note.group or len(entries))
+            elif not self._blame(entry, among, how, now, is_out_of_memory):
+                continue
+            entry.isolation = max(entry.isolation, Isolation.RUNNER)
+            self._run_again(entry, now)
 
     def obey(self, share: Share | None) -> None:
         self.rollout.obey(share)
-        for entry, _ in self._running() if share and share.hanging_after else ():
-            entry.deadline = min(entry.deadline, self.rollout.hangs_at(entry))
-            self.next_timeout = min(self.next_timeout, entry.deadline)
-
-    def store_ms(self, now: float) -> float:
-        """The store's clock."""
-        return now * 1000 + self._store_clock_offset_ms
+        for entry in self._running() if share and share.hanging_after else ():
+            if entry.runner and entry.ticket not in entry.runner.overdue:
+                entry.deadline = min(entry.deadline, self.rollout.hangs_at(entry))
+                self.next_timeout = min(self.next_timeout, entry.deadline)
 
     def unended(self) -> list[Entry]:
-        return [*self.entries.values(), *self.deferred.values()]
+        return [*self.states.in_flight, *self.states.deferred.values()]
 
     def drain(self, now: float) -> None:
         """Go on with the jobs that have slots, and hand back all others, now and from now on."""
         self.draining = True
-        self._hand_back(list(self.deferred.values()), now)
+        self._hand_back(sorted(self.states.deferred.values(), key=lambda each: each.order), now)
 
     def hand_back_all(self, now: float) -> None:
         """Call this only once the runners are dead, or two copies of a step could overlap."""
-        for entry, runner in list(self._running()):
-            self._take(runner, entry.ticket)
+        self.draining = True
+        self.abandon(self._running(), now)
         self._hand_back(self.unended(), now)
+
+    def abandon(self, entries: Iterable[Entry], now: float) -> None:
+        """No runner will report on these. Those that have timed out get their failures."""
+        for entry in entries:
+            assert entry.runner is not None
+            self._stopped(entry.runner, entry.ticket, now)
 
     @property
     def is_finished(self) -> bool:
         """No step is left whose result could be published."""
-        return not any(entry.job in self.leases.held for entry in self.entries.values())
+        return len(self.states.in_flight) == len(self._outliving)
 
-    def _isolate(self, stalled: Entry, claimed: list[Entry], now: float) -> list[Entry]:
-        """A job that has stalled may be what killed its last pod, and may kill this one too.
+    def _running(self) -> list[Entry]:
+        return [entry for entry in self.states.in_flight if entry.state is RUNNING]
 
-        Any other job that the pod then held, even unstarted, would be counted as stalled with it.
-        """
-        self._hand_back([*self.deferred.values(), *(x for x in claimed if x is not stalled)], now)
-        stalled.isolation = Isolation.POD
-        if len(self.entries) == 1:  # it waits only for the store to take the other jobs back
-            stalled.deadline = now + MAX_SUSPECT_WAIT
-        return [stalled]
-
-    def _running(self) -> Iterator[tuple[Entry, RunnerState]]:
-        return ((entry, entry.runner) for entry in self.entries.values() if entry.runner)
-
-    def _take(self, runner: RunnerState, ticket: int) -> Entry | None:
-        """Take a job off its runner. Returns it unless it has timed out or lost its lease."""
-        if (entry := runner.jobs.pop(ticket, None)) is None:
-            runner.overdue.pop(ticket, None)
-            return None
-        if entry.isolation:
-            runner.isolation = Isolation.NONE
-        if entry.batch is not None:
-            entry.name.leave_batch(entry)
-        if entry.job not in self.leases.held:
-            self._remove(entry)
-            return None
-        return entry
-
-    def _time_out(self, entry: Entry, runner: RunnerState, now: float, was_alone: bool) -> None:
-        runner.send(Cancel(entry.ticket))
-        is_ours = self._take(runner, entry.ticket) is not None
-        runner.overdue[entry.ticket] = timed_out = copy(entry)
-        if is_ours and not (was_alone or self.rollout.retries(entry.job, entry.name)):
-            # Any input of its batch may be the one that hangs. The runner still has its ticket.
-            entry.ticket = next(self._tickets)
-            self.entries[entry.ticket] = self.entries.pop(timed_out.ticket)
-            self._rerun_alone(entry, now)
-        elif is_ours:
-            limit = _timeout_of(entry)  # a condemned candidate gives up on steps that have none
-            error = timeout_failure(limit if limit < math.inf else round(now - entry.claimed_at))
-            log.warning("%s", error["message"], extra=about(entry.head))
-            self._answer(entry, error, now, "Timeout")
-
-    def _rerun_alone(self, entry: Entry, now: float) -> None:
-        entry.runner = None
-        entry.isolation = max(entry.isolation, Isolation.RUNNER)
-        if entry.job.permits:
-            self._defer(entry, now, now)
-        else:
-            # With no stalls allowed, it could not be handed back with the mark of a suspect.
-            entry.deadline = now + MAX_SUSPECT_WAIT if self._rules.max_stalls else math.inf
-            self.waiting.insert(0, entry)
-
-    def _blame(self, entry: Entry, how: str, now: float) -> None:
-        if entry.isolation and not entry.job.stalls:
-            # It was one of the suspects of an earlier crash, so the rest may run together again.
-            for other in self.waiting:
-                if not other.job.stalls:
-                    other.isolation, other.deadline = Isolation.NONE, now + MAX_WAIT
-        entry.job.stalls += 1
-        if entry.job.stalls > self._rules.max_stalls:
-            self._give_up(entry, f"{self._rules.stalled_too_often}: its runner {how}", now)
-
-    def _give_up(self, entry: Entry, reason: str, now: float) -> None:
-        at_ms = round(self.store_ms(now))
-        run_id = entry.head.run_id if entry.head else "unknown"
-        self.poisons.append(Poison(at_ms, entry.name.name, run_id, reason))
-        self._fail(entry, reason, now, retryable=True)
-
-    def _fail(self, entry: Entry, reason: str, now: float, *, retryable: bool) -> None:
-        settlement = self._rules.failed_job(entry, reason, retryable)
-        self._end(entry, settlement, False, now, "Crash" if retryable else "InvalidTask")
-
-    def _answer(self, entry: Entry, error: Json, now: float, error_type: str = "") -> None:
-        self._end(entry, self._rules.failed_result(entry, error), False, now, error_type)
-
-    def _end(
-        self, entry: Entry, settlement: Settlement, ok: bool, now: float, error_type: str
-    ) -> None:
-        name, rollout = entry.name, self.rollout
-        if not ok:
-            name.count_failure(error_type, entry.cancelled)
-            if not entry.cancelled and rollout.retries(entry.job, name):
-                settlement = Settlement(Action.RELEASE, entry.job)
-                rollout.leave(name, now)
-        if rollout.is_active and not entry.cancelled and rollout.is_repeat(entry):
-            name.repeats += 1
-            name.repeats_failed += not ok
-        self._remove(entry)
-        self.leases.settle(settlement)
-        name.durations.add(now - entry.claimed_at)
-        self._on_end(entry, ok, now)
-
-    def _hand_back(self, entries: Sequence[Entry], now: float) -> None:
-        for entry in reversed(entries):  # each goes to the front of its queue
-            if entry.isolation:
-                # The stall has it run alone in the next pod too. Without one, a job that
-                # crashes its runner could go from pod to pod for ever.
-                entry.job.stalls = max(entry.job.stalls, min(self._rules.max_stalls, 1))
-            self._remove(entry)
-            # A job with limits needs no delay, since they are paused for at least as long.
-            delay = 0 if entry.name.limits else max(entry.resume_at - now, 0)
-            action = Action.DELAY if delay else Action.RELEASE
-            self.leases.settle(Settlement(action, entry.job, delay=delay))
-        self._tidy_waiting()
-
-    def _admit(self, entry: Entry, now: float) -> None:
-        name = entry.name
-        self.entries[entry.ticket] = entry
-        name.in_flight[entry] = None
-        entry.crowd = name.slots
-        if name.batching:
-            entry.deadline = now + MAX_WAIT + name.batching.max_wait
-
-    def _defer(self, entry: Entry, until: float, now: float) -> None:
-        self._remove(entry)
-        entry.name.durations.total += now - entry.claimed_at
-        entry.runner, entry.claimed_at, entry.resume_at = None, now, until
-        self.deferred[entry.job] = entry
-        if self.draining:
+    def _read_history(self, entry: Entry, now: float) -> bool:
+        """For a job that has been through something. Returns whether it is still to be run here."""
+        job, rules = entry.job, self._rules
+        stored = Note.from_wire(job.note)
+        note, is_too_large = blame.after_claim(stored, job.stalls, rules.max_stalls)
+        job.stalls = note.stalls
+        if job.note or job.doomed or blame.is_suspect(note, rules.max_stalls):
+            entry.note = note
+        if is_too_large:
+            reason = _TOO_LARGE
+        elif job.doomed not in (None, rules.stalled_too_often):
+            reason = job.doomed
+        elif job.stalls > rules.max_stalls:
+            causes = [_LAST_OUT_OF_MEMORY] if stored.killed_among else []
+            reason = ": ".join([rules.stalled_too_often, *causes])
+        elif job.doomed:  # wrongly. It may have come from a sweep, with no slot and no permits.
             self._hand_back([entry], now)
-
-    def _remove(self, entry: Entry) -> None:
-        if self.entries.pop(entry.ticket, None):
-            del entry.name.in_flight[entry]
+            return False
         else:
-            del self.deferred[entry.job]
-        if entry.job.permits:
-            self.leases.permits.give_back(entry.job)
+            if blame.is_suspect(note, rules.max_stalls):
+                entry.isolation = Isolation.POD
+            entry.resume_at = self._own_time(note.resume_ms) if note.resume_ms else 0
+            return True
+        job.doomed = reason
+        self._give_up(entry, reason, now, retryable=not is_too_large)
+        return False
 
-    def _tidy_waiting(self) -> None:
-        self.waiting = [entry for entry in self.waiting if entry.ticket in self.entries]
+    def _must_wait(self, entry: Entry, now: float) -> bool:
+        """Sets a claimed job aside, unless it needs only the slot that it was claimed for."""
+        if head := entry.head if self._outliving else None:
+            ids = head.run_id, head.step_id
+            heads = (each.head for each in self._outliving)
+            entry.is_for_another_pod = any((x.run_id, x.step_id) == ids for x in heads if x)
+        if entry.isolation or entry.is_for_another_pod or entry.note.part or now < entry.resume_at:
+            self._set_aside(entry, max(entry.resume_at, now), now)
+            return True
+        return False
+
+    def _with_fresh_permits(self, entries: Sequence[Entry], now: float) -> Sequence[Entry]:
+        """Defers the others, which then ask again. A batch goes as a whole."""
+
+        def is_stale(entry: Entry) -> bool:
+            is_old = now - entry.slot_taken_at > _PERMIT_FRESH_SECONDS
+            is_paused = now < self.leases.permits.paused_until(entry.job)
+            return is_paused or (is_old and entry.isolation is not Isolation.POD)
+
+        stale = [each for each in entries if each.job.permits and is_stale(each)]
+        for entry in entries if stale and entries[0].name.batching else stale:
+            until = max(now, self.leases.permits.paused_until(entry.job))
+            if entry.isolation is Isolation.POD:
+                self._set_aside(entry, until, now)
+            else:
+                self._defer(entry, until, now)
+        return [each for each in entries if each.state is WAITING]
+
+    def _stopped(self, runner: RunnerState, ticket: int, now: float) -> Entry | None:
+        """A step's code has stopped. Returns its job, unless that timed out or has been settled.
+
+        The caller must then move the job out of RUNNING.
+        """
+        if (entry := runner.jobs.get(ticket)) is None:
+            return None
+        if self._outliving and entry in self._outliving:
+            self._count_time(entry, now)
+            self._remove(entry, now)
+        elif not (runner.overdue and ticket in runner.overdue):
+            return entry
+        elif entry.among > 1 and not self.rollout.retries(entry.job, entry.name):
+            self._run_in_halves(entry, entry.among, now)  # any member may be the one that hangs
+        elif entry.among > 1 and ticket != entry.batch:  # a candidate's batch is one failure
+            self._hand_back([entry], now)
+        else:
+            self._answer(entry, _timeout_error(entry, now), now, "Timeout")
+        return None
+
+    def _run_in_halves(self, entry: Entry, among: int, now: float) -> None:
+        entry.note = replace(entry.note, part=math.ceil(among / 2))
+        self._run_again(entry, now)
+
+    def _blame(
+        self, entry: Entry, among: int, how: str, now: float, is_out_of_memory: bool
+    ) -> bool:
+        """Returns whether the job is to run again."""
+        job = entry.job
+        if among == 1 and entry.isolation is Isolation.RUNNER and not job.stalls:
+            self._clear_other_suspects(now)
+        before = replace(entry.note, stalls=job.stalls)
+        entry.note, is_too_large = blame.after_death(
+            before, among, is_out_of_memory=is_out_of_memory
+        )
+        job.stalls = entry.note.stalls
+        if is_too_large:
+            self._give_up(entry, _TOO_LARGE, now, retryable=False)
+        elif job.stalls > self._rules.max_stalls:
+            self._give_up(entry, f"{self._rules.stalled_too_often}: its runner {how}", now)
+        elif is_out_of_memory:  # all of a pod's runners share its memory
+            entry.isolation = Isolation.POD
+        elif among == 1 or job.note:
+            self._annotate(entry)
+        return entry.state is RUNNING
+
+    def _clear_other_suspects(self, now: float) -> None:
+        """The cause of an earlier crash has been found, so the rest may run with other jobs."""
+        for other in (*self.states.waiting, *self.states.deferred.values()):
+            if other.isolation is Isolation.RUNNER and not other.job.stalls:
+                other.isolation = Isolation.NONE
+                other.note = replace(other.note, group=0)
+                if other.state is WAITING and not other.name.batching:
+                    other.deadline = now + MAX_WAIT_SECONDS
+
+    def _pass_over(self, now: float) -> None:
+        """Hands back the deferred jobs that could run, but have found no room here."""
+        if not (late := [each for each in self.states.deferred.values() if now >= each.deadline]):
+            return
+        suspects = isolation.waiting_for_pod(self.states, now)
+        awaited = (
+            isolation.next_group(suspects)
+            if isolation.makes_room(self.states, suspects, now)
+            else ()
+        )
+        passed = []
+        for entry in sorted(late, key=lambda each: each.order):
+            # A job that waits for a permit would wait in any pod. But a suspect must not keep its
+            # pod empty meanwhile.
+            is_refused = (
+                now - self.leases.permits.refused_at.get(entry.job.queue, -math.inf)
+                < MAX_DUE_SECONDS
+            )
+            if entry.isolation is Isolation.POD or entry.is_for_another_pod:
+                stays = entry in awaited and bool(self.states.in_flight or not is_refused)
+            else:
+                stays = is_refused
+            if stays:
+                entry.deadline = now + MAX_DUE_SECONDS
+            else:
+                passed.append(entry)
+                self.passed_over_at[entry.job.queue] = now
+        self._hand_back(passed, now)
+
+    def _end_doubt(self, now: float) -> None:
+        """A job that has only been unlucky must not keep other work from a pod for hours."""
+        group = list(self.states.in_flight)
+        runner = group[0].runner
+        if runner is None or now - runner.isolated_at < _DOUBT_SECONDS:
+            return
+        if all(blame.is_only_doubted(each.note, self._rules.max_stalls) for each in group):
+            runner.isolation = Isolation.NONE
+            for entry in group:
+                entry.isolation = Isolation.NONE
 
 
 def _timeout_of(entry: Entry) -> float:
     return entry.name.timeouts.get(entry.head.name, math.inf) if entry.head else math.inf
+
+
+def _timeout_error(entry: Entry, now: float) -> Json:
+    """A candidate that is being rolled back also gives up on steps that have no timeout."""
+    timeout = _timeout_of(entry)
+    return timeout_failure(timeout if timeout < math.inf else round(now - entry.started_at))

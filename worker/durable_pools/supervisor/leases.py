@@ -12,16 +12,16 @@ import logging
 from collections import deque
 from collections.abc import Iterable, Sequence
 
-from durable_pools.queues.jobs import Job, Outcome, Settlement
+from durable_pools.queues.jobs import Job, LeaseOutcome, Settlement
 from durable_pools.supervisor.permits import HeldPermits
 
 log = logging.getLogger(__name__)
 
-# The most settlements in one call. The store works on one half of a large load while the runner
-# works on the other, and no call keeps the store from its other clients for long.
-BATCH = 32
-_BATCH_BYTES = 4 * 2**20
-_RESEND_AFTER = 1  # seconds, for a settlement that the store refused
+# The most jobs that one call settles or claims. With more in flight, the store works on some while
+# the runner works on others. It also keeps each call short, for the store's other clients.
+MAX_JOBS_IN_A_CALL = 32
+_MAX_BYTES_IN_A_CALL = 4 * 2**20
+_RESEND_AFTER_SECONDS = 1  # for a settlement that the store refused
 
 
 class Leases:
@@ -30,6 +30,7 @@ class Leases:
     def __init__(self) -> None:
         self.held: dict[Job, Settlement | None] = {}
         self.permits = HeldPermits()
+        self.unstored: dict[Job, None] = {}  # the jobs whose latest notes the store may not have
         self.lost = 0
         self._unsent: deque[Settlement] = deque()
         self._refused: list[Settlement] = []
@@ -37,6 +38,15 @@ class Leases:
 
     def hold(self, jobs: Iterable[Job]) -> None:
         self.held.update(dict.fromkeys(jobs))
+
+    def is_open(self, job: Job) -> bool:
+        """Whether the lease is held, and has no settlement."""
+        return self.held.get(job, True) is None
+
+    def with_new_notes(self) -> list[Job]:
+        """Those that need a renewal for that. A settlement stores its job's note itself."""
+        self.unstored = dict.fromkeys(filter(self.is_open, self.unstored))
+        return list(self.unstored)
 
     def settle(self, settlement: Settlement) -> None:
         """Does nothing if the lease has been lost, or has a settlement already."""
@@ -53,25 +63,25 @@ class Leases:
             self._unsent.extend(self._refused)
             self._refused = []
         batch, size, unsent = [], 0, self._unsent
-        for _ in range(min(len(unsent), BATCH)):
+        for _ in range(min(len(unsent), MAX_JOBS_IN_A_CALL)):
             batch.append(settlement := unsent.popleft())
             if (
                 settlement.message
-                and (size := size + len(settlement.message.payload)) > _BATCH_BYTES
+                and (size := size + len(settlement.message.payload)) > _MAX_BYTES_IN_A_CALL
             ):
                 break
         return batch
 
     def answered(
-        self, batch: Sequence[Settlement], outcomes: Sequence[Outcome], now: float
+        self, batch: Sequence[Settlement], outcomes: Sequence[LeaseOutcome], now: float
     ) -> None:
-        done = Outcome.DONE
+        done = LeaseOutcome.DONE
         for settlement, outcome in zip(batch, outcomes, strict=True):
             if outcome is done:
                 del self.held[settlement.job]
-            elif outcome is Outcome.REFUSED:
+            elif outcome is LeaseOutcome.REFUSED:
                 self._refused.append(settlement)
-                self._resend_at = now + _RESEND_AFTER
+                self._resend_at = now + _RESEND_AFTER_SECONDS
             else:
                 self._lose(settlement.job, outcome)
 
@@ -79,18 +89,19 @@ class Leases:
         """Sending a settlement again is safe, because it acts only while the lease is ours."""
         self._unsent.extendleft(reversed(batch))
 
-    def renewed(self, jobs: Sequence[Job], outcomes: Sequence[Outcome]) -> set[Job]:
+    def renewed(self, jobs: Sequence[Job], outcomes: Sequence[LeaseOutcome]) -> set[Job]:
         """Returns the jobs that were lost before their steps had ended."""
         lost = set()
         for job, outcome in zip(jobs, outcomes, strict=True):
-            # A renewal can cross a settlement on the way, so the settlement's own outcome decides.
-            if outcome in (Outcome.GONE, Outcome.TAKEN) and self.held.get(job, True) is None:
+            # If a settlement is on its way, the renewal may have found the job gone because of it.
+            # Then the settlement's own outcome decides.
+            if outcome in (LeaseOutcome.GONE, LeaseOutcome.TAKEN) and self.is_open(job):
                 self._lose(job, outcome)
                 lost.add(job)
         return lost
 
-    def _lose(self, job: Job, outcome: Outcome) -> None:
+    def _lose(self, job: Job, outcome: LeaseOutcome) -> None:
         del self.held[job]
         self.lost += 1
-        fate = "another worker has it" if outcome is Outcome.TAKEN else "it is finished"
+        fate = "another worker has it" if outcome is LeaseOutcome.TAKEN else "it is finished"
         log.warning("lost the lease on job %s: %s", job.label, fate)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from durable_pools.concurrency import Adaptive
 from durable_pools.settings import Settings
-from durable_pools.supervisor.adaptive import AdaptiveLimit, Pressure
+from durable_pools.supervisor.adaptive import AdaptiveConcurrency, Pressure
 from durable_pools.supervisor.jobs import JobTable
 from durable_pools.supervisor.memory import MemoryGate
 from durable_pools.supervisor.meter import Meter
@@ -15,10 +15,9 @@ from durable_pools.supervisor.records import Entry
 from durable_pools.supervisor.scheduler import Capacity, slots_by_name
 from durable_pools.wire.messages import Json
 
-# Seconds.
-_MEMORY_FRESH = 0.02
-_FIXED_TICK = 2
-_SHORTAGE_SHOWN = 2
+_MEMORY_READING_LASTS_SECONDS = 0.02
+_FIXED_TICK_SECONDS = 2
+_SHORTAGE_SHOWN_SECONDS = 2
 
 
 class Load:
@@ -30,49 +29,55 @@ class Load:
         self._meter = meter
         self._processes = settings.processes
         pod_cap = settings.max_in_flight_per_pod or math.inf
-        self._adaptive: AdaptiveLimit | None = None
+        self._adaptive: AdaptiveConcurrency | None = None
         if isinstance(concurrency, Adaptive):
-            self._adaptive, self._tick = AdaptiveLimit(concurrency), concurrency.tick_ms / 1000
+            self._adaptive = AdaptiveConcurrency(concurrency)
+            self._tick = concurrency.tick_ms / 1000
             gate = MemoryGate(concurrency.ram_ceiling_pct)
             self._capacity = Capacity(concurrency.start, pod_cap, gate)
         else:
-            self._capacity, self._tick = Capacity(concurrency, pod_cap), _FIXED_TICK
+            self._capacity, self._tick = Capacity(concurrency, pod_cap), _FIXED_TICK_SECONDS
         self._recent: deque[tuple[float, float]] = deque(maxlen=100)  # steps' starts and ends
         self._ticked_at, self._cpu_then = time.monotonic(), meter.cpu_seconds()
         self._observed_at = -math.inf
         self._ram_pct = self._cpu_pct = 0.0
 
     @property
-    def limit(self) -> int:
-        return self._adaptive.limit if self._adaptive else self._capacity.concurrency
+    def concurrency(self) -> int:
+        """The number of slots for each name."""
+        return self._adaptive.slots if self._adaptive else self._capacity.concurrency
 
     def capacity(self, now: float) -> Capacity:
         if self._adaptive is None:
             return self._capacity
         self._observe_memory(now)
-        return replace(self._capacity, concurrency=self._adaptive.limit)
+        return replace(self._capacity, concurrency=self._adaptive.slots)
 
     def claimed(self, entries: list[Entry]) -> None:
         if self._adaptive and entries:
-            self._adaptive.started(max(entry.crowd for entry in entries))
+            self._adaptive.started(max(entry.slots_in_use for entry in entries))
 
     def ended(self, entry: Entry, ok: bool, now: float) -> None:
         if entry.name.is_workflow:
             return
-        self._recent.append((entry.claimed_at, now))
+        started_at = entry.started_at or now
+        self._recent.append((started_at, now))
         is_slot_free = entry.batch not in entry.name.batches  # a batch counts once, as it ends
         if self._adaptive and self._capacity.memory and is_slot_free and not entry.cancelled:
-            self._adaptive.settled(entry.name.name, now - entry.claimed_at, entry.crowd, ok, now)
+            self._adaptive.settled(entry.name.name, now - started_at, entry.slots_in_use, ok, now)
             self._capacity.memory.finished(entry.name.name)
 
     def tick(self, now: float) -> None:
-        if self._table.entries:
+        if self._table.states.in_flight:
             self._observe_memory(now)
         if now - self._ticked_at < self._tick:
             return
-        cpu, cores = self._meter.cpu_seconds(), self._meter.cores()
+        cpu = self._meter.cpu_seconds()
+        cores = self._meter.cores()
         cores_used = (cpu - self._cpu_then) / (now - self._ticked_at)
-        self._ticked_at, self._cpu_then, self._cpu_pct = now, cpu, 100 * cores_used / cores
+        self._ticked_at = now
+        self._cpu_then = cpu
+        self._cpu_pct = 100 * cores_used / cores
         if self._adaptive:
             self._observe_memory(now)
             names = self._table.names.values()
@@ -82,25 +87,25 @@ class Load:
                 cpu_pct=self._cpu_pct,
                 cpu_bound=cores_used >= 0.8 * min(cores, self._processes),
                 busiest=max(name.slots for name in names),
-                youngest={x.name: now - next(reversed(x.in_flight)).claimed_at for x in busy},
+                youngest={x.name: now - next(reversed(x.in_flight)).slot_taken_at for x in busy},
             )
             self._adaptive.tick(pressure, now)
 
     def has_room_for_another_runner(self) -> bool:
-        """Whether memory would stay under 80% if a new runner took as much as all that is there."""
-        used, limit = self._meter.memory()
-        return 2 * used < 0.8 * limit
+        """Whether memory would stay under 80% if a new runner doubled what is in use."""
+        used, available = self._meter.memory()
+        return 2 * used < 0.8 * available
 
     def status(self) -> Json:
         now = time.monotonic()
-        used, limit = self._meter.memory()
+        used, available = self._meter.memory()
         status: Json = {
             "runtime": "python",
-            "concurrency": {"mode": "fixed", "limit": self.limit},
+            "concurrency": {"mode": "fixed", "limit": self.concurrency},
             "inFlight": sum(slots_by_name(self._table).values()),
             "rssBytes": used,
-            "rssLimitBytes": limit,
-            "rssPct": round(100 * used / limit, 2),
+            "rssLimitBytes": available,
+            "rssPct": round(100 * used / available, 2),
             "cpuPct": round(self._cpu_pct, 2),
         }
         if self._recent:
@@ -115,12 +120,12 @@ class Load:
                 at = round((time.time() - (now - last.at)) * 1000)
                 move = {"from": last.before, "to": last.after}
                 status["lastAdjust"] = {"at": at, **move, "reason": last.reason}
-            if now - self.short_of_memory_at < _SHORTAGE_SHOWN:
+            if now - self.short_of_memory_at < _SHORTAGE_SHOWN_SECONDS:
                 status["heldBy"] = "ram_ceiling"
         return status
 
     def _observe_memory(self, now: float) -> None:
-        if self._capacity.memory and now - self._observed_at >= _MEMORY_FRESH:
-            used, limit = self._meter.memory()
-            self._observed_at, self._ram_pct = now, 100 * used / limit
-            self._capacity.memory.observe(used, limit, slots_by_name(self._table), now)
+        if self._capacity.memory and now - self._observed_at >= _MEMORY_READING_LASTS_SECONDS:
+            used, available = self._meter.memory()
+            self._observed_at, self._ram_pct = now, 100 * used / available
+            self._capacity.memory.observe(used, available, slots_by_name(self._table), now)

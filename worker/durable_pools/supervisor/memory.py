@@ -1,20 +1,24 @@
-"""Whether memory has room for another step. Pure: it is shown readings, with their times."""
+"""Whether memory has room for another step. It does no I/O and reads no clock.
+
+Steps share a process, so their memory cannot be measured one by one. Instead, whatever is in use
+beyond the idle worker's own is divided among the steps in flight, and each name keeps its peak.
+"""
 
 import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-# Seconds of a name's running time.
-_FIRST_LOOK = 1
-_MEMORY = 30
+# Both count only the time in which a step of the name is running.
+_FIRST_MEASUREMENT_SECONDS = 1
+_PEAK_WINDOW_SECONDS = 30
 
 
 @dataclass(slots=True)
 class _Cost:
     """The most memory that one step of a name has lately been seen to take."""
 
-    watched: float = 0
+    watched_seconds: float = 0
     finished_once: bool = False
     peak: float = 0
     earlier_peak: float = 0
@@ -25,12 +29,14 @@ class _Cost:
 
     @property
     def known(self) -> bool:
-        return self.finished_once or self.watched >= _FIRST_LOOK
+        return self.finished_once or self.watched_seconds >= _FIRST_MEASUREMENT_SECONDS
 
     def add(self, size: float, seconds: float) -> None:
-        if (self.watched + seconds) // _MEMORY > self.watched // _MEMORY:
+        if (
+            self.watched_seconds + seconds
+        ) // _PEAK_WINDOW_SECONDS > self.watched_seconds // _PEAK_WINDOW_SECONDS:
             self.earlier_peak, self.peak = self.peak, 0
-        self.watched += seconds
+        self.watched_seconds += seconds
         self.peak = max(self.peak, size)
 
 
@@ -42,23 +48,25 @@ class MemoryGate:
         self._costs: dict[str, _Cost] = defaultdict(_Cost)
         self._used = self._idle = self._ceiling = self._at = 0.0
 
-    def observe(self, used: int, limit: int, running: Mapping[str, int], now: float) -> None:
-        seconds, self._at = now - self._at, now
-        self._used, self._ceiling = used, limit * self._share
+    def observe(self, used: int, available: int, running: Mapping[str, int], now: float) -> None:
+        seconds = now - self._at
+        self._at = now
+        self._used = used
+        self._ceiling = available * self._share
         if not running:
             self._idle = used
             return
         grown = max(used - self._idle, 0)
         expected = self._expected(running)
-        # A surprise is put down to the names that have not been seen before, if there are any.
-        blamed = [name for name in running if not self._costs[name].known] or list(running)
-        surprise = (grown - expected) / sum(running[name] for name in blamed)
+        # Use beyond what was expected is put down to the names not yet measured, if there are any.
+        growing = [name for name in running if not self._costs[name].known] or list(running)
+        excess = (grown - expected) / sum(running[name] for name in growing)
         for name in running:
             cost = self._costs[name]
             if grown < expected:
                 cost.add(cost.size * grown / expected, seconds)
             else:
-                cost.add(cost.size + (surprise if name in blamed else 0), seconds)
+                cost.add(cost.size + (excess if name in growing else 0), seconds)
 
     def finished(self, name: str) -> None:
         self._costs[name].finished_once = True

@@ -21,7 +21,7 @@ from durable_pools.wire.status import BUCKETS
 class Metrics:
     names: Collection[ServedName] = ()
     ready: bool = False
-    limit: int = 0
+    concurrency: int = 0
     runner_crashes: int = 0
     leases_lost: int = 0
 
@@ -31,13 +31,13 @@ class Metrics:
     def collect(self) -> Iterator[Metric]:
         yield GaugeMetricFamily("durable_worker_ready", "1 while it can claim.", int(self.ready))
         yield GaugeMetricFamily(
-            "durable_worker_concurrency_limit", "Steps it may run for each name.", self.limit
+            "durable_worker_concurrency_limit", "Steps it may run for each name.", self.concurrency
         )
         yield CounterMetricFamily(
             "durable_worker_runner_crashes", "Runners that died.", self.runner_crashes
         )
         yield CounterMetricFamily(
-            "durable_worker_leases_lost", "Jobs that ceased to be its own.", self.leases_lost
+            "durable_worker_leases_lost", "Jobs whose lease it lost.", self.leases_lost
         )
         running = GaugeMetricFamily("durable_steps_in_flight", "Steps running.", labels=["step"])
         ended = CounterMetricFamily("durable_steps", "Steps ended.", labels=["step", "status"])

@@ -13,8 +13,9 @@ from durable_pools.queues.jobs import Job
 from durable_pools.supervisor.records import Entry, ServedName
 from durable_pools.wire.share import Share
 
-# Seconds for which a candidate leaves a queue alone once it has put a job back at its front.
-_LEAVE_TO_STABLE = 0.25
+# After handing a job back, a candidate claims nothing from that queue for this long, so that a
+# stable worker gets the job.
+_LEAVE_TO_STABLE_SECONDS = 0.25
 
 
 @dataclass(slots=True)
@@ -22,7 +23,7 @@ class Rollout:
     is_candidate: bool = False
     worker_id: str = ""
     was_claimed_before: Callable[[Job], bool] = lambda _: False
-    is_active: bool = field(init=False)  # False in most workers, which then ask nothing else
+    is_active: bool = field(init=False)  # False outside a rollout, to skip all other checks
     _share: Share = field(default_factory=Share)
     _left_until: dict[ServedName, float] = field(default_factory=dict)
 
@@ -46,12 +47,17 @@ class Rollout:
         allowed = self._share.allowances.get(self.worker_id, {}).get(name.name, 0)
         return allowed - sum(name.waits.counts)
 
-    def declines(self, job: Job, name: ServedName, now: float) -> bool:
-        """Whether a job that was just claimed must go back unstarted."""
-        if self.was_claimed_before(job) and self.retries(job, name):
+    def declines(self, entry: Entry, now: float) -> bool:
+        """Whether a job that was just claimed must go back at once, unstarted."""
+        job, name = entry.job, entry.name
+        if not entry.isolation and self.was_claimed_before(job) and self.retries(job, name):
             self.leave(name, now)
             return True
         return False
+
+    def leaves_suspects(self, name: ServedName) -> bool:
+        """To the stable release. If one kills that too, it was not the candidate's fault."""
+        return self.is_candidate and name.name not in self._share.unshared
 
     def retries(self, job: Job, name: ServedName) -> bool:
         """Whether the job would go to the stable release if its step failed here."""
@@ -60,14 +66,14 @@ class Rollout:
         return self.is_candidate and share.retry_on_stable and is_shared and not job.doomed
 
     def leave(self, name: ServedName, now: float) -> None:
-        self._left_until[name] = now + _LEAVE_TO_STABLE
+        self._left_until[name] = now + _LEAVE_TO_STABLE_SECONDS
 
     def is_repeat(self, entry: Entry) -> bool:
         """Whether a stable worker's job may be one that has failed on the candidate."""
         return not self.is_candidate and self.was_claimed_before(entry.job)
 
     def hangs_at(self, entry: Entry) -> float:
-        """When a condemned candidate stops waiting for this step, and hands it to the stable."""
+        """When a candidate that is being rolled back hands this step to the stable release."""
         if not self.retries(entry.job, entry.name):
             return math.inf
-        return entry.claimed_at + self._share.hanging_after.get(entry.name.name, math.inf)
+        return entry.started_at + self._share.hanging_after.get(entry.name.name, math.inf)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Protocol
 
 from durable_pools.errors import StartupError
@@ -19,16 +19,18 @@ from durable_pools.runner.messages import (
     Report,
 )
 from durable_pools.settings import Settings
+from durable_pools.supervisor.jobs import STOP_SECONDS
 from durable_pools.supervisor.records import Phase, RunnerState
-from durable_pools.supervisor.scheduler import GRACE, should_retire, stuck_steps
+from durable_pools.supervisor.scheduler import GRACE_SECONDS, should_retire, stuck_steps
 
 log = logging.getLogger(__name__)
 
-_CLOSE = 10  # seconds for the app's lifespan to end
+_CLOSE_SECONDS = 10  # for the app's lifespan to end
 
 
 class RunnerHandle(Protocol):
     pid: int | None  # None for a runner in our own process, which cannot be replaced
+    ran_out_of_memory: bool  # once it has ended: whether the kernel killed it for that
 
     async def run(self, on_reports: Callable[[Sequence[Report]], None]) -> str:
         """Returns when the runner has ended, with how."""
@@ -36,17 +38,17 @@ class RunnerHandle(Protocol):
     def send(self, command: Command) -> None: ...
 
     def unblock(self) -> None:
-        """Interrupt a step that is blocking the runner's loop past its timeout."""
+        """Interrupt the steps that block a thread, or the runner's loop, past their timeouts."""
 
     def kill(self) -> None: ...
 
 
-class Listener(Protocol):
-    """Hears what the runners do with their jobs."""
+class RunnerListener(Protocol):
+    """Is told what the runners do with their jobs."""
 
     def reported(self, runner: RunnerState, reports: Sequence[Report]) -> None: ...
 
-    def crashed(self, runner: RunnerState, how: str) -> None: ...
+    def crashed(self, runner: RunnerState, how: str, is_out_of_memory: bool) -> None: ...
 
     def needs_runners(self) -> bool:
         """False once a drain has no job left to start."""
@@ -60,7 +62,7 @@ class RunnerPool:
         on_change: Callable[[], None],
         tasks: asyncio.TaskGroup,
     ) -> None:
-        self.listener: Listener | None = None  # set before any job is started
+        self.listener: RunnerListener | None = None  # set before any job is started
         self.runners: list[RunnerState] = []
         self.manifest: Manifest | None = None  # from the first runner to start
         self.failure: StartupError | None = None
@@ -76,18 +78,18 @@ class RunnerPool:
 
     @property
     def is_serving(self) -> bool:
-        """Replacing a runner that has run its number of steps is part of serving."""
+        """Also true while a runner is being replaced that had nothing wrong with it."""
         return self._is_renewing or any(runner.phase is Phase.SERVING for runner in self.runners)
 
     @property
-    def is_beyond_repair(self) -> bool:
+    def cannot_continue(self) -> bool:
         """A runner has failed to start, and none is left that is running anything."""
         return self.failure is not None and not any(runner.jobs for runner in self.runners)
 
     def pids(self) -> Iterator[int]:
         return (handle.pid for handle in self._handles.values() if handle.pid is not None)
 
-    def replenish(self) -> None:
+    def start_missing(self) -> None:
         if self._closing or self._awaiting_an_exit or self.failure:
             return
         if self.listener and not self.listener.needs_runners():
@@ -103,36 +105,52 @@ class RunnerPool:
             self._watchers.add(watcher := self._tasks.create_task(self._watch(runner, handle)))
             watcher.add_done_callback(self._watchers.discard)
 
-    def review(self, now: float, has_room_for_another: Callable[[], bool]) -> None:
+    def review(
+        self,
+        now: float,
+        has_room_for_another: Callable[[], bool],
+        in_the_way: Collection[RunnerState],
+    ) -> None:
         """Retire the runners that should be, and end the retired ones that have no job left."""
         if self._closing:
             return
         may_unblock = now >= self._unblock_at
         for runner, handle in list(self._handles.items()):
             stuck = stuck_steps(runner, now)
-            if handle.pid is not None and should_retire(runner, now, has_room_for_another):
+            is_in_the_way = runner in in_the_way and runner.phase is Phase.SERVING
+            if handle.pid is None:
+                runner.has_run_a_step = False  # no other runner could be had
+            elif is_in_the_way or should_retire(runner, now, has_room_for_another):
                 for entry in stuck:
-                    log.warning("the step has not heeded its timeout", extra=about(entry.head))
+                    log.warning(
+                        "the step has not stopped after its timeout", extra=about(entry.head)
+                    )
                 if runner.steps_left <= 0:
                     log.info(
                         "replacing a runner after %d steps", self._settings.max_steps_per_runner
                     )
-                    self._is_renewing = True
+                self._is_renewing |= is_in_the_way or runner.steps_left <= 0
                 runner.phase = Phase.RETIRED
-                self.replenish()
+                self.start_missing()
             if stuck and may_unblock:
-                self._unblock_at = now + GRACE
+                self._unblock_at = now + GRACE_SECONDS
                 handle.unblock()
-            if runner.phase is Phase.RETIRED and not runner.jobs:
+            if runner.phase is Phase.RETIRED:
                 self._end_retired(runner, handle, bool(stuck), now)
 
     def _end_retired(
         self, runner: RunnerState, handle: RunnerHandle, is_stuck: bool, now: float
     ) -> None:
-        if is_stuck or now >= runner.kill_at:
+        # Its other steps get some time to end, but the stuck one's failure cannot wait for ever.
+        must_stop = is_stuck and (
+            len(runner.overdue) == len(runner.jobs)
+            or now >= min(runner.overdue.values()) + STOP_SECONDS
+        )
+        if must_stop or now >= runner.kill_at:
+            runner.was_killed = True
             handle.kill()
-        elif not runner.overdue and runner.kill_at == math.inf:
-            runner.kill_at = now + _CLOSE
+        elif not runner.jobs and runner.kill_at == math.inf:
+            runner.kill_at = now + _CLOSE_SECONDS
             handle.send(Close())
 
     def drain(self) -> None:
@@ -144,22 +162,22 @@ class RunnerPool:
         """End every runner. One that is still running a step is killed."""
         self._closing = True
         for runner, handle in self._handles.items():
-            if runner.jobs or runner.overdue or runner.phase is Phase.STARTING:
+            if runner.jobs or runner.phase is Phase.STARTING:
                 handle.kill()
             else:
                 handle.send(Close())
             runner.phase = Phase.RETIRED  # so that no waiting job is started on it
         if self._watchers:
-            await asyncio.wait(self._watchers, timeout=_CLOSE)
+            await asyncio.wait(self._watchers, timeout=_CLOSE_SECONDS)
         for handle in self._handles.values():
-            log.warning("the app's lifespan did not end within %ds", _CLOSE)
+            log.warning("the app's lifespan did not end within %ds", _CLOSE_SECONDS)
             handle.kill()
 
     async def _watch(self, runner: RunnerState, handle: RunnerHandle) -> None:
         began, timeout = time.monotonic(), self._settings.startup_timeout
         deadline = asyncio.get_running_loop().call_later(timeout, self._end_if_starting, runner)
         try:
-            how = await handle.run(lambda reports: self._hear(runner, reports))
+            how = await handle.run(lambda reports: self._on_reports(runner, reports))
         finally:
             deadline.cancel()
             self.runners.remove(runner)
@@ -173,13 +191,13 @@ class RunnerPool:
         elif runner.jobs or runner.phase is Phase.SERVING:
             was_idle = not runner.jobs
             if self.listener:
-                self.listener.crashed(runner, how)
-            if was_idle:  # with no job to blame and use up, this could be a tight loop
+                self.listener.crashed(runner, how, handle.ran_out_of_memory)
+            if was_idle:  # wait, or a runner that keeps dying at once would spin
                 await asyncio.sleep(1 - (time.monotonic() - began))
-        self.replenish()
+        self.start_missing()
         self._on_change()
 
-    def _hear(self, runner: RunnerState, reports: Sequence[Report]) -> None:
+    def _on_reports(self, runner: RunnerState, reports: Sequence[Report]) -> None:
         if runner.phase is not Phase.STARTING:
             if self.listener:
                 self.listener.reported(runner, reports)

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import signal
 import socket
 from collections.abc import Callable, Sequence
@@ -10,22 +9,29 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from subprocess import Popen
 
+from durable_pools.cgroup import oom_kills
 from durable_pools.runner.framing import DamagedStream, FrameReader, frame
 from durable_pools.runner.messages import Command, Report, decode_report
-from durable_pools.supervisor.meter import oom_kills
+from durable_pools.supervisor.process_group import kill_group
 
 log = logging.getLogger(__name__)
 
 
 class RunnerProcess(asyncio.Protocol):
     def __init__(
-        self, process: "Popen[bytes]", channel: socket.socket, fault_log: socket.socket
+        self,
+        process: "Popen[bytes]",
+        channel: socket.socket,
+        fault_log: socket.socket,
+        remove_files: Callable[[], None],
     ) -> None:
         """`fault_log` is where the runner writes the traceback of a fatal signal."""
         self.pid: int | None = process.pid
+        self.ran_out_of_memory = False
         self._process = process
         self._channel = channel
         self._fault_log = fault_log
+        self._remove_files = remove_files
         self._reader = FrameReader(decode_report)
         self._transport: asyncio.Transport | None = None
         self._is_damaged = False
@@ -35,6 +41,7 @@ class RunnerProcess(asyncio.Protocol):
         self._on_reports, killed_before = on_reports, oom_kills()
         with ThreadPoolExecutor(1) as thread:
             ended = asyncio.wrap_future(thread.submit(self._process.wait))
+            cleaned = asyncio.wrap_future(thread.submit(self._clean_up))  # once it has ended
             try:
                 await asyncio.get_running_loop().create_connection(lambda: self, sock=self._channel)
                 ended.add_done_callback(lambda _: self._stop_reading())
@@ -43,13 +50,14 @@ class RunnerProcess(asyncio.Protocol):
                     await asyncio.wait([ended], timeout=1)
             finally:
                 self.kill()
+                await asyncio.wait([cleaned])
         code, where = await ended, self._last_place()
         if self._is_damaged:
             return "was stopped because something wrote over its messages to the supervisor"
         if code >= 0:
             return f"exited with code {code}{where}"
-        starved = code == -signal.SIGKILL and oom_kills() > killed_before
-        cause = " when the container ran out of memory (OOM)" if starved else where
+        self.ran_out_of_memory = code == -signal.SIGKILL and oom_kills() > killed_before
+        cause = " when the container ran out of memory (OOM)" if self.ran_out_of_memory else where
         return f"was killed by {signal.Signals(-code).name}{cause}"
 
     def send(self, command: Command) -> None:
@@ -60,9 +68,7 @@ class RunnerProcess(asyncio.Protocol):
         self._process.send_signal(signal.SIGUSR2)
 
     def kill(self) -> None:
-        """Whatever the steps started goes too."""
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.kill()
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self._transport = transport
@@ -84,6 +90,10 @@ class RunnerProcess(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         if not self._disconnected.done():
             self._disconnected.set_result(None)
+
+    def _clean_up(self) -> None:
+        kill_group(self._process.pid)
+        self._remove_files()
 
     def _stop_reading(self) -> None:
         """A child that the runner forked may hold the socket open. What was sent is still read."""

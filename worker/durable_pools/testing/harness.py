@@ -7,27 +7,27 @@ import os
 from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import replace
-from itertools import count
+from decimal import Decimal
 from typing import Any, Self
 
 from durable_pools.concurrency import Adaptive, resolve
-from durable_pools.errors import HandlerMissing, RetryAfter
+from durable_pools.errors import HandlerMissing
 from durable_pools.launch.spawn import runner_options
 from durable_pools.runner import loops
 from durable_pools.runner.app import App
 from durable_pools.runner.messages import Drain
 from durable_pools.settings import SETTINGS, Settings
 from durable_pools.steps import Step
-from durable_pools.testing.limits import SimulatedLimits
+from durable_pools.testing.local_pool import LocalPool
 from durable_pools.testing.outcome import StepOutcome
 from durable_pools.testing.recorder import Recorder
-from durable_pools.wire.fairness import key_of, start_order
-from durable_pools.wire.limits import MIN_RETRY_AFTER, retry_after_exceeded
-from durable_pools.wire.messages import Json
-from durable_pools.wire.payloads import dumps
+from durable_pools.values.writing import encode
+from durable_pools.wire.messages import ABSENT, Json
+from durable_pools.wire.payloads import PayloadBounds, PayloadError, dumps
 from durable_pools.worker import Worker
 
 _FROM_LIFESPAN: Any = object()
+_LARGEST = PayloadBounds(max_bytes=2**30, max_depth=1000)
 
 
 class Harness:
@@ -51,6 +51,8 @@ class Harness:
         self._worker = worker
         self._settings = Settings(**{"event_loop": _event_loop_setting(), **settings})
         self._draining = draining
+        self._joining: dict[str, tuple[list[bytes], asyncio.Task[list[StepOutcome]]]] = {}
+        self._unfinished: set[asyncio.Task[list[StepOutcome]]] = set()
 
     async def __aenter__(self) -> Self:
         self._recorder = Recorder(App([self._worker], runner_options(self._settings)))
@@ -60,6 +62,8 @@ class Harness:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        for each in self._unfinished:
+            each.cancel()
         await self._recorder.close()
 
     def __enter__(self) -> Self:
@@ -74,7 +78,7 @@ class Harness:
         with self._loop:
             self._loop.run(self.__aexit__())
 
-    def run(self, name: str, input: Any = None, **options: Any) -> StepOutcome:  # noqa: A002
+    def run(self, name: str, input: Any = ABSENT, **options: Any) -> StepOutcome:  # noqa: A002
         return self._loop.run(self.arun(name, input, **options))
 
     def run_many(self, name: str, inputs: Iterable[Any]) -> list[StepOutcome]:
@@ -83,7 +87,7 @@ class Harness:
     async def arun(
         self,
         name: str,
-        input: Any = None,  # noqa: A002
+        input: Any = ABSENT,  # noqa: A002
         *,
         context: Json | None = None,
         attempt: int = 1,
@@ -91,8 +95,15 @@ class Harness:
     ) -> StepOutcome:
         """Run one step once, with its middleware, its types checked and its timeout applied."""
         task = _task(name, input, run_id, attempt=attempt, context=context)
-        (outcome,) = await self._recorder.run([task], self._step(name).timeout)
-        return outcome
+        # Steps that are asked for in one turn of the loop start together, and so may be a batch.
+        if name not in self._joining:
+            self._joining[name] = [], asyncio.create_task(self._run_together(self._step(name)))
+        tasks, running = self._joining[name]
+        self._unfinished.add(running)
+        running.add_done_callback(self._unfinished.discard)
+        tasks.append(task)
+        place = len(tasks) - 1
+        return (await asyncio.shield(running))[place]
 
     async def arun_many(self, name: str, inputs: Iterable[Any]) -> list[StepOutcome]:
         """Work through a backlog as one worker would, and return the outcomes in its order.
@@ -102,43 +113,26 @@ class Harness:
         """
         step = self._step(name)
         tasks = [_task(name, value, f"test-run-{n}") for n, value in enumerate(inputs)]
-        keys = [key_of(json.loads(task)["input"], step.fair_by) for task in tasks]
-        queue = start_order(keys) if step.fair_by else list(range(len(tasks)))
-        limits, starts = SimulatedLimits(step.limits), count()
-        outcomes: dict[int, StepOutcome] = {}
-        due: dict[int, float] = {}  # for the steps that have been put off
-        first_put_off: dict[int, float] = {}
-        while queue:
-            limits.now = max(limits.now, min(due.get(n, 0) for n in queue))
-            ready = [n for n in queue if due.get(n, 0) <= limits.now][: self._slots(step)]
-            started, now = ready[: limits.start(len(ready))], limits.now
-            ended = await self._recorder.run([tasks[n] for n in started], step.timeout)
-            for n, outcome in zip(started, ended, strict=True):
-                limits.charge(outcome.charges)
-                if (seconds := outcome.retry_after) is not None:
-                    due[n] = now + max(seconds, MIN_RETRY_AFTER)
-                    if due[n] - first_put_off.setdefault(n, now) <= self._settings.max_retry_after:
-                        continue
-                    error = retry_after_exceeded(str(RetryAfter(seconds)))
-                    outcome = replace(outcome, retry_after=None, error=error)
-                queue.remove(n)
-                outcomes[n] = replace(outcome, started_at=now, start_order=next(starts))
-            limits.pause(max((due.get(n, 0) for n in started if n not in outcomes), default=0))
-        return [outcomes[n] for n in range(len(tasks))]
+        pool = LocalPool(self._recorder, step, self._settings, self._slots(), is_one_try=False)
+        return await pool.run(tasks)
+
+    async def _run_together(self, step: Step) -> list[StepOutcome]:
+        tasks, _ = self._joining.pop(step.name)
+        pool = LocalPool(self._recorder, step, self._settings, len(tasks), is_one_try=True)
+        return [replace(each, start_order=0) for each in await pool.run(tasks)]
 
     def _step(self, name: str) -> Step:
         if name not in (steps := self._worker.steps):
             raise HandlerMissing(f"the app has no step {name}; it has {', '.join(sorted(steps))}")
         return steps[name]
 
-    def _slots(self, step: Step) -> int:
+    def _slots(self) -> int:
         chosen = self._settings.concurrency
         concurrency = self._worker.concurrency if chosen is None else resolve(chosen)
-        slots = concurrency.max if isinstance(concurrency, Adaptive) else concurrency
-        return slots * (step.batching.max_size if step.batching else 1)
+        return concurrency.max if isinstance(concurrency, Adaptive) else concurrency
 
 
-def run_step(worker: Worker, name: str, input: Any = None, **options: Any) -> StepOutcome:  # noqa: A002
+def run_step(worker: Worker, name: str, input: Any = ABSENT, **options: Any) -> StepOutcome:  # noqa: A002
     """`arun_step` for a test that is not async, on the loop that a worker would choose."""
     event_loop = Settings(event_loop=options.pop("event_loop", _event_loop_setting())).event_loop
     return loops.run(lambda: arun_step(worker, name, input, **options), event_loop)
@@ -147,7 +141,7 @@ def run_step(worker: Worker, name: str, input: Any = None, **options: Any) -> St
 async def arun_step(
     worker: Worker,
     name: str,
-    input: Any = None,  # noqa: A002
+    input: Any = ABSENT,  # noqa: A002
     *,
     state: Any = _FROM_LIFESPAN,
     context: Json | None = None,
@@ -167,4 +161,17 @@ def _event_loop_setting() -> str:
 
 def _task(name: str, value: Any, run_id: str, **fields: Any) -> bytes:
     ids = {"runId": run_id, "seq": 0, "stepId": f"{run_id}:0"}
-    return dumps({**ids, "name": name, "attempt": 1, "input": value, **fields})
+    given = {} if value is ABSENT else {"input": value}
+    task = {**ids, "name": name, "attempt": 1, **given, **fields}
+    try:
+        # The runner applies the worker's own bounds, and so gives the worker's own failure.
+        data = encode(task, _LARGEST)
+    except PayloadError as error:
+        raise ValueError(f"no engine could send this task, which {error}") from None
+    return dumps(json.loads(data, parse_float=_as_javascript_writes))
+
+
+def _as_javascript_writes(text: str) -> float:
+    """JavaScript has one type of number, so an input of 1.0 reaches a worker as 1."""
+    number = float(text)
+    return int(Decimal(text)) if number.is_integer() and abs(number) < 1e21 else number

@@ -1,15 +1,14 @@
-"""Plays the supervisor for a runner in a test."""
+"""Holds a test's runner, and records what it reports of each start."""
 
 import asyncio
 import json
-from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import count
-from typing import Any
 
+from durable_pools.errors import FatalError
 from durable_pools.runner.app import App
 from durable_pools.runner.messages import (
-    Cancel,
+    BadTask,
     Charge,
     Close,
     Deferred,
@@ -17,30 +16,29 @@ from durable_pools.runner.messages import (
     Finished,
     Progress,
     Ready,
-    Rejected,
     Report,
-    Restarted,
-    Start,
+    Split,
 )
 from durable_pools.runner.runner import Runner
 from durable_pools.testing.outcome import StepOutcome
-from durable_pools.wire.messages import timeout_failure, worker_failure
+from durable_pools.values.problems import InvalidValue
+
+Ending = Finished | Deferred | BadTask | Split
 
 
-class _Job:
-    timer: asyncio.TimerHandle | None = None
+@dataclass(kw_only=True)
+class Recording:
+    """Of one start of one job."""
 
-    def __init__(self, timeout: float | None) -> None:
-        self.timeout = timeout
-        self.so_far = StepOutcome()
-        self.outcome: asyncio.Future[StepOutcome] = asyncio.get_running_loop().create_future()
+    ending: asyncio.Future[Ending | None]  # None if it has timed out
+    so_far: StepOutcome = field(default_factory=StepOutcome)
 
 
 class Recorder:
     def __init__(self, app: App) -> None:
-        self.runner = Runner(app, self._hear, self._raised)
-        self._jobs: dict[int, _Job] = {}
-        self._tickets = count()
+        self.runner = Runner(app, self._on_report, self._raised)
+        self.tickets = count()
+        self._recordings: dict[int, Recording] = {}
         self._ready = asyncio.Event()
 
     async def open(self) -> None:
@@ -55,54 +53,38 @@ class Recorder:
         self.runner.handle(Close())
         await self._serving
 
-    async def run(self, tasks: Sequence[bytes], timeout: float | None) -> list[StepOutcome]:
-        """Start these steps together, so that those of a batch step form batches."""
-        jobs = {next(self._tickets): _Job(timeout) for _ in tasks}
-        self._jobs |= jobs
-        self.runner.handle(Start(list(zip(jobs, tasks, strict=True))))
-        self._start_timeouts(list(jobs))
-        return [await job.outcome for job in jobs.values()]
-
-    def _start_timeouts(self, tickets: Sequence[int]) -> None:
-        for ticket in tickets:
-            if (job := self._jobs.get(ticket)) and job.timeout:
-                if job.timer:
-                    job.timer.cancel()
-                loop = asyncio.get_running_loop()
-                job.timer = loop.call_later(job.timeout, self._time_out, ticket, job.timeout)
-
-    def _time_out(self, ticket: int, timeout: float) -> None:
-        self._end(ticket, error=timeout_failure(timeout))
-        self.runner.handle(Cancel(ticket))
+    def record(self, ticket: int, timeout: float | None) -> Recording:
+        loop = asyncio.get_running_loop()
+        recording = self._recordings[ticket] = Recording(ending=loop.create_future())
+        if timeout:
+            timer = loop.call_later(timeout, self._end, ticket, None)
+            recording.ending.add_done_callback(lambda _: timer.cancel())
+        return recording
 
     def _raised(self, ticket: int, error: BaseException) -> None:
-        if job := self._jobs.get(ticket):
-            job.so_far = replace(job.so_far, exception=error)
+        if isinstance(error, InvalidValue):  # a test is no log, and should see the whole path
+            error = FatalError(error.in_full, error.code, error.details)
+        if recording := self._recordings.get(ticket):
+            recording.so_far = replace(recording.so_far, exception=error)
 
-    def _hear(self, report: Report) -> None:
+    def _on_report(self, report: Report) -> None:
         match report:
             case Ready():
                 self._ready.set()
-            case Finished(ticket) if job := self._jobs.get(ticket):
-                result = json.loads(report.payload)
-                job.so_far.events[:] = result.get("events", ())
-                self._end(ticket, output=result.get("output"), error=result.get("error"))
-            case Deferred(seconds, failure):
-                self._end(failure.ticket, retry_after=seconds)
-            case Rejected(ticket, reason):
-                self._end(ticket, error=worker_failure(reason, retryable=False))
-            case Restarted(tickets):
-                self._start_timeouts(tickets)
-            case Event(ticket, event) if job := self._jobs.get(ticket):
-                job.so_far.events.append(json.loads(event))
-            case Progress(ticket, value) if job := self._jobs.get(ticket):
-                job.so_far.progress.append(json.loads(value))
-            case Charge(ticket, limit, amount) if job := self._jobs.get(ticket):
-                job.so_far.charges[limit] = job.so_far.charges.get(limit, 0) + amount
+            case Finished(ticket) | BadTask(ticket) | Deferred(_, Finished(ticket)):
+                self._end(ticket, report)
+            case Split(tickets):
+                for ticket in tickets:
+                    self._end(ticket, report)
+            case Event(ticket, event) if recording := self._recordings.get(ticket):
+                recording.so_far.events.append(json.loads(event))
+            case Progress(ticket, value) if recording := self._recordings.get(ticket):
+                recording.so_far.progress.append(json.loads(value))
+            case Charge(ticket, limit, amount) if recording := self._recordings.get(ticket):
+                charges = recording.so_far.charges
+                charges[limit] = charges.get(limit, 0) + amount
 
-    def _end(self, ticket: int, **fields: Any) -> None:
-        if job := self._jobs.pop(ticket, None):
-            if job.timer:
-                job.timer.cancel()
-            if not job.outcome.cancelled():
-                job.outcome.set_result(replace(job.so_far, **fields))
+    def _end(self, ticket: int, ending: Ending | None) -> None:
+        recording = self._recordings.pop(ticket, None)
+        if recording and not recording.ending.cancelled():
+            recording.ending.set_result(ending)

@@ -1,11 +1,11 @@
 """What the operator tells a pool's running workers, so that a change needs no new pods.
 
 The operator writes one document under `Layout.directives_key`, and each worker reads it before its
-first claim and every second after that. A worker that finds none keeps to the last that it read, so
-a store that has lost its data lifts no limit. To take directives back, write empty ones.
+first claim and every second after that. A worker that finds none keeps the last one that it read,
+so a store that has lost its data lifts no limit. To take directives back, write empty ones.
 
-Operators and workers of different releases meet here. So a reader ignores fields that it does not
-know, and each new field needs a default that means "as before".
+The operator and a worker may be of different versions. So a reader ignores fields that it does
+not know, and each new field needs a default that means "as before".
 """
 
 from msgspec import Struct, json

@@ -1,17 +1,12 @@
-"""A step's `fair_by`: the path into its input, the key that is found there, and the order."""
+"""A step's `fair_by`, which is a path into its input. `queues/fairness.py` says what it does."""
 
 import re
-from collections import Counter
-from collections.abc import Sequence
-from typing import Any
-
-from durable_pools.wire.payloads import dumps
 
 Path = tuple[str | int, ...]  # names of fields, and indexes of lists
 
 _MAX_LENGTH = 256
-# A name leaves out the punctuation of JSONPath, JSON Pointer and templates. Such a path would
-# otherwise be accepted, match no input, and so do nothing.
+# A field's name may not contain the punctuation of JSONPath, JSON Pointer or templates. A path in
+# one of those syntaxes would otherwise be accepted, match no input, and silently do nothing.
 _NAME = r"""[^\s.,/\[\]{}()*'"\\]+"""
 _INDEX = r"\[[0-9]{1,4}\]"
 _PATH = re.compile(rf"(?!\$(?:[.\[]|$))(?:{_NAME}|{_INDEX})(?:\.{_NAME}|{_INDEX})*")
@@ -31,28 +26,3 @@ def parse_path(text: object) -> Path:
             f'"tenant", "customer.id" or "items[0].owner", not {text!r:.100}'
         )
     return tuple(int(part[1:-1]) if part[0] == "[" else part for part in _PART.findall(text))
-
-
-def key_of(value: Any, path: Path) -> str:
-    """The key of an input that has been through JSON. Inputs that have none share the key ""."""
-    for part in path:
-        if isinstance(part, int):
-            value = value[part] if isinstance(value, list) and part < len(value) else None
-        else:
-            value = value.get(part) if isinstance(value, dict) else None
-    if value is None:
-        return ""
-    return value if isinstance(value, str) else dumps(value).decode()
-
-
-def start_order(keys: Sequence[str]) -> list[int]:
-    """The order in which a backlog with these keys starts, as indexes into it.
-
-    Each key's first job is in the first round, its second in the second, and so on.
-    """
-    seen: Counter[str] = Counter()
-    rounds = []
-    for key in keys:
-        rounds.append(seen[key])
-        seen[key] += 1
-    return sorted(range(len(keys)), key=rounds.__getitem__)

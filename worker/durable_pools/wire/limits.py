@@ -1,4 +1,7 @@
-"""A limit on a whole fleet's steps, as code declares it and as a pool overrides it."""
+"""A limit on a whole fleet's steps, as code declares it and as a pool overrides it.
+
+`queues/limits.py` says how limits are enforced.
+"""
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -7,14 +10,14 @@ from typing import Any, NamedTuple
 
 from durable_pools.wire.names import check_name
 
-PERIODS = {"s": 1, "m": 60, "h": 3600}  # in seconds
+_PERIOD_SECONDS = {"s": 1, "m": 60, "h": 3600}
 RATE_PATTERN = "^[1-9][0-9]{0,8}/[smh]$"
 RATE_FORM = "a whole number from 1 to 999999999, a slash, and s, m or h, as in 20/s or 500/m"
 MAX_NAME_LENGTH = 100
 MAX_CONCURRENCY = 100_000
 MAX_CHARGE = 999_999_999
 MAX_LIMITS = 32  # on one step in code, and in one pool's spec
-MIN_RETRY_AFTER = 0.1  # seconds, so that RetryAfter(0) cannot be a tight loop
+MIN_RETRY_AFTER_SECONDS = 0.1  # so that RetryAfter(0) cannot be a tight loop
 
 
 class Rate(NamedTuple):
@@ -28,7 +31,7 @@ def parse_rate(text: str) -> Rate:
     if not (isinstance(text, str) and re.fullmatch(RATE_PATTERN, text)):
         raise ValueError(f"{text!r} is not a rate: write {RATE_FORM}")
     allowance, unit = text.split("/")
-    return Rate(int(allowance), PERIODS[unit])
+    return Rate(int(allowance), _PERIOD_SECONDS[unit])
 
 
 @dataclass(frozen=True)
@@ -70,8 +73,8 @@ class Limit:
 class LimitOverride(Limit):
     """An entry of a pool's `spec.limits`.
 
-    Each value that it gives replaces the code's, and `steps` get the limit besides those that have
-    it in code.
+    Each value that it gives replaces the code's value. The limit applies to `steps` as well as to
+    the steps that name it in code.
     """
 
     _: KW_ONLY
@@ -79,7 +82,7 @@ class LimitOverride(Limit):
 
 
 def retry_after_exceeded(request: str) -> dict[str, str]:
-    """The failure of a step that may not be put off any longer."""
+    """The error of a step that has raised RetryAfter for longer than `max_retry_after` in all."""
     return {
         "message": f"{request}, which would pass max-retry-after",
         "code": "retry_after_exceeded",
@@ -87,7 +90,7 @@ def retry_after_exceeded(request: str) -> dict[str, str]:
 
 
 def checked_limits(limits: object) -> tuple[Limit, ...]:
-    """What was given as a step's `limits=`, with each limit once. Raises ValueError."""
+    """Checks a step's `limits=`, and removes duplicates. Raises ValueError."""
     given: list[Any] = list(limits) if isinstance(limits, list | tuple | set) else [limits]
     if not all(isinstance(each, Limit) for each in given):
         raise ValueError(
@@ -110,12 +113,15 @@ def by_name(limits: Iterable[Limit]) -> dict[str, Limit]:
     return found
 
 
-def limits_in_force(
+def effective_limits(
     steps: Collection[str],
     declared: Mapping[str, Sequence[Limit]],
     overrides: Sequence[LimitOverride],
 ) -> tuple[Limit, ...]:
-    """The limits on a queue that carries these steps. `declared` has the code's, for every step."""
+    """The limits on a queue that carries these steps, with the pool's overrides applied.
+
+    `declared` has the limits in the code, for every step of the app.
+    """
     in_code = by_name(limit for limits in declared.values() for limit in limits)
     found = {limit.name: limit for step in steps for limit in declared.get(step, ())}
     for override in overrides:

@@ -1,18 +1,35 @@
 """The messages of the engine's protocol, version 1."""
 
 import json
+import re
 import time
+from contextlib import suppress
 from enum import StrEnum
 from typing import Any
 
 from msgspec import Struct
 
-from durable_pools.wire.payloads import Limits, PayloadError, decode, dumps
+from durable_pools.wire.payloads import PayloadBounds, PayloadError, decode, dumps
 
 Json = dict[str, Any]
 
+
+class _Absent:
+    def __repr__(self) -> str:
+        return "<absent>"
+
+
+# The input of a step that was given none, as JavaScript's undefined. A null is None.
+ABSENT: Any = _Absent()
+
 # Enough of a task's start to hold its ids, which the engine writes before the input.
 HEAD_BYTES = 8192
+
+# A member of an object whose value is text, a number or a constant; or else only a member's name.
+_TEXT = rb'"[^"\\]*(?:\\.[^"\\]*)*"'
+_MEMBER = re.compile(rb"\s*[{,]\s*(%b)\s*:(?:\s*(%b|[-+.\w]+)(?=\s*[,}]))?" % (_TEXT, _TEXT))
+_HEAD_BOUNDS = PayloadBounds()
+_CREATED_AT = re.compile(rb'"createdAt":\s*([0-9]{1,15})[^{}]*}\s*$')
 
 
 class Kind(StrEnum):
@@ -25,7 +42,7 @@ class Kind(StrEnum):
     TASK = "task"
     START_RUN = "startRun"
     RUN_REQUEST = "runRequest"
-    SEND_REPLY = "trial"  # a result for `durable-pools send`, which goes on a plain list
+    SEND_REPLY = "trial"  # a result for `durable-pools send`, kept out of the engine's queue
 
 
 def now_ms() -> int:
@@ -39,50 +56,90 @@ class Head(Struct, gc=False):
     name: str
     seq: int = 0
     step_id: str | None = None  # a turn has none
+    task_id: str | None = None  # only a turn has one
+    group: str | None = None
 
     @classmethod
     def of(cls, task: Any) -> "Head":
         if type(task) is dict and type(run_id := task.get("runId")) is str:
             if type(step_id := task.get("stepId")) is str and type(seq := task.get("seq")) is int:
-                return cls(run_id, str(task.get("name")), seq, step_id)
+                group = task.get("group")
+                group = group if type(group) is str else None
+                return cls(run_id, str(task.get("name")), seq, step_id, None, group)
             has_history = type(task.get("history")) is list or "sealed" in task
             if type(name := task.get("workflow")) is str and has_history:
-                return cls(run_id, name)
+                task_id = task.get("taskId")
+                return cls(run_id, name, task_id=task_id if type(task_id) is str else None)
         raise PayloadError("lacks the runId, seq and stepId of a step, and is not a workflow turn")
 
     def ids(self) -> Json:
         return {"runId": self.run_id, "seq": self.seq, "stepId": self.step_id}
 
 
-def read_message(data: bytes, limits: Limits) -> Any:
-    """A job's message, out of the envelope that adonis-queue puts around it."""
-    message = decode(data, limits)
-    if type(message) is dict and "runId" not in message and "payload" in message:
+def read_message(data: bytes, bounds: PayloadBounds) -> Any:
+    """A job's message, out of the envelope that adonis-queue puts around it.
+
+    The envelope does not count against the bounds, so a message that its sender accepted is read.
+    """
+    try:
+        message = decode(data, bounds)
+    except PayloadError as error:
+        message = None
+        with suppress(PayloadError):
+            message = decode(data, bounds.with_envelope())
+        if not _is_envelope(message):
+            raise error
+    if _is_envelope(message):
         message = message["payload"]
         if type(message) is str:
-            return decode(message.encode(errors="replace"), limits)
+            return decode(message.encode(errors="replace"), bounds)
     return message
 
 
-def read_task(data: bytes, limits: Limits) -> tuple[Head, Json]:
-    task = read_message(data, limits)
+def _is_envelope(message: Any) -> bool:
+    return type(message) is dict and "runId" not in message and "payload" in message
+
+
+def read_task(data: bytes, bounds: PayloadBounds) -> tuple[Head, Json]:
+    task = read_message(data, bounds)
     return Head.of(task), task
 
 
-def read_head(data: bytes, limits: Limits) -> Head | None:
+def read_head(data: bytes, bounds: PayloadBounds) -> Head | None:
     """A task's ids, even if its input is too large, too deep or cut short."""
     before_input = data[:HEAD_BYTES].partition(b'"input"')[0].rstrip(b", ")
     ending = b',"history":[]}}' if b'"payload":' in before_input else b',"history":[]}'
-    for candidate in (before_input + ending, data):
-        try:
-            return read_task(candidate, limits)[0]
-        except PayloadError:
-            continue
+    try:
+        return read_task(before_input + ending, bounds)[0]
+    except PayloadError:  # there is no input, or "input" is the value of an earlier field
+        pass
+    with suppress(PayloadError):
+        return Head.of(leading_members(data) | {"history": []})
+    with suppress(PayloadError):
+        return read_task(data, bounds)[0]
     return None
 
 
+def leading_members(data: bytes) -> Json:
+    """A task's members up to its first list or object. It may be cut short, or enveloped."""
+    first = at = 0
+    while found := _MEMBER.match(data, at, HEAD_BYTES):
+        if found[2] is None and (found[1] != b'"payload"' or b'"runId"' in data[first:at]):
+            break
+        at = found.end()
+        first = at if found[2] is None else first
+    with suppress(PayloadError):
+        if type(members := decode(data[first:at] + b"}", _HEAD_BOUNDS)) is dict:
+            return members
+    return {}
+
+
 def failure(head: Head, error: Json) -> Json:
-    return {**head.ids(), "status": "failed", "error": error}
+    """A step's failed result, or a turn's decision to fail its run."""
+    ids = head.ids()
+    if head.step_id is None:
+        ids = {"taskId": head.task_id, "runId": head.run_id, "commands": []}
+    return {**ids, "status": "failed", "error": error}
 
 
 def worker_failure(reason: str, retryable: bool = True) -> Json:
@@ -118,6 +175,17 @@ def cancellation(run_id: str) -> Json:
     return {"message": f"run {run_id} was cancelled", "code": "cancelled", "retryable": False}
 
 
+def run_has_failed(run_id: str) -> Json:
+    message = f"the step was not started, since run {run_id} had failed"
+    return {"message": message, "code": "run_failed", "retryable": False}
+
+
+def created_at(data: bytes) -> int | None:
+    """When a job of adonis-queue was first queued. Its envelope has that after the payload."""
+    found = _CREATED_AT.search(data[-256:])
+    return int(found[1]) if found else None
+
+
 def beat(head: Head, group: str, progress: bytes | None) -> bytes:
     """Tells the engine that a step or turn is still running."""
     message = {"runId": head.run_id, "seq": head.seq, "group": group, "at": now_ms()}
@@ -133,17 +201,3 @@ def live_event(head: Head, instance: str, event: bytes) -> bytes:
     envelope = {"type": "step.progress", "runId": head.run_id, "seq": head.seq, "name": head.name}
     start = dumps({"kind": "event", "from": instance, "event": {**envelope, "at": now_ms()}})
     return start[:-2] + b',"event":' + event + b"}}"
-
-
-def cancelled_run(message: bytes) -> str | None:
-    """The run that a control message cancels. Nearly all of that channel is other traffic."""
-    if b'"cancel"' not in message:
-        return None
-    try:
-        parsed = decode(message, Limits())
-    except PayloadError:
-        return None
-    match parsed:
-        case {"kind": "cancel", "runId": str(run_id)}:
-            return run_id
-    return None

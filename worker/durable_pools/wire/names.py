@@ -4,8 +4,16 @@ from dataclasses import dataclass
 
 DEFAULT = "default"
 DEFAULT_PREFIX = "durable"
-REDIS, POSTGRES = "redis", "postgres"  # what can hold the queues
-PLACEHOLDER = "durable-operator"  # the instance whose heartbeat stands in for a pool with no pods
+
+BULLMQ = "bullmq"
+ADONIS_QUEUE = "adonis-queue"
+TRANSPORTS = (BULLMQ, ADONIS_QUEUE)
+
+# The stores.
+REDIS = "redis"
+POSTGRES = "postgres"
+
+PLACEHOLDER = "durable-operator"  # the instance id in the heartbeat of a pool with no pods
 
 # The engine puts names into SCAN patterns and we put them into ACL patterns, both unescaped.
 # "@" starts a partition, and "," separates names in DURABLE_STEPS.
@@ -13,7 +21,7 @@ _RESERVED = frozenset("*?[]\\@, ")
 
 
 def check_name(what: str, name: str, also_reserved: str = "") -> None:
-    """Raise ValueError unless `name` can stand in a Redis key pattern as plain text."""
+    """Raise ValueError unless `name` can be used in a Redis key pattern as plain text."""
     if not name:
         raise ValueError(f"{what} is empty")
     for character in name:
@@ -25,12 +33,12 @@ def check_name(what: str, name: str, also_reserved: str = "") -> None:
 class Address:
     """Where one engine's work is found on a server."""
 
-    transport: str = "bullmq"
+    transport: str = BULLMQ
     prefix: str = DEFAULT_PREFIX
     namespace: str = DEFAULT
     partition: str = DEFAULT
-    key_prefix: str = ""  # these two are adonis-queue's
-    control_prefix: str = ""
+    key_prefix: str = ""  # only on adonis-queue
+    control_prefix: str = ""  # only on adonis-queue
     store: str = REDIS
 
     def __post_init__(self) -> None:
@@ -41,7 +49,7 @@ class Address:
             ("key prefix", self.key_prefix),
             ("control prefix", self.control_prefix),
         ):
-            if name and self.transport != "adonis-queue":
+            if name and self.transport != ADONIS_QUEUE:
                 raise ValueError(f"a {what} is only for the transport adonis-queue")
             if name:
                 check_name(f"the {what}", name)
@@ -50,15 +58,16 @@ class Address:
 
     @property
     def effective_prefix(self) -> str:
+        """The prefix with the namespace in it, as the engine writes it in its keys."""
         return self.prefix if self.namespace == DEFAULT else f"{self.prefix}-{self.namespace}"
 
 
-def token(name: str, partition: str) -> str:
+def group_of(name: str, partition: str) -> str:
     """The part of a queue's name that stands for one step or workflow."""
     base = name.replace(":", "-")
     return base if partition == DEFAULT else f"{base}@{partition}"
 
 
 def pod_instance(pod_name: str) -> str:
-    """The instance id of the worker in a pod, which lets the operator find its keys unscanned."""
+    """The instance id of a pod's worker. With it, the operator finds the keys without a scan."""
     return f"py-{pod_name}"

@@ -1,7 +1,6 @@
-"""Strict JSON that a JavaScript engine can read, within limits of size and nesting."""
+"""Strict JSON that a JavaScript engine can read, within bounds of size and nesting."""
 
 import json
-import math
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
@@ -10,15 +9,39 @@ import msgspec
 
 MAX_SAFE_INTEGER = 2**53 - 1
 
+# More than adonis-queue's envelope adds to a message, even once its counters have been written.
+_ENVELOPE_BYTES = 256
+# More than a worker adds to an output or an error that it has accepted: 1 MiB of events, each up to
+# 64 levels deep, and an error's message and stack.
+_REPLY_EXTRA_BYTES = 2 * 2**20
+_REPLY_EXTRA_DEPTH = 68
+
 
 class PayloadError(ValueError):
     """A value cannot travel as a message. The text completes "the input ..."."""
 
 
 @dataclass(frozen=True, slots=True)
-class Limits:
+class PayloadBounds:
     max_bytes: int = 32 * 2**20
     max_depth: int = 128
+
+    @property
+    def max_job_bytes(self) -> int:
+        """The bounds apply to a message, and a job may have an envelope around it."""
+        return self.max_bytes + _ENVELOPE_BYTES
+
+    def with_envelope(self) -> "PayloadBounds":
+        return PayloadBounds(self.max_job_bytes, self.max_depth + 1)
+
+    def for_replies(self) -> "PayloadBounds":
+        """Wide enough for anything that a worker with these bounds sends.
+
+        An error's code and its details are each checked alone, so a failure may be twice the size.
+        """
+        return PayloadBounds(
+            2 * self.max_bytes + _REPLY_EXTRA_BYTES, self.max_depth + _REPLY_EXTRA_DEPTH
+        )
 
     def check(self, data: bytes) -> None:
         if len(data) > self.max_bytes:
@@ -29,10 +52,10 @@ class Limits:
         if could_be_deep and _depth(data) > self.max_depth:
             raise self.too_deep()
 
-    def too_large(self, size: int) -> PayloadError:
+    def too_large(self, size: int, is_partial: bool = False) -> PayloadError:
         return PayloadError(
-            f"is {size} bytes, over the limit of {self.max_bytes}: pass a reference to the data, "
-            "or raise --max-payload-bytes"
+            f"is {'at least ' if is_partial else ''}{size} bytes, over the limit of "
+            f"{self.max_bytes}: pass a reference to the data, or raise --max-payload-bytes"
         )
 
     def too_deep(self) -> PayloadError:
@@ -47,48 +70,18 @@ _CONTENT = bytes(set(range(256)) - set(b'[]{}"'))
 
 
 def _depth(data: bytes) -> int:
-    """The deepest nesting, found without parsing, since parsing is what deep input breaks."""
+    """The deepest nesting. It is found without parsing, since deep input overflows a parser."""
     unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
     structure = unescaped.translate(_STRUCTURE, _CONTENT).replace(b'""', b"")
     outside_strings = b"".join(structure.split(b'"')[::2])
     return max(accumulate(memoryview(outside_strings).cast("b")), default=0)
 
 
-def as_list(value: Any) -> Any:
-    """For NumPy's arrays and numbers, and the many libraries that copy their `tolist`."""
-    if not hasattr(type(value), "tolist"):
-        raise TypeError(f"there is no JSON for a {type(value).__name__}")
-    return value.tolist()
-
-
-def _simplify(value: object) -> Any:
-    from pydantic_core import to_jsonable_python  # slow to import, and plain values never need it
-
-    if hasattr(type(value), "tolist"):
-        return as_list(value)
-    refuse_non_finite(value)
-    return to_jsonable_python(value, fallback=as_list)
-
-
-def refuse_non_finite(value: Any) -> None:
-    """Raise ValueError for a NaN or an infinity, which pydantic may quietly turn into null."""
-    if isinstance(value, float):
-        if not math.isfinite(value):
-            raise ValueError(f"Out of range float values are not JSON compliant: {value}")
-    elif isinstance(value, dict | list | tuple | set | frozenset):
-        for item in value.values() if isinstance(value, dict) else value:
-            refuse_non_finite(item)
-    elif hasattr(type(value), "__pydantic_serializer__"):
-        refuse_non_finite(value.__pydantic_serializer__.to_python(value))
-    elif hasattr(type(value), "tolist"):
-        refuse_non_finite(value.tolist())
-
-
 # The standard encoder's core, made once. `json.dumps` makes one for each call, which costs as much
 # as writing a small result. msgspec's encoder will not do, since it turns a NaN into null.
 _encode = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
     markers=None,
-    default=_simplify,
+    default=json.JSONEncoder().default,
     encoder=json.encoder.encode_basestring,
     indent=None,
     key_separator=":",
@@ -100,7 +93,7 @@ _encode = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
 
 
 def dumps(value: object) -> bytes:
-    """JSON for a value that is known to be plain."""
+    """JSON for a message of our own. A value from user code goes through `values.writing`."""
     text = "".join(_encode(value, 0))
     try:
         return text.encode()
@@ -108,23 +101,8 @@ def dumps(value: object) -> bytes:
         return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
 
 
-def encode(value: object, limits: Limits) -> bytes:
-    """JSON for a value from user code."""
-    try:
-        try:
-            data = dumps(value)
-        except TypeError:  # such as a key that is a date, which only pydantic can write
-            data = dumps(_simplify(value))
-    except RecursionError:
-        raise limits.too_deep() from None
-    except Exception as error:  # converting a value can run user code
-        raise PayloadError(f"cannot be written as JSON: {error}") from error
-    limits.check(data)
-    return data
-
-
-def decode(data: bytes, limits: Limits) -> Any:
-    limits.check(data)
+def decode(data: bytes, bounds: PayloadBounds) -> Any:
+    bounds.check(data)
     try:
         try:
             return msgspec.json.decode(data)
@@ -132,16 +110,3 @@ def decode(data: bytes, limits: Limits) -> Any:
             return json.loads(data.decode())
     except ValueError as error:
         raise PayloadError(f"is not JSON: {error}") from error
-
-
-_SHAPES = bytes.maketrans(b"0123456789[,-", b"0000000000:::")
-_LONG_INTEGER = b":" + 16 * b"0"
-
-
-def unsafe_integer(data: bytes) -> int | None:
-    """An integer in this JSON that JavaScript would round, if there is one."""
-    if data.translate(_SHAPES).find(_LONG_INTEGER) < 0:
-        return None
-    integers: list[str] = []
-    json.loads(data, parse_int=integers.append)  # the match may have been inside a string
-    return next((n for n in map(int, integers) if abs(n) > MAX_SAFE_INTEGER), None)

@@ -14,7 +14,7 @@ class Share(Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel
     # The part of each second in which stable workers claim nothing. It lets a candidate with few
     # pods win its share of the jobs from many idle ones.
     stable_pause: float = 0
-    # Once the candidate is condemned: the seconds after which each step counts as hanging.
+    # Once the candidate is being rolled back: the seconds after which each step counts as hanging.
     hanging_after: dict[str, float] = {}
 
 

@@ -21,6 +21,7 @@ MAX_AGES = 8
 MAX_ERROR_TYPES = 4
 MAX_ERROR_TYPE_LENGTH = 60
 MAX_HEARTBEAT_BYTES = 2**16  # a larger one is not read
+SEALED_ERROR_TYPE = "SealedTask"  # among a queue's `errors`. `kubectl durable doctor` looks for it.
 _MAX_TEXT = 500
 _MAX_FEATURES = 32
 
@@ -30,6 +31,7 @@ class Feature(StrEnum):
 
     LIMITS = "limits"  # it obeys the limits in its Directives
     SHARE = "share"  # as a rollout's candidate, it takes only what its Directives allow
+    WAITING_BEATS = "waitingBeats"  # it sends the beats of the jobs that wait in its queues
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,10 +101,10 @@ class Heartbeat:
     """What a reader can use of any worker's heartbeat. Only our own workers have counters."""
 
     at_ms: int = 0
-    limit: int | None = None
-    max_limit: int | None = None  # only when the limit is adaptive
+    concurrency: int | None = None  # its slots for each name
+    max_concurrency: int | None = None  # only when that is adaptive
     in_flight: int = 0
-    brake: str | None = None  # why the limit last fell, or is being held down
+    brake: str | None = None  # why its concurrency last fell, or is being held down
     rss_bytes: int | None = None
     draining: bool = False
     started_ms: int = 0
@@ -114,6 +116,8 @@ class Heartbeat:
     limits: tuple[Limit, ...] = ()  # on this queue, with the values that the worker obeys
     deferred: int = 0  # this queue's jobs that it holds, with no slot, after a RetryAfter
     batch_size: int = 1  # the most of this queue's steps that share a slot
+    is_isolating: bool = False  # it takes no other work, because it runs or will run suspects
+    suspect_groups: int = 0  # that it has lately passed over, each of which needs an empty pod
 
 
 def read_heartbeat(data: bytes) -> Heartbeat:
@@ -136,8 +140,8 @@ def _read(value: Any) -> Heartbeat:
     reason = status.get("heldBy") or status.get("lastAdjust", {}).get("reason")
     return Heartbeat(
         at_ms,
-        limit=_count(concurrency["limit"]),
-        max_limit=_count(concurrency["max"]) if "max" in concurrency else None,
+        concurrency=_count(concurrency["limit"]),
+        max_concurrency=_count(concurrency["max"]) if "max" in concurrency else None,
         in_flight=_count(status.get("inFlight", 0)),
         brake=None if reason in (None, "grow") else str(reason),
         rss_bytes=_count(status["rssBytes"]) if "rssBytes" in status else None,
@@ -159,6 +163,8 @@ def _read(value: Any) -> Heartbeat:
         ),
         deferred=_count(status.get("deferred", 0)),
         batch_size=min(max(int(status.get("batchSize", 1)), 1), MAX_BATCH_SIZE),
+        is_isolating=status.get("isolating") is True,
+        suspect_groups=_count(status.get("suspectGroups", 0)),
     )
 
 

@@ -161,7 +161,8 @@ spec:
                 - fieldPath: .clientCertificateSecretRef
                   message: needs a url that starts with rediss://
                   rule: '!has(self.clientCertificateSecretRef) || !has(self.url) || self.url.startsWith(''rediss://'')'
-                description: The server. Redis 7.0 or later, or Valkey; not Redis Cluster.
+                description: The server. Redis 7.0 or later, or Valkey. A Redis Cluster needs a hash tag
+                  in prefix.
               postgres:
                 properties:
                   url:
@@ -207,6 +208,92 @@ spec:
                     x-kubernetes-validations:
                     - message: must be table or schema.table
                       rule: self.matches(r'^[^.\p{C}]+([.][^.\p{C}]+)?$')
+                  controlPlane:
+                    properties:
+                      url:
+                        maxLength: 300
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be redis://host[:port][/db] or rediss://; a login goes in credentialsSecretRef
+                          rule: self.matches(r'^rediss?://([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?(/[0-9]{0,5})?$')
+                        description: The server, as redis://host:port, or rediss:// for TLS.
+                      sentinel:
+                        properties:
+                          addresses:
+                            description: The Sentinels, as host:port.
+                            items:
+                              maxLength: 300
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be host:port
+                                rule: self.matches(r'^([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?$')
+                            maxItems: 16
+                            minItems: 1
+                            type: array
+                          masterName:
+                            description: The name under which they monitor the primary.
+                            maxLength: 200
+                            minLength: 1
+                            type: string
+                          tls:
+                            default: false
+                            description: Use TLS to the Sentinels and to the servers. caSecretRef and
+                              clientCertificateSecretRef also turn it on.
+                            type: boolean
+                        required:
+                        - addresses
+                        - masterName
+                        type: object
+                        description: Find the server through Sentinels.
+                      credentialsSecretRef:
+                        properties:
+                          name:
+                            description: A Secret in the operator's namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                        description: The operator's own login, in the keys username and password. It never
+                          reaches a pod.
+                      caSecretRef:
+                        properties:
+                          name:
+                            description: A Secret in the operator's namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                        description: One CA certificate or several, in the key ca.crt.
+                      clientCertificateSecretRef:
+                        properties:
+                          name:
+                            description: A Secret in the operator's namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                        description: For a server that demands a client certificate, in the keys tls.crt
+                          and tls.key.
+                    type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .url
+                      message: set either url or sentinel
+                      rule: has(self.url) != has(self.sentinel)
+                    - fieldPath: .caSecretRef
+                      message: needs a url that starts with rediss://
+                      rule: '!has(self.caSecretRef) || !has(self.url) || self.url.startsWith(''rediss://'')'
+                    - fieldPath: .clientCertificateSecretRef
+                      message: needs a url that starts with rediss://
+                      rule: '!has(self.clientCertificateSecretRef) || !has(self.url) || self.url.startsWith(''rediss://'')'
+                    description: The Redis on which the engine publishes cancellations, if it has one.
+                      The operator listens there, so that a run that is cancelled while its pool has no
+                      pod starts no step.
                 required:
                 - url
                 - credentialsSecretRef
@@ -234,7 +321,7 @@ spec:
                         items:
                           properties:
                             key:
-                              description: A label.
+                              description: The label's key.
                               type: string
                             operator:
                               description: How it is tested.
@@ -256,13 +343,14 @@ spec:
                         type: array
                         description: Tests that must all pass.
                     type: object
-                    description: The Kubernetes namespaces that may serve themselves. An empty selector
-                      takes them all.
+                    description: The Kubernetes namespaces that get an engine namespace. An empty selector
+                      selects all.
                 required:
                 - namespaceSelector
                 type: object
-                description: Lets a Kubernetes namespace use the engine namespace of its own name, unless
-                  that is listed under namespaces or is default. It gets an engine Secret named durable-engine.
+                description: Grants each selected Kubernetes namespace the engine namespace of the same
+                  name, with an engine Secret named durable-engine. It skips default, and any name listed
+                  under namespaces.
               namespaces:
                 items:
                   properties:
@@ -287,7 +375,7 @@ spec:
                     engineSecret:
                       properties:
                         namespace:
-                          description: Where the engine runs.
+                          description: The Kubernetes namespace in which the engine runs.
                           maxLength: 63
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                           type: string
@@ -298,10 +386,15 @@ spec:
                           type: string
                         revision:
                           default: 0
-                          description: Raise this to change the password. Open connections last; restart
-                            the engine for new ones.
+                          description: Raise this to change the login, and then restart the engine. The
+                            old login works until the new one is in use, and the old one has no connection
+                            left.
                           minimum: 0
                           type: integer
+                        revokeOld:
+                          type: boolean
+                          description: True ends the logins of earlier revisions at once, and closes their
+                            connections.
                       required:
                       - namespace
                       - name
@@ -339,8 +432,23 @@ spec:
                       - message: 'may not be empty, or contain white space or any of * ? [ ] \ @ , :'
                         rule: self.matches(r'^[^\p{Z}\p{C}*?\[\]\\@,:]+$')
                       description: 'With adonis-queue, the prefix of the engine''s control plane. Unset,
-                        it is the prefix with the namespace folded in. No two namespaces may share one:
-                        it carries every run''s events.'
+                        it is the broker''s prefix followed by the namespace. No two namespaces may share
+                        one: it carries every run''s events.'
+                    partitions:
+                      items:
+                        maxLength: 100
+                        pattern: ^[^\p{Z}\p{C}*?\[\]\\@,:]+$
+                        type: string
+                      maxItems: 1000
+                      type: array
+                      description: Partitions that no pool serves. AdonisJS 1.0 has a channel and a queue
+                        for each partition, and the engine's login gets those of the pools' partitions
+                        without this.
+                    sharedControlChannel:
+                      type: boolean
+                      description: Also gives its engine and its pools the control channel of the bare
+                        prefix, where AdonisJS 0.25 publishes by default even with a namespace. All who
+                        have it hear each other's runs.
                   required:
                   - name
                   type: object
@@ -400,10 +508,10 @@ spec:
                       - Unknown
                       type: string
                     reason:
-                      description: The cause, as one word.
+                      description: The cause, as one word from the list of reasons.
                       type: string
                     message:
-                      description: The cause and the mend, in a sentence.
+                      description: The cause and the fix, in sentences.
                       type: string
                     observedGeneration:
                       description: The generation of the spec that it describes.
@@ -432,13 +540,33 @@ spec:
                 description: The server's name and version.
               sentinelsNeedLogin:
                 type: boolean
-                description: Present if the Sentinels demand a login. Each user that the operator makes
-                  is one.
+                description: Present if the Sentinels demand a login. The users that the operator makes
+                  work there too.
               grantedNamespaces:
                 items:
                   type: string
                 type: array
                 description: The engine namespaces that may be used.
+              engineLogins:
+                items:
+                  properties:
+                    namespace:
+                      description: The engine's namespace.
+                      type: string
+                    user:
+                      description: The Redis user.
+                      type: string
+                    revision:
+                      description: The engineSecret.revision that it was made for.
+                      type: integer
+                  required:
+                  - namespace
+                  - user
+                  - revision
+                  type: object
+                type: array
+                description: The logins that engines may use. The last of each namespace is the one in
+                  its Secret.
               operatorNamespace:
                 type: string
                 description: Where the operator runs. `kubectl durable` looks for it there, and nowhere
@@ -447,17 +575,17 @@ spec:
                 items:
                   properties:
                     reason:
-                      description: What is wrong, as one word.
+                      description: What is wrong, as one word from the list of reasons.
                       type: string
                     message:
-                      description: The risk and the mend.
+                      description: The risk and the fix.
                       type: string
                   required:
                   - reason
                   - message
                   type: object
                 type: array
-                description: What could lose work or let a stranger in, and any namespaces that were refused.
+                description: Settings that could lose work or give others access, and any refused namespaces.
             type: object
             default:
               observedGeneration: -1

@@ -95,6 +95,18 @@ spec:
                 type: array
                 x-kubernetes-list-type: set
                 description: The Python workflows that these pods replay.
+              capabilities:
+                items:
+                  maxLength: 100
+                  type: string
+                  x-kubernetes-validations:
+                  - message: may not be empty, or contain white space or a comma
+                    rule: self.matches(r'^[^\p{Z}\p{C},]+$')
+                maxItems: 32
+                type: array
+                x-kubernetes-list-type: set
+                description: Words that a step's `requires` may ask for, such as gpu. They add to those
+                  in the code.
               broker:
                 default: default
                 description: The DurableBroker that holds the queues.
@@ -117,7 +129,8 @@ spec:
                 x-kubernetes-validations:
                 - message: 'may not be empty, or contain white space or any of * ? [ ] \ @ , :'
                   rule: self.matches(r'^[^\p{Z}\p{C}*?\[\]\\@,:]+$')
-                description: The partition to serve. Partitions route work; they do not protect it.
+                description: The partition to serve. A partition routes work, and is not an isolation
+                  boundary.
               concurrency:
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
@@ -129,13 +142,13 @@ spec:
                 properties:
                   min:
                     default: 1
-                    description: The lowest that the limit may fall.
+                    description: The lowest that a pod's concurrency may fall.
                     maximum: 10000
                     minimum: 1
                     type: integer
                   max:
                     default: 32
-                    description: The highest that the limit may rise.
+                    description: The highest that a pod's concurrency may rise.
                     maximum: 10000
                     minimum: 1
                     type: integer
@@ -143,10 +156,11 @@ spec:
                     maximum: 10000
                     minimum: 1
                     type: integer
-                    description: The limit of a new pod. Unset, it is min.
+                    description: The concurrency of a new pod. Unset, it is min.
                   ramCeilingPct:
                     default: 85
-                    description: The share of the container's memory limit at which the limit is cut.
+                    description: The percentage of the container's memory limit at which concurrency is
+                      cut.
                     maximum: 100
                     minimum: 1
                     type: integer
@@ -154,8 +168,8 @@ spec:
                     maximum: 100
                     minimum: 1
                     type: integer
-                    description: The share of the container's CPU at which the limit is lowered. Unset,
-                      there is none.
+                    description: The percentage of the container's CPU at which concurrency is lowered.
+                      Unset, CPU use is ignored.
                   tickMs:
                     default: 2000
                     description: Milliseconds between decisions.
@@ -170,7 +184,8 @@ spec:
                 - fieldPath: .start
                   message: must be from min to max
                   rule: '!has(self.start) || (self.min <= self.start && self.start <= self.max)'
-                description: Bounds and brakes for adaptive concurrency.
+                description: The range of adaptive concurrency, and the memory and CPU use at which it
+                  is lowered.
               maxInFlightPerPod:
                 maximum: 100000
                 minimum: 1
@@ -219,7 +234,7 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
-                description: Fleet-wide limits, which override the code's or add to them. A change replaces
+                description: Limits across all pods. They override or add to the code's. A change replaces
                   no pod.
               allowStartRuns:
                 default: false
@@ -292,7 +307,8 @@ spec:
                         (duration(self) >= duration(''0s'') && duration(self) <= duration(''720h''))'
                   leaseDuration:
                     default: 30s
-                    description: How long a pod that has gone silent keeps its jobs.
+                    description: How long a pod that has gone silent keeps its jobs, before other pods
+                      may take them.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -305,8 +321,7 @@ spec:
                     maximum: 1000
                     minimum: 0
                     type: integer
-                    description: 'How often a job is rerun after its process dies. Unset: 1 on bullmq,
-                      3 on adonis-queue.'
+                    description: 'How often a job is rerun after its process dies. Unset: 3.'
                   maxRetryAfter:
                     maxLength: 32
                     type: string
@@ -316,8 +331,8 @@ spec:
                     - message: must be from 0s to 720h
                       rule: '!self.matches(r''^(?:([0-9]{1,6}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$'') ||
                         (duration(self) >= duration(''0s'') && duration(self) <= duration(''720h''))'
-                    description: 'How long RetryAfter may put one step off in all, before it is an ordinary
-                      failure. Unset: 1h.'
+                    description: 'The longest total delay that RetryAfter may give one step. After that,
+                      the step fails. Unset: 1h.'
                   pollIntervalMs:
                     maximum: 60000
                     minimum: 1
@@ -327,8 +342,8 @@ spec:
                     maximum: 1000
                     minimum: 1
                     type: integer
-                    description: 'On adonis-queue, how many times that it grows to while there is no work.
-                      Unset: 4.'
+                    description: 'On adonis-queue, the poll interval doubles while the queues are empty,
+                      up to this multiple of itself. Unset: 4.'
                   peerStallThreshold:
                     maxLength: 32
                     type: string
@@ -346,14 +361,14 @@ spec:
                         additionalProperties:
                           x-kubernetes-preserve-unknown-fields: true
                         type: object
-                        description: 'Where neither this nor limits names them: 100m of cpu and 128Mi
-                          of memory.'
+                        description: CPU and memory requests. One that has no request and no limit gets
+                          100m or 128Mi.
                       limits:
                         additionalProperties:
                           x-kubernetes-preserve-unknown-fields: true
                         type: object
-                        description: 'Set a memory limit with adaptive concurrency: it is what the RAM
-                          brake measures against.'
+                        description: 'CPU and memory limits. With adaptive concurrency, set memory: ramCeilingPct
+                          refers to it.'
                     type: object
                     default: {}
                     description: The worker container's requests and limits.
@@ -397,7 +412,7 @@ spec:
                 properties:
                   minReplicas:
                     default: 0
-                    description: The fewest pods. Equal to maxReplicas, it pins the pool.
+                    description: The fewest pods. Set it equal to maxReplicas for a fixed number.
                     maximum: 10000
                     minimum: 0
                     type: integer
@@ -497,7 +512,7 @@ spec:
                   strategy:
                     default: Rolling
                     description: Rolling replaces the pods at once. Guarded first tries the new release
-                      on a share of the steps, and keeps the old one if the new one is worse.
+                      on a share of the steps, and keeps the stable release if the new one is worse.
                     enum:
                     - Rolling
                     - Guarded
@@ -517,8 +532,8 @@ spec:
                     type: boolean
                   maxSlowdown:
                     default: 2
-                    description: How many times as long as the stable release's the new release's steps
-                      may take.
+                    description: The new release is rolled back if its steps take over this many times
+                      as long.
                     maximum: 1000
                     minimum: 1.1
                     type: number
@@ -536,7 +551,7 @@ spec:
                   maxJudgingTime:
                     default: 10m
                     description: After this long, a new release that has not been found bad is promoted,
-                      even with no evidence. It comes before minJudgingTime if it is the shorter.
+                      even with no evidence. If it is shorter than minJudgingTime, it wins.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -609,10 +624,10 @@ spec:
                       - Unknown
                       type: string
                     reason:
-                      description: The cause, as one word.
+                      description: The cause, as one word from the list of reasons.
                       type: string
                     message:
-                      description: The cause and the mend, in a sentence.
+                      description: The cause and the fix, in sentences.
                       type: string
                     observedGeneration:
                       description: The generation of the spec that it describes.
@@ -674,7 +689,7 @@ spec:
                     type: string
                   asOf:
                     type: string
-                    description: When the two periods end. It stands still while the pool is idle.
+                    description: When the two periods end. It is not updated while the pool has no pods.
                   lastHour:
                     properties:
                       steps:
@@ -684,7 +699,7 @@ spec:
                         type: number
                         description: The share of them that started within targetWait.
                       podHours:
-                        description: The pods' time, with starting and draining.
+                        description: The pods' time, including the time spent starting and draining.
                         type: number
                       workHours:
                         description: The time that the steps would have taken on pods that were always
@@ -705,7 +720,7 @@ spec:
                         type: number
                         description: The share of them that started within targetWait.
                       podHours:
-                        description: The pods' time, with starting and draining.
+                        description: The pods' time, including the time spent starting and draining.
                         type: number
                       workHours:
                         description: The time that the steps would have taken on pods that were always
@@ -762,7 +777,7 @@ spec:
                 items:
                   properties:
                     name:
-                      description: The limit.
+                      description: The limit's name.
                       type: string
                     steps:
                       description: This pool's steps that have it.
@@ -780,8 +795,8 @@ spec:
                       description: Its steps that are running, in all pools.
                     used:
                       type: integer
-                      description: The starts and charges in the rate's window, in all pools. Above the
-                        rate, it is in debt.
+                      description: The starts and charges in the rate's window, in all pools. It can exceed
+                        the rate after a charge, and later starts then wait.
                     paused:
                       type: boolean
                       description: Present while a RetryAfter has paused it.
@@ -790,13 +805,16 @@ spec:
                   - steps
                   type: object
                 type: array
-                description: The fleet-wide limits that the pool's steps have, and their use.
+                description: The limits that the pool's steps have, and their use.
               pods:
                 items:
                   properties:
                     name:
                       description: The pod.
                       type: string
+                    node:
+                      type: string
+                      description: The node that it has been given.
                     state:
                       description: starting, working, stuck, lost or draining.
                       type: string
@@ -805,7 +823,7 @@ spec:
                       description: Steps that it is running.
                     limit:
                       type: integer
-                      description: Its concurrency limit, for each name.
+                      description: 'Its concurrency: how many slots it has for each step name.'
                     memoryMib:
                       type: integer
                       description: The memory that it is using.
@@ -842,7 +860,7 @@ spec:
                     description: A digest of the part of the spec that makes the pods.
                     type: string
                   reason:
-                    description: Why it is in this phase, as one word.
+                    description: Why it is in this phase, as one word from the list of reasons.
                     type: string
                   message:
                     description: The same in a sentence, with the evidence once there is a verdict.
@@ -907,8 +925,8 @@ spec:
                           description: The type of the new release's commonest error.
                         expectedFailures:
                           default: 0
-                          description: The new release's part of all the failures, if it is just as good
-                            as the stable one.
+                          description: How many failures the new release would have had, if it were as
+                            good as the stable one.
                           type: number
                         slowness:
                           default: 0
@@ -925,8 +943,8 @@ spec:
                     description: For each step that has run since judging began.
                   lacksRoom:
                     type: boolean
-                    description: Present if the new release found no node or quota, so that stable pods
-                      make way for it.
+                    description: Present if the new release has found no node or quota. Stable pods then
+                      make room for it.
                   requested:
                     type: string
                     description: The value of the durablepools.dev/rollout annotation that was last acted
@@ -938,6 +956,10 @@ spec:
                 - message
                 type: object
                 description: The latest guarded rollout.
+              workflowsReadFrom:
+                type: string
+                description: The digest of the pod template whose workflow versions the engine sees at
+                  zero pods.
               usualFailures:
                 items:
                   properties:
@@ -945,14 +967,15 @@ spec:
                       description: The step's name.
                       type: string
                     rate:
-                      description: The part of its runs that usually fails, from 0 to 1.
+                      description: The fraction of its calls that usually fails, from 0 to 1.
                       type: number
                   required:
                   - step
                   - rate
                   type: object
                 type: array
-                description: What StepsFailing compares with.
+                description: Each step's usual failure rate, which the condition StepsFailing compares
+                  with.
             type: object
             default:
               observedGeneration: -1

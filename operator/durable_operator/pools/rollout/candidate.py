@@ -3,28 +3,29 @@
 from dataclasses import dataclass, replace
 
 from durable_operator.api.rollout import CANDIDATE_LABEL
-from durable_operator.brokers.resolved import Binding
+from durable_operator.brokers.resolved import BrokerBinding
 from durable_operator.model.identity import Access, Installation
 from durable_operator.model.objects import Deployment, Json, Pool
 from durable_operator.model.problems import Problem
 from durable_operator.pools import release
 from durable_operator.pools.admission import Admitted, admit
 from durable_operator.pools.merge import merge
+from durable_operator.reasons import Reason
 
-_UNKNOWN = Problem(
-    "NothingToCompare",
-    "The new release was not tried first, because there was no record of the stable one. Either "
-    "the pool became Guarded while no operator was running, or its spec was over "
-    f"{release.MAX_RELEASE_BYTES // 1024} KiB.",
+_STABLE_UNKNOWN = Problem(
+    reason=Reason.NOTHING_TO_COMPARE,
+    message="The new release was not tried first, because there was no record of the stable one. "
+    "The pool became Guarded while no operator was running, or was restored without its Deployment "
+    f"or the installation's key, or its spec was over {release.MAX_RELEASE_BYTES // 1024} KiB.",
 )
-_MOVED = Problem(
-    "NothingToCompare",
-    "The new release was not tried first: it has another broker, namespace or partition, and so "
-    "shares no queue with the stable one.",
+_NO_SHARED_QUEUE = Problem(
+    reason=Reason.NOTHING_TO_COMPARE,
+    message="The new release was not tried first: it has another broker, namespace or partition, "
+    "and so shares no queue with the stable one.",
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Candidate:
     revision: str
     stable: Admitted  # what the pool's own Deployment goes on running
@@ -37,7 +38,7 @@ class Candidate:
 
     @property
     def served(self) -> Access | None:
-        """What its pods have heartbeats for. A candidate replays no workflow."""
+        """What its pods write heartbeats for: only steps, since a candidate replays no workflow."""
         return replace(self.access, workflows=()) if self.access.steps else None
 
     @property
@@ -47,23 +48,37 @@ class Candidate:
 
 
 def candidate_for(
-    pool: Pool, asked: Admitted, signed_release: str, binding: Binding, installation: Installation
+    pool: Pool,
+    asked: Admitted,
+    signed_release: str,
+    binding: BrokerBinding,
+    installation: Installation,
 ) -> Candidate | Problem | None:
     """None if the spec changes no pod. A Problem if it does, and cannot be tried first."""
     if (spec := release.spec_with(signed_release, pool, installation)) is None:
-        return _UNKNOWN
+        return _STABLE_UNKNOWN
     new = pool.spec
     if (spec.broker, spec.namespace, spec.partition) != (new.broker, new.namespace, new.partition):
-        return _MOVED
+        return _NO_SHARED_QUEUE
     stable = admit(replace(pool, spec=spec), binding, installation)
     if not isinstance(stable, Admitted) or isinstance(stable.deployment, Problem):
-        return _UNKNOWN
+        return _STABLE_UNKNOWN
     assert not isinstance(asked.deployment, Problem)
     if stable.deployment["spec"]["template"] == asked.deployment["spec"]["template"]:
         return None
     revision = release.revision(new)
     manifest = _as_candidate(asked.deployment, revision)
-    return Candidate(revision, stable, asked.access, manifest, asked.template)
+    return Candidate(
+        revision=revision,
+        stable=stable,
+        access=asked.access,
+        manifest=manifest,
+        template=asked.template,
+    )
+
+
+def candidate_name(pool: str, revision: str) -> str:
+    return f"{pool}-candidate-{revision[:6]}"
 
 
 def _as_candidate(deployment: Json, revision: str) -> Json:
@@ -71,7 +86,7 @@ def _as_candidate(deployment: Json, revision: str) -> Json:
     label = {CANDIDATE_LABEL: revision}
     metadata = {k: v for k, v in deployment["metadata"].items() if k != "annotations"}
     metadata |= {
-        "name": f"{metadata['name']}-candidate-{revision[:6]}",
+        "name": candidate_name(metadata["name"], revision),
         "labels": metadata["labels"] | label,
     }
     worker = {"name": "worker", "env": [{"name": "DURABLE_CANDIDATE", "value": revision}]}

@@ -1,9 +1,10 @@
 """What is known of one step on the two releases, and how strongly it speaks against the candidate.
 
 Which release gets a job has nothing to do with the job. So if the candidate is as good as the
-stable release, it has its share of the failures, of the time and of the longest steps, whatever the
-traffic does. Each score is the log-odds against that: a good candidate reaches a score of x with a
-chance of about exp(-x) at most. No score assumes anything of how rates or durations are spread.
+stable release, it has only its share of the failures, of the time and of the longest steps,
+whatever the traffic does. Each score is the log-odds that it has more than its share: a good
+candidate reaches a score of x with a chance of at most about exp(-x). No score assumes that rates
+or durations have any particular distribution.
 """
 
 import math
@@ -15,15 +16,17 @@ from durable_operator.pools.outcomes import Outcomes, commonest
 
 # Steps are compared only with those that ended in the same period, so that an outage or a run of
 # long jobs weighs on both sides alike. A period lasts until both sides have ended a step.
-_PERIOD = 3  # seconds
-_MORE_FAILURES = 1.25  # times the stable's failures is not held against the candidate,
-_LEAST_EXCESS = 0.01  # and nor are these extra failures for each step
-_STAKE = 0.8  # of the slowness score, on each period
-_JITTER = 0.02  # seconds for each step, which a busy node can add on one side alone
-_UNSEEN = 2  # seconds that a stable step may run for without a heartbeat showing it
+_MIN_PERIOD_SECONDS = 3
+# The candidate may fail this many times as often as the stable release, or one step in a hundred
+# more, without that counting against it.
+_TOLERATED_FAILURE_FACTOR = 1.25
+_TOLERATED_EXCESS_FRACTION = 0.01
+_STAKE_FRACTION = 0.8  # see `_Period.slowness`
+_JITTER_SECONDS = 0.02  # that a busy node can add to each step on one side alone
+_UNSEEN_SECONDS = 2  # for which a stable step can run without any heartbeat showing it
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class _Period:
     """The period that has not ended yet."""
 
@@ -40,15 +43,21 @@ class _Period:
         return failures * exposed / (exposed + self.stable.steps) if failures else 0
 
     def slowness(self, max_slowdown: float) -> float:
-        """A bet that the candidate's share of the time is above its share of the steps."""
-        candidate, stable = self.candidate, self.stable
-        own = candidate.seconds / max_slowdown + _JITTER * candidate.steps
-        of_time = own / (own + stable.seconds + _JITTER * stable.steps)
+        """This period's term of the slowness score, which is a test by betting (a martingale).
+
+        Each period stakes 80% of the winnings so far on the candidate's share of the time being
+        above its share of the steps. The score is the logarithm of the winnings. With 20% of the
+        time and 10% of the steps, they grow by 0.2 + 0.8 * 2 = 1.8 times.
+        """
+        candidate = self.candidate
+        stable = self.stable
+        own = candidate.seconds / max_slowdown + _JITTER_SECONDS * candidate.steps
+        of_time = own / (own + stable.seconds + _JITTER_SECONDS * stable.steps)
         of_steps = candidate.steps / (candidate.steps + stable.steps)
-        return math.log(1 - _STAKE + _STAKE * of_time / of_steps)
+        return math.log(1 - _STAKE_FRACTION + _STAKE_FRACTION * of_time / of_steps)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Evidence:
     totals: StepEvidence  # the part that the status keeps for the next leader
     errors: Counter[str] = field(default_factory=Counter)  # the candidate's, by type
@@ -60,17 +69,19 @@ class Evidence:
     @classmethod
     def resumed(cls, totals: StepEvidence) -> "Evidence":
         error = totals.commonest_error
-        return cls(totals, Counter({error: totals.candidate.failures} if error else {}))
+        return cls(
+            totals=totals, errors=Counter({error: totals.candidate.failures} if error else {})
+        )
 
     def after(
         self, candidate: Outcomes, stable: Outcomes, elapsed: float, max_slowdown: float
     ) -> "Evidence":
         totals = self.totals
         period = _Period(
-            self.period.seconds + elapsed,
-            self.period.started + candidate.started,
-            _plus(self.period.candidate, candidate),
-            _plus(self.period.stable, stable),
+            seconds=self.period.seconds + elapsed,
+            started=self.period.started + candidate.started,
+            candidate=_plus(self.period.candidate, candidate),
+            stable=_plus(self.period.stable, stable),
         )
         errors = commonest(self.errors + candidate.errors) if candidate.errors else self.errors
         changes = {
@@ -80,7 +91,7 @@ class Evidence:
             "longest_stable_seconds": max((totals.longest_stable_seconds, *stable.ages)),
             "commonest_error": max(errors, key=errors.__getitem__, default=None),
         }
-        if period.seconds >= _PERIOD and period.candidate.steps and period.stable.steps:
+        if period.seconds >= _MIN_PERIOD_SECONDS and period.candidate.steps and period.stable.steps:
             expected = totals.expected_failures + period.expected_failures
             slowness = max(totals.slowness + period.slowness(max_slowdown), 0)
             changes |= {"expected_failures": round(expected, 4), "slowness": round(slowness, 4)}
@@ -93,12 +104,13 @@ class Evidence:
         )
 
     def hanging_after(self, max_slowdown: float) -> float:
-        return max_slowdown * (self.totals.longest_stable_seconds + _UNSEEN)
+        return max_slowdown * (self.totals.longest_stable_seconds + _UNSEEN_SECONDS)
 
     @property
     def own_failures(self) -> float:
-        """The candidate's failures, less any bad luck in inputs that fail on both releases."""
-        candidate, stable = self.totals.candidate, self.totals.stable
+        """The candidate's failures, less any excess of inputs that fail on both releases."""
+        candidate = self.totals.candidate
+        stable = self.totals.stable
         on_both = min(self.totals.failed_on_both, candidate.failures)
         usual = candidate.steps * stable.failures / max(stable.steps, 1)
         return candidate.failures - max(on_both - usual, 0)
@@ -106,17 +118,20 @@ class Evidence:
     @property
     def failure_score(self) -> float:
         """Chernoff's bound on the chance that so many of all the failures are the candidate's."""
-        stable, own = self.totals.stable, self.own_failures
-        exposed, failures = self.totals.candidate.steps + self.running, own + stable.failures
+        stable = self.totals.stable
+        own = self.own_failures
+        exposed = self.totals.candidate.steps + self.running
+        failures = own + stable.failures
         if not (own and stable.steps):
             return 0
-        if own / exposed - stable.failures / stable.steps < _LEAST_EXCESS:
+        if own / exposed - stable.failures / stable.steps < _TOLERATED_EXCESS_FRACTION:
             return 0
-        # The sum over periods allows for a share that has varied. The totals allow for one
-        # side's heartbeat showing an outage a period before the other's does.
+        # The candidate's fair share of the failures is the higher of two estimates. The sum over
+        # periods is right when its share of the steps has varied. The totals are right when one
+        # side's heartbeat shows an outage a period before the other's does.
         by_period = (self.totals.expected_failures + self.period.expected_failures) / failures
         fair = max(by_period, exposed / (exposed + stable.steps))
-        fair = _MORE_FAILURES * fair / (_MORE_FAILURES * fair + 1 - fair)
+        fair = _TOLERATED_FAILURE_FACTOR * fair / (_TOLERATED_FAILURE_FACTOR * fair + 1 - fair)
         if own / failures <= fair:
             return 0
         score = own * math.log(own / failures / fair)
@@ -126,27 +141,27 @@ class Evidence:
 
     @property
     def hanging_score(self) -> float:
-        """From the chance that the longest steps of all are every one the candidate's."""
+        """From the chance that the `hanging` longest steps would all be the candidate's by luck."""
         own = self.totals.candidate.steps + self.running
         both = own + self.totals.stable.steps
         return sum(math.log((both - n) / (own - n)) for n in range(min(self.hanging, own)))
 
     def is_slower_than(self, max_slowdown: float) -> bool:
         """Going by the averages alone, which may be chance."""
-        candidate, stable = self.totals.candidate, self.totals.stable
-        return mean_seconds(candidate) > max_slowdown * (mean_seconds(stable) + _JITTER)
+        allowed = max_slowdown * (mean_seconds(self.totals.stable) + _JITTER_SECONDS)
+        return mean_seconds(self.totals.candidate) > allowed
 
 
 def mean_seconds(tally: Tally) -> float:
     return tally.seconds / max(tally.steps, 1)
 
 
-def _plus(tally: Tally, news: Outcomes) -> Tally:
+def _plus(tally: Tally, new: Outcomes) -> Tally:
     """Second attempts are left out: they are the inputs that are likeliest to fail."""
-    if not news.ended:
+    if not new.ended:
         return tally
     return Tally(
-        steps=tally.steps + news.ended - news.repeats,
-        failures=tally.failures + news.failures - news.repeats_failed,
-        seconds=round(tally.seconds + news.seconds, 3),
+        steps=tally.steps + new.ended - new.repeats,
+        failures=tally.failures + new.failures - new.repeats_failed,
+        seconds=round(tally.seconds + new.seconds, 3),
     )

@@ -3,41 +3,43 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from durable_operator.api.rollout import StepEvidence
-from durable_operator.pools.outcomes import Outcomes
+from durable_operator.pools.outcomes import NO_OUTCOMES, Outcomes
 from durable_operator.pools.rollout.evidence import Evidence, mean_seconds
+from durable_operator.reasons import Reason
 from durable_pools.wire.durations import format_duration
 
-# Scores, as log-odds. The evidence is looked at each second, so it takes more to condemn on one of
-# those looks than on the last.
-_CONDEMN = 7
-_CONDEMN_AT_LAST = 5
-_DOUBT = 2  # from which a candidate is not yet called good
-# A score must last this many seconds, and two average steps, to condemn. By then both sides'
-# heartbeats show an outage, and the candidate's failures have had their second attempts.
-_LASTING = 4
+# The scores from which a candidate is bad. The evidence is tested each second, and each test is
+# another chance of a false alarm, so those tests need a higher score than the single final one.
+_BAD_LOG_ODDS = 7
+_BAD_AT_END_LOG_ODDS = 5
+_DOUBT_LOG_ODDS = 2  # from which a candidate is not yet called good
+# A score must stay high for this long, plus two average steps. By then both sides' heartbeats would
+# show an outage, and the candidate's failures have had their second attempts.
+_SUSPECT_SECONDS = 4
 _ENOUGH_STEPS = 100  # on each side, to call a candidate good
-_STEPS_WHILE_STUCK = 40  # that the stable release ends while the candidate's first one hangs
-_MOST_EXCESS = 0.05  # extra failures for each step, which a good candidate is shown to be under
-_SURE = 1.645  # standard errors, for 95%
+_STEPS_WHILE_STUCK = 40  # that the stable release must end while the candidate's first one hangs
+# A good candidate must be shown, with 95% confidence, to fail under this fraction of steps more.
+_MAX_EXCESS_FRACTION = 0.05
+_Z_95 = 1.645  # standard errors, one-sided
 
 
-@dataclass(frozen=True, slots=True)
-class Rules:
+@dataclass(frozen=True, slots=True, kw_only=True)
+class JudgingSettings:
     max_slowdown: float
     min_seconds: float
     max_seconds: float
 
 
-class Verdict(NamedTuple):
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Verdict:
     is_bad: bool
-    reason: str
+    reason: Reason
     message: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Judging:
     seconds: float = 0
     steps: Mapping[str, Evidence] = field(default_factory=dict)  # those that have had a job
@@ -45,57 +47,62 @@ class Judging:
 
     @classmethod
     def resumed(cls, seconds: float, totals: Iterable[StepEvidence]) -> "Judging":
-        return cls(seconds, {each.step: Evidence.resumed(each) for each in totals})
+        return cls(seconds=seconds, steps={each.step: Evidence.resumed(each) for each in totals})
 
     def after(
         self,
         candidate: Mapping[str, Outcomes],
         stable: Mapping[str, Outcomes],
         elapsed: float,
-        rules: Rules,
+        settings: JudgingSettings,
     ) -> "Judging":
         """`candidate` and `stable` have only the steps that both releases serve."""
         steps = {}
         for name in dict.fromkeys((*self.steps, *candidate, *stable)):
-            sides = candidate.get(name, Outcomes()), stable.get(name, Outcomes())
+            sides = candidate.get(name, NO_OUTCOMES), stable.get(name, NO_OUTCOMES)
             if name in self.steps or any(side.ended or side.running for side in sides):
-                before = self.steps.get(name) or Evidence(StepEvidence(step=name))
-                steps[name] = before.after(*sides, elapsed, rules.max_slowdown)
+                before = self.steps.get(name) or Evidence(totals=StepEvidence(step=name))
+                steps[name] = before.after(*sides, elapsed, settings.max_slowdown)
         suspect_for = {
             name: self.suspect_for.get(name, -elapsed) + elapsed
             for name, evidence in steps.items()
-            if _worst(evidence, len(steps))[0] >= _CONDEMN
+            if _highest_score(evidence, len(steps))[0] >= _BAD_LOG_ODDS
         }
-        return Judging(self.seconds + elapsed, steps, suspect_for)
+        return Judging(seconds=self.seconds + elapsed, steps=steps, suspect_for=suspect_for)
 
 
-def verdict(judging: Judging, rules: Rules) -> Verdict | None:
+def verdict(judging: Judging, settings: JudgingSettings) -> Verdict | None:
     steps = judging.steps
     for name, seconds in judging.suspect_for.items():
-        if seconds >= _LASTING + 2 * mean_seconds(steps[name].totals.stable):
-            return _condemn(steps[name], _worst(steps[name], 1)[1], rules)
-    if judging.seconds >= rules.min_seconds and _is_good(judging, rules):
-        return Verdict(False, "Passed", f"The new release is as good. {counts(judging)}")
-    if judging.seconds >= rules.max_seconds:
-        return last_look(judging, rules) or Verdict(
-            False,
-            "NoEvidence",
-            f"The new release was promoted with no evidence that it is good: there was too little "
-            f"traffic in {format_duration(rules.max_seconds)} to tell. {counts(judging)}",
+        if seconds >= _SUSPECT_SECONDS + 2 * mean_seconds(steps[name].totals.stable):
+            return _bad_verdict(steps[name], _highest_score(steps[name], 1)[1], settings)
+    if judging.seconds >= settings.min_seconds and _is_good(judging, settings):
+        return Verdict(
+            is_bad=False,
+            reason=Reason.PASSED,
+            message=f"The new release is as good. {counts(judging)}",
+        )
+    if judging.seconds >= settings.max_seconds:
+        return final_verdict(judging, settings) or Verdict(
+            is_bad=False,
+            reason=Reason.NO_EVIDENCE,
+            message="The new release was promoted with no evidence that it is good: there was "
+            f"too little traffic in {format_duration(settings.max_seconds)} to tell. "
+            f"{counts(judging)}",
         )
     return None
 
 
-def last_look(judging: Judging, rules: Rules) -> Verdict | None:
-    """For when there will be no more evidence. It can only condemn."""
+def final_verdict(judging: Judging, settings: JudgingSettings) -> Verdict | None:
+    """For when there will be no more evidence. It is either a bad verdict or none."""
     for evidence in judging.steps.values():
-        score, reason = _worst(evidence, len(judging.steps))
-        if score >= _CONDEMN_AT_LAST:
-            return _condemn(evidence, reason, rules)
+        score, reason = _highest_score(evidence, len(judging.steps))
+        if score >= _BAD_AT_END_LOG_ODDS:
+            return _bad_verdict(evidence, reason, settings)
         # With one slot, a candidate that hangs can never show more than one step.
         is_stuck = evidence.hanging and not evidence.totals.candidate.steps
         if is_stuck and evidence.totals.stable.steps >= _STEPS_WHILE_STUCK:
-            return _condemn(evidence, "StepsHanging", rules)
+            return _bad_verdict(evidence, Reason.STEPS_HANGING, settings)
     return None
 
 
@@ -109,50 +116,51 @@ def counts(judging: Judging) -> str:
     )
 
 
-def _worst(evidence: Evidence, names: int) -> tuple[float, str]:
-    """The highest score and its reason. The more names a pool has, the likelier a fluke is."""
+def _highest_score(evidence: Evidence, names: int) -> tuple[float, Reason]:
+    """The score is lowered for the number of step names, each of which is a chance of a fluke."""
     score, reason = max(
-        (evidence.failure_score, "StepsFailing"),
-        (evidence.totals.slowness, "StepsSlow"),
-        (evidence.hanging_score, "StepsHanging"),
+        (evidence.failure_score, Reason.STEPS_FAILING),
+        (evidence.totals.slowness, Reason.STEPS_SLOW),
+        (evidence.hanging_score, Reason.STEPS_HANGING),
     )
     return score - math.log(names), reason
 
 
-def _is_good(judging: Judging, rules: Rules) -> bool:
-    """No step is in doubt, and there are enough of them in all. A rare one holds nothing up."""
+def _is_good(judging: Judging, settings: JudgingSettings) -> bool:
+    """Steps are counted over all names together, so that a rare name cannot delay a promotion."""
     steps = judging.steps.values()
     own = sum(each.totals.candidate.steps for each in steps)
     theirs = sum(each.totals.stable.steps for each in steps)
     if min(own, theirs) < _ENOUGH_STEPS:
         return False
     for each in steps:
-        is_slow = each.totals.candidate.steps >= 20 and each.is_slower_than(rules.max_slowdown)
-        if is_slow or _worst(each, 1)[0] >= _DOUBT:
+        is_slow = each.totals.candidate.steps >= 20 and each.is_slower_than(settings.max_slowdown)
+        if is_slow or _highest_score(each, 1)[0] >= _DOUBT_LOG_ODDS:
             return False
     own_failures = sum(each.own_failures for each in steps)
     their_failures = sum(each.totals.stable.failures for each in steps)
     rate = (own_failures + their_failures + 1) / (own + theirs + 2)
     error = math.sqrt(rate * (1 - rate) * (1 / own + 1 / theirs))
-    return own_failures / own - their_failures / theirs + _SURE * error < _MOST_EXCESS
+    return own_failures / own - their_failures / theirs + _Z_95 * error < _MAX_EXCESS_FRACTION
 
 
-def _condemn(evidence: Evidence, reason: str, rules: Rules) -> Verdict:
+def _bad_verdict(evidence: Evidence, reason: Reason, settings: JudgingSettings) -> Verdict:
     totals = evidence.totals
-    candidate, stable = totals.candidate, totals.stable
+    candidate = totals.candidate
+    stable = totals.stable
     parts = [
         f"Step {totals.step} failed {candidate.failures:,} of {candidate.steps:,} times on the new "
         f"release, and {stable.failures:,} of {stable.steps:,} times on the stable one."
     ]
-    if reason == "StepsSlow":
+    if reason is Reason.STEPS_SLOW:
         parts.insert(
             0,
             f"Step {totals.step} takes {format_duration(mean_seconds(candidate))} on the new "
             f"release and {format_duration(mean_seconds(stable))} on the stable one, and "
-            f"maxSlowdown is {rules.max_slowdown:g}.",
+            f"maxSlowdown is {settings.max_slowdown:g}.",
         )
-    elif reason == "StepsHanging":
-        limit = format_duration(round(evidence.hanging_after(rules.max_slowdown)))
+    elif reason is Reason.STEPS_HANGING:
+        limit = format_duration(round(evidence.hanging_after(settings.max_slowdown)))
         parts.insert(
             0,
             f"Step {totals.step} hangs on the new release: {evidence.hanging} of its "
@@ -162,4 +170,4 @@ def _condemn(evidence: Evidence, reason: str, rules: Rules) -> Verdict:
         parts.append(f"Inputs that failed on both: {totals.failed_on_both:,}.")
     if totals.commonest_error:
         parts.append(f"The new release's commonest error is {totals.commonest_error}.")
-    return Verdict(True, reason, " ".join(parts))
+    return Verdict(is_bad=True, reason=reason, message=" ".join(parts))

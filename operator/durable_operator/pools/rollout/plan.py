@@ -1,12 +1,10 @@
-"""What a guarded rollout's phase means for the pool's pods, its workers and its conditions."""
+"""What a guarded rollout's phase means for each release's pods, and for the workers' directives."""
 
 import math
 from dataclasses import dataclass
 
-from durable_operator.api.base import Condition
-from durable_operator.api.rollout import RolloutStatus
 from durable_operator.model.objects import Json
-from durable_operator.model.problems import Conditions, Event
+from durable_operator.pools.lost import with_replacements
 from durable_operator.pools.observation import Observation
 from durable_operator.pools.rollout import share
 from durable_operator.pools.rollout.candidate import Candidate
@@ -16,151 +14,150 @@ from durable_pools.wire.durations import parse_duration
 from durable_pools.wire.names import pod_instance
 from durable_pools.wire.share import Share, worker_id
 
-_IDLE = 60  # seconds without a step, after which a candidate's pods go though the stable's stay
-_ANY_NUMBER = 2**52
-_KNOWN_DURATIONS = 20  # stable steps, from which a much longer step is taken to hang
-# The reasons for a promotion that leave nothing to warn of.
-_SOUND = ("Passed", "Stable")
+_IDLE_SECONDS = 60  # without a step, after which the candidate's pods go even if stable ones stay
+_UNLIMITED_STEPS = 2**52
+# Once the stable release has ended this many steps, a far longer step is taken to be hanging.
+_KNOWN_DURATION_STEPS = 20
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class RolloutPlan:
     state: RolloutState
     stable_replicas: int
     deployment: Json | None = None  # the candidate's, while it should have one
-    replicas: int = 0
+    replicas: int = 0  # the candidate's
     share: Share | None = None
 
 
-def plan_rollout(before: RolloutState, seen: Situation) -> RolloutPlan:
-    state, candidate, spec = advance(before, seen), seen.candidate, seen.pool.spec
-    status, observation = state.status, seen.observation
+def plan_rollout(before: RolloutState, situation: Situation) -> RolloutPlan:
+    state = advance(before, situation)
+    status = state.status
+    candidate = situation.candidate
+    observation = situation.observation
+    spec = situation.pool.spec
     assert status is not None
     if candidate is None or status.phase in ("Promoting", "Complete"):
-        return RolloutPlan(state, seen.wanted)
+        return RolloutPlan(state=state, stable_replicas=situation.wanted)
     if status.phase == "RolledBack":
-        return RolloutPlan(state, seen.wanted, share=_condemned(state, seen, candidate))
+        draining = _share_after_rollback(state, situation, candidate)
+        return RolloutPlan(state=state, stable_replicas=situation.wanted, share=draining)
 
     if spec.suspend:
         needed = 0
     elif status.phase == "Proving":
         needed = 1
-    elif observation is None:  # nothing is known, so nothing changes
+    elif observation is None:  # the store cannot be read, so the number is left as it is
         needed = candidate.deployment.replicas if candidate.deployment else 0
     else:
-        needed = _pods_for_steps(state, seen, candidate, observation)
-    wanted = share.Pods(seen.wanted, needed)
+        needed = _pods_for_steps(state, situation, candidate, observation)
+    wanted = share.PodCounts(stable=situation.wanted, candidate=needed)
     pods = share.divide_pods(
         spec.rollout, wanted, spec.scaling.max_replicas, bool(status.lacks_room)
     )
-    lost = sum(member.state is PodState.LOST for member in seen.candidate_fleet)
+    lost = sum(member.state is PodState.LOST for member in situation.candidate_fleet)
     is_judging = status.phase == "Judging" and observation is not None
     return RolloutPlan(
-        state,
-        pods.stable,
-        candidate.manifest,
-        pods.candidate + min(lost, pods.candidate),  # a lost pod is given a stand-in
-        Share(
-            allowances=_allowances(state, seen, candidate) if is_judging else {},
+        state=state,
+        stable_replicas=pods.stable,
+        deployment=candidate.manifest,
+        replicas=with_replacements(pods.candidate, lost),
+        share=Share(
+            allowances=_allowances(state, situation, candidate) if is_judging else {},
             unshared=candidate.unshared,
             retry_on_stable=spec.rollout.retry_on_stable,
-            stable_pause=_stable_pause(state, seen) if is_judging else 0,
+            stable_pause=_stable_pause(state, situation) if is_judging else 0,
         ),
     )
 
 
 def _pods_for_steps(
-    state: RolloutState, seen: Situation, candidate: Candidate, observation: Observation
+    state: RolloutState, situation: Situation, candidate: Candidate, observation: Observation
 ) -> int:
-    slots = min((m.latest.limit or 1 for m in seen.candidate_fleet if m.latest), default=1)
-    own_queues = [
-        q for q, name in candidate.access.task_queues().items() if name in candidate.unshared
-    ]
-    own_jobs = sum(observation.queues[q].waiting + observation.queues[q].active for q in own_queues)
+    """Enough for the candidate's share, and for all jobs of the steps that only it has."""
+    queues = observation.queues
+    slots = min(
+        (m.latest.concurrency or 1 for m in situation.candidate_fleet if m.latest), default=1
+    )
+    own_jobs = sum(
+        queues[queue].waiting + queues[queue].active
+        for queue, name in candidate.access.task_queues().items()
+        if name in candidate.unshared
+    )
     is_running = any(each.running for each in state.judging.steps.values())
-    has_jobs = any(observation.queues[q].waiting for q in candidate.stable.access.task_queues())
-    stable = seen.wanted if has_jobs or seen.now - state.busy_at < _IDLE else 0
-    for_share = math.ceil(stable * share.fraction(seen.pool.spec.rollout))
+    has_jobs = any(queues[queue].waiting for queue in candidate.stable.access.task_queues())
+    is_busy = has_jobs or situation.now - state.busy_at < _IDLE_SECONDS
+    fraction = share.fraction(situation.pool.spec.rollout)
+    for_share = math.ceil(situation.wanted * fraction) if is_busy else 0
     return max(for_share + math.ceil(own_jobs / slots), int(is_running))
 
 
 def _allowances(
-    state: RolloutState, seen: Situation, candidate: Candidate
+    state: RolloutState, situation: Situation, candidate: Candidate
 ) -> dict[str, dict[str, int]]:
-    """While any step is suspect, the candidate is given no more of those that it shares."""
-    fraction, judging = share.fraction(seen.pool.spec.rollout), state.judging
-    workers = [m for m in seen.candidate_fleet if m.state is PodState.WORKING]
+    """For each of the candidate's workers and each step, how many it may have started in all.
+
+    An allowance is a total and not an increment, so a worker can safely read it late or twice.
+    While any step or death is in doubt, no allowance of a shared step rises.
+    """
+    fraction = share.fraction(situation.pool.spec.rollout)
+    judging = state.judging
+    workers = [m for m in situation.candidate_fleet if m.state is PodState.WORKING]
     workers.sort(key=lambda member: member.in_flight)
     allowances: dict[str, dict[str, int]] = {}
     for name in candidate.access.steps:
-        credit = 0 if judging.suspect_for else share.credit(judging.steps.get(name), fraction)
-        beats = [(m.pod.name, m.heartbeats[name]) for m in workers if name in m.heartbeats]
-        for (pod, beat), more in zip(beats, share.spread(credit, len(beats)), strict=True):
-            taken = sum(beat.counters.waits) if beat.counters else 0
-            own = allowances.setdefault(worker_id(pod_instance(pod), beat.started_ms), {})
-            own[name] = _ANY_NUMBER if name in candidate.unshared else taken + more
+        credit = (
+            0
+            if judging.suspect_for or state.death
+            else share.credit(judging.steps.get(name), fraction)
+        )
+        serving = [member for member in workers if name in member.heartbeats]
+        for member, more in zip(serving, share.spread(credit, len(serving)), strict=True):
+            heartbeat = member.heartbeats[name]
+            taken = sum(heartbeat.counters.waits) if heartbeat.counters else 0
+            worker = worker_id(pod_instance(member.pod.name), heartbeat.started_ms)
+            own = allowances.setdefault(worker, {})
+            own[name] = _UNLIMITED_STEPS if name in candidate.unshared else taken + more
     return allowances
 
 
-def _stable_pause(state: RolloutState, seen: Situation) -> float:
-    """Only when no job would wait long for it: there is a free slot, and no backlog."""
-    spec, judging, observation = seen.pool.spec, state.judging, seen.observation
+def _stable_pause(state: RolloutState, situation: Situation) -> float:
+    """The part of each second in which stable workers claim nothing, so the candidate catches up.
+
+    They pause only if no job would wait long for it: the candidate has a free slot, there is no
+    backlog, and the pause is at most half of the target wait.
+    """
+    spec = situation.pool.spec
+    judging = state.judging
+    observation = situation.observation
     fraction = share.fraction(spec.rollout)
     has_free_slot = any(
-        m.state is PodState.WORKING and m.latest and m.slots_in_use < (m.latest.limit or 1)
-        for m in seen.candidate_fleet
+        m.state is PodState.WORKING and m.latest and m.slots_in_use < (m.latest.concurrency or 1)
+        for m in situation.candidate_fleet
     )
     has_backlog = observation is None or any(
-        each.oldest_ms and observation.at - each.oldest_ms / 1000 > 1
-        for each in observation.queues.values()
+        observation.oldest_wait(queue) > 1 for queue in observation.queues
     )
-    is_harmless = has_free_slot and not has_backlog and not judging.suspect_for
+    is_harmless = has_free_slot and not (has_backlog or judging.suspect_for or state.death)
     if not is_harmless or parse_duration(spec.scaling.target_wait) < 2 * fraction:
         return 0
-    return fraction if any(share.is_behind(e, fraction) for e in judging.steps.values()) else 0
+    is_behind = any(share.is_behind(evidence, fraction) for evidence in judging.steps.values())
+    return fraction if is_behind else 0
 
 
-def _condemned(state: RolloutState, seen: Situation, candidate: Candidate) -> Share | None:
-    """For as long as the candidate's pods are draining."""
-    if not any(member.pod.candidate for member in (*seen.stable_fleet, *seen.candidate_fleet)):
+def _share_after_rollback(
+    state: RolloutState, situation: Situation, candidate: Candidate
+) -> Share | None:
+    """While the candidate's pods drain, they get no allowance, and are told which steps to stop."""
+    all_pods = (*situation.stable_fleet, *situation.candidate_fleet)
+    if not any(member.pod.candidate for member in all_pods):
         return None
-    rollout = seen.pool.spec.rollout
+    rollout = situation.pool.spec.rollout
     return Share(
         unshared=candidate.unshared,
         retry_on_stable=rollout.retry_on_stable,
         hanging_after={
             name: evidence.hanging_after(rollout.max_slowdown)
             for name, evidence in state.judging.steps.items()
-            if evidence.totals.stable.steps >= _KNOWN_DURATIONS
+            if evidence.totals.stable.steps >= _KNOWN_DURATION_STEPS
         },
     )
-
-
-def rolled_back(status: RolloutStatus) -> str:
-    """The message of the Ready condition."""
-    return (
-        f"{status.message[:800]} The pool stays on its stable release. Apply the old spec or a "
-        "newer one, or run: kubectl durable rollout retry"
-    )
-
-
-def conditions(status: RolloutStatus | None, maker: Conditions) -> list[Condition]:
-    """Flux and other kstatus tools fail at once on Stalled, and would only wait on Ready."""
-    if status is None:
-        return []
-    if status.phase == "RolledBack":
-        return [maker.make("Stalled", True, "RolledBack", status.message)]
-    if status.phase in ("Promoting", "Complete") and status.reason not in _SOUND:
-        return [maker.make("Unjudged", True, status.reason, status.message)]
-    return []
-
-
-def events(status: RolloutStatus | None, before: Json) -> list[Event]:
-    """A rollback has the Ready condition's Event."""
-    if status is None or status.phase == "RolledBack" or status.reason == "Stable":
-        return []
-    if (status.revision, status.phase) == (before.get("revision"), before.get("phase")):
-        return []
-    is_unjudged = status.phase == "Promoting" and status.reason not in _SOUND
-    message = "The new release is the stable one." if status.phase == "Complete" else status.message
-    return [Event(status.phase, f"Revision {status.revision}: {message}", warning=is_unjudged)]

@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
-from durable_operator.api.rollout import Rollout
+from durable_operator.api.rollout import RolloutSpec
 from durable_operator.pools.rollout.evidence import Evidence
 
-# A candidate may have this many steps running, and one more for each that it has ended. So what a
-# bad one takes can at most double between two readings, however busy the pool is.
+# A candidate may have this many steps running, and one more for each that it has ended. So the
+# steps that a bad one has taken can at most double between two readings, however busy the pool is.
 _FIRST_STEPS = 10
 _DEFAULT_SURGE = "25%"
 
 
-def fraction(rollout: Rollout) -> float:
+def fraction(rollout: RolloutSpec) -> float:
     return int(rollout.share.removesuffix("%")) / 100
 
 
@@ -31,6 +31,7 @@ def is_behind(evidence: Evidence, share: float) -> bool:
 
 
 def _due(evidence: Evidence, share: float) -> int:
+    """With a share of 10%, the candidate is due one step for every nine of the stable release's."""
     stable = evidence.totals.stable.steps + evidence.stable_running
     return math.floor(stable * share / (1 - share)) + 1
 
@@ -39,20 +40,24 @@ def _taken(evidence: Evidence) -> int:
     return evidence.totals.candidate.steps + evidence.running
 
 
-def spread(count: int, takers: int) -> Sequence[int]:
+def spread(count: int, workers: int) -> Sequence[int]:
     """Evenly, with any remainder to the first."""
-    return [count // takers + (n < count % takers) for n in range(takers)]
+    return [count // workers + (n < count % workers) for n in range(workers)]
 
 
-class Pods(NamedTuple):
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PodCounts:
     stable: int
     candidate: int
 
 
-def divide_pods(rollout: Rollout, wanted: Pods, max_replicas: int, lacks_room: bool) -> Pods:
+def divide_pods(
+    rollout: RolloutSpec, wanted: PodCounts, max_replicas: int, lacks_room: bool
+) -> PodCounts:
     """What each release gets of the pods that it wants, within maxSurge and maxUnavailable.
 
-    A pool is taken to have room for maxReplicas until a candidate finds that it has not.
+    The cluster is assumed to have room for maxReplicas pods, until a candidate's pod finds no node
+    or quota. That sets `lacks_room`, and stable pods then give up their places.
     """
     base = max(wanted.stable, 1)
     surge_field = _DEFAULT_SURGE if rollout.max_surge is None else rollout.max_surge
@@ -63,7 +68,7 @@ def divide_pods(rollout: Rollout, wanted: Pods, max_replicas: int, lacks_room: b
     candidate = min(wanted.candidate, max(ceiling - wanted.stable, 0) + unavailable, ceiling)
     if wanted.stable > 1:  # there must be a stable pod to compare with
         candidate = min(candidate, max(ceiling - 1, 1))
-    return Pods(min(wanted.stable, ceiling - candidate), candidate)
+    return PodCounts(stable=min(wanted.stable, ceiling - candidate), candidate=candidate)
 
 
 def _number_of_pods(field: int | str, base: int) -> float:

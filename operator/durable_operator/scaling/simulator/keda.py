@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from durable_operator.scaling.simulator.world import World
 
-_HPA_PERIOD = 15
-_TOLERANCE = 0.1
+_HPA_PERIOD_SECONDS = 15
+_TOLERANCE_FRACTION = 0.1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Tuning:
     """The defaults are KEDA's and the HPA's own."""
 
@@ -32,15 +32,19 @@ class Keda:
         self._proposals: deque[tuple[float, int]] = deque()
 
     def replicas(self, world: World) -> int:
-        tuning, setup, now, replicas = self._tuning, world.setup, world.now, world.replicas
+        tuning = self._tuning
+        setup = world.setup
+        now = world.now
+        replicas = world.replicas
         jobs = world.waiting + tuning.counts_active * world.in_flight
-        if now - self._polled_at >= tuning.polling - 1e-3:  # KEDA moves between none and one
+        if now - self._polled_at >= tuning.polling - 1e-3:  # KEDA scales between 0 and 1
             self._polled_at = now
             if jobs:
-                self._active_at, replicas = now, max(replicas, 1)
+                self._active_at = now
+                replicas = max(replicas, 1)
             elif now - self._active_at >= tuning.cooldown and not setup.min_replicas:
                 replicas = 0
-        period = now // _HPA_PERIOD  # the HPA keeps its own time, and does the rest
+        period = now // _HPA_PERIOD_SECONDS  # the HPA scales above 1, on a clock of its own
         if period > self._sized_at and world.replicas and replicas:
             replicas = self._size(jobs, replicas, now)
             replicas = min(max(replicas, setup.min_replicas, 1), setup.max_replicas)
@@ -51,9 +55,12 @@ class Keda:
         return 0
 
     def _size(self, jobs: int, replicas: int, now: float) -> int:
-        tuning, proposals = self._tuning, self._proposals
+        tuning = self._tuning
+        proposals = self._proposals
         exact = jobs / tuning.jobs_per_pod
-        proposal = replicas if abs(exact / replicas - 1) <= _TOLERANCE else math.ceil(exact)
+        proposal = (
+            replicas if abs(exact / replicas - 1) <= _TOLERANCE_FRACTION else math.ceil(exact)
+        )
         proposals.append((now, proposal))
         while proposals[0][0] < now - tuning.window:
             proposals.popleft()

@@ -7,23 +7,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-_WRITE = 0.1  # seconds from a decision to its effect on the Deployment
+_WRITE_DELAY_SECONDS = 0.1  # from a decision to its effect on the Deployment
 
 
-class Step(NamedTuple):
+class TraceStep(NamedTuple):
+    """One row of a trace."""
+
     arrival: float
     duration: float
 
 
-class Setup(NamedTuple):
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Setup:
     concurrency: int
     start_time: float
     max_replicas: int
     min_replicas: int = 0
 
 
-@dataclass(eq=False, slots=True)
-class Pod:
+@dataclass(eq=False, slots=True, kw_only=True)
+class SimulatedPod:
     name: str
     created: float
     ready: bool = False
@@ -32,13 +35,15 @@ class Pod:
 
 
 class Sample(NamedTuple):
+    """One row of a simulation's history."""
+
     at: float
     waiting: int
     replicas: int
 
 
-@dataclass(frozen=True)
-class Outcome:
+@dataclass(frozen=True, kw_only=True)
+class SimulationResult:
     waits: Sequence[float]  # sorted
     pod_seconds: float
     history: Sequence[Sample]
@@ -53,27 +58,31 @@ class Outcome:
 
 
 class Autoscaler(Protocol):
-    spares_busy_pods: bool
-    poll_at_rest: float
+    spares_busy_pods: bool  # it has Kubernetes remove idle pods before busy ones
+    poll_at_rest: float  # seconds between its looks at the queue while there are no pods
 
     def replicas(self, world: "World") -> int: ...
 
     def skip(self, world: "World", most: int) -> int:
-        """Nothing will happen for `most` seconds. Returns how many it need not be asked in."""
+        """For how many seconds its answer will not change, if nothing happens for `most`."""
 
 
 class World:
-    def __init__(self, steps: Sequence[Step], setup: Setup) -> None:
+    def __init__(self, steps: Sequence[TraceStep], setup: Setup) -> None:
         """`steps` are in order of arrival."""
-        self.setup, self.steps = setup, steps
+        self.setup = setup
+        self.steps = steps
         self.now = steps[0].arrival - 1
-        self.pods: list[Pod] = []  # oldest first
+        self.pods: list[SimulatedPod] = []  # oldest first
         self.replicas = self.arrived = self.finished = 0
         self.waits: list[float] = []  # one for each step that has started
-        self.run_time = self.starts_in_flight = self.pod_seconds = 0.0
-        self._ends: list[tuple[float, int, Pod]] = []
-        self._starting: deque[tuple[float, Pod]] = deque()
-        self._free: deque[Pod] = deque()  # they take turns, as workers blocked on a queue do
+        self.run_time = 0.0  # of the finished steps
+        self.start_times_sum = 0.0  # of the running steps
+        self.pod_seconds = 0.0  # of the pods that have gone
+        self._ends: list[tuple[float, int, SimulatedPod]] = []
+        self._starting: deque[tuple[float, SimulatedPod]] = deque()
+        # The pods with a free slot. They take jobs round robin, as workers blocked on a queue do.
+        self._free: deque[SimulatedPod] = deque()
         self._made = 0
 
     @property
@@ -88,26 +97,29 @@ class World:
     def oldest(self) -> float:
         return self.now - self.steps[len(self.waits)].arrival if self.waiting else 0
 
-    def run(self, autoscaler: Autoscaler, winds_down: bool = True) -> Outcome:
+    def run(self, autoscaler: Autoscaler, winds_down: bool = True) -> SimulationResult:
         """Until every step has finished and, if it `winds_down`, the pool is at its smallest."""
-        least, history = self.setup.min_replicas, []
+        least = self.setup.min_replicas
+        history = []
         self._scale(least, spare_busy=True, ready_at=self.now)
         while self.finished < len(self.steps) or (winds_down and len(self.pods) > least):
-            began, wanted = self.now, autoscaler.replicas(self)
+            began = self.now
+            wanted = autoscaler.replicas(self)
             history.append(Sample(began, self.waiting, wanted))
             pause = 1.0
             if wanted != self.replicas:
-                self._advance(began + _WRITE)
+                self._advance(began + _WRITE_DELAY_SECONDS)
                 ready_at = self.now + self.setup.start_time
                 self._scale(wanted, autoscaler.spares_busy_pods, ready_at)
             elif self.pods and not self.waiting:
                 pause += autoscaler.skip(self, int(min(self._next_event() - began, 86_400)) - 1)
             if not (self.pods or self.waiting) and self.arrived < len(self.steps):
-                quiet, poll = self.steps[self.arrived].arrival - began, autoscaler.poll_at_rest
+                quiet = self.steps[self.arrived].arrival - began
+                poll = autoscaler.poll_at_rest
                 pause = (quiet // poll + 1) * poll
             self._advance(began + pause)
         cost = self.pod_seconds + sum(self.now - pod.created for pod in self.pods)
-        return Outcome(sorted(self.waits), cost, history)
+        return SimulationResult(waits=sorted(self.waits), pod_seconds=cost, history=history)
 
     def _next_event(self) -> float:
         return min(
@@ -119,7 +131,7 @@ class World:
     def _scale(self, replicas: int, spare_busy: bool, ready_at: float) -> None:
         for _ in range(replicas - self.replicas):
             self._made += 1
-            self.pods.append(Pod(str(self._made), self.now))
+            self.pods.append(SimulatedPod(name=str(self._made), created=self.now))
             self._starting.append((ready_at, self.pods[-1]))
         # Kubernetes takes pods that are not Ready, then by deletion cost, then the newest.
         staying = [pod for pod in reversed(self.pods) if not pod.draining]
@@ -131,13 +143,17 @@ class World:
         self._free = deque(pod for pod in self._free if not pod.draining)
         self.replicas = replicas
 
-    def _remove(self, pod: Pod, now: float) -> None:
+    def _remove(self, pod: SimulatedPod, now: float) -> None:
         self.pods.remove(pod)
         self.pod_seconds += now - pod.created
 
     def _advance(self, until: float) -> None:
-        steps, ends, starting, free = self.steps, self._ends, self._starting, self._free
-        waits, slots = self.waits, self.setup.concurrency
+        steps = self.steps
+        ends = self._ends
+        starting = self._starting
+        free = self._free
+        waits = self.waits
+        slots = self.setup.concurrency
         while True:
             arrival = steps[self.arrived].arrival if self.arrived < len(steps) else math.inf
             end = ends[0][0] if ends else math.inf
@@ -148,7 +164,7 @@ class World:
                 _, index, pod = heapq.heappop(ends)
                 self.finished += 1
                 self.run_time += steps[index].duration
-                self.starts_in_flight -= now - steps[index].duration
+                self.start_times_sum -= now - steps[index].duration
                 pod.in_flight -= 1
                 if pod.draining and not pod.in_flight:
                     self._remove(pod, now)
@@ -165,6 +181,6 @@ class World:
                 if pod.in_flight < slots:
                     free.append(pod)
                 waits.append(now - steps[index].arrival)
-                self.starts_in_flight += now
+                self.start_times_sum += now
                 heapq.heappush(ends, (now + steps[index].duration, index, pod))
         self.now = until

@@ -1,25 +1,33 @@
-"""Keeps one Redis node's users right. Redis does not replicate them, and may not keep them."""
+"""Makes one Redis node's users match the wanted ones.
+
+Redis does not replicate users, and keeps them over a restart only if it has an aclfile.
+"""
 
 import logging
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
+from durable_operator.model.identity import owner_of
+from durable_operator.model.problems import Problem
 from durable_operator.model.users import FoundUser, User
+from durable_operator.reasons import Reason
 from durable_operator.stores.redis.survey import parse_info
 from durable_operator.stores.store import StoreSettings
 from durable_operator.stores.wanted_users import WantedUsers
+from durable_operator.stores.write_failures import RETRY_SECONDS
 from durable_pools.queues.errors import BrokerError, BrokerRefused
-from durable_pools.queues.redis.connection import Command, Connection, fields
+from durable_pools.queues.redis.acl import SETINFO_RULE
+from durable_pools.queues.redis.connection import Command, RedisConnection, fields
 
 log = logging.getLogger(__name__)
 
-_BATCH = 10  # users in a round trip, so that Redis is never held for long
-# Checking every user and saving them all cost more with more users. After each, so many times its
-# duration passes before the next, which bounds its share of Redis's time.
-_AUDIT_REST = 10
-_SAVE_REST = 100
-_EDITING = ("cmdstat_acl|setuser", "cmdstat_acl|deluser", "cmdstat_acl|load")
+_USERS_PER_CALL = 10  # so that Redis is never held for long
+# An audit reads every user, and a save writes them all, so both take longer with more users. The
+# pause after each is this multiple of the time that it took, to bound its share of Redis's time.
+_AUDIT_PAUSE_FACTOR = 10
+_SAVE_PAUSE_FACTOR = 100
+_EDIT_COUNTERS = ("cmdstat_acl|setuser", "cmdstat_acl|deluser", "cmdstat_acl|load")
 _SENTINEL_RIGHTS = (
     "+sentinel|get-master-addr-by-name",
     "+sentinel|sentinels",
@@ -29,14 +37,15 @@ _SENTINEL_RIGHTS = (
 
 
 class NodeUsers:
-    """Touches only the users of one broker, and of those only the ones that have changed.
+    """Touches only one broker's users, and writes only those that have changed.
 
-    All of them are checked only when Redis has counted an edit that was not ours.
+    It audits all of them only after a restart, or when Redis's command statistics show an edit of
+    the ACL that was not ours.
     """
 
     def __init__(
         self,
-        connection: Connection,
+        connection: RedisConnection,
         settings: StoreSettings,
         wanted: WantedUsers,
         may_write: Callable[[], bool],
@@ -48,20 +57,39 @@ class NodeUsers:
         self._pending = set(wanted.of(settings.broker))
         self._written: dict[str, int] = {}  # a hash of how Redis described each user afterwards
         self._run_id: str | None = None
-        self._edits: int | None = None  # that Redis will have counted, if they are all ours
+        self._extra_rights: tuple[str, ...] = ()  # that only some versions of the server have
+        self._edits: int | None = None  # the count that Redis should report, if only we edit
         self._audit_at = self._save_at = 0.0
         self._is_saved = True
-        self.found: dict[str, FoundUser] | None = None  # at the first audit, and not since changed
+        self._save_refusal: str | None = None
+        # The users as the first audit found them. Each is dropped once we have written it.
+        self.found: dict[str, FoundUser] | None = None
         self.refusals: dict[str, str] = {}  # why Redis will not take a user
 
     def has(self, name: str) -> bool:
         return name in self._written
 
+    def problems(self, is_primary: bool) -> Iterator[Problem]:
+        """For the broker's warnings. A pool's user that the primary refuses is that pool's."""
+        for name, refusal in sorted(self.refusals.items()):
+            if not (is_primary and owner_of(name).namespace):
+                yield Problem(
+                    reason=Reason.STORE_WRITE_FAILED,
+                    message=f"The user {name} cannot be made. {refusal}. Check that this server "
+                    "has not renamed or disabled a command.",
+                )
+        if self._save_refusal:
+            yield Problem(
+                reason=Reason.USERS_NOT_PERSISTED,
+                message=f"The users cannot be saved, so a restart would lose their changes. "
+                f"{self._save_refusal.rstrip('.')}. Check that the aclfile's folder is writable.",
+            )
+
     def changed(self, names: Collection[str]) -> None:
         self._pending.update(names)
 
     async def sync(self, on_written: Callable[[Sequence[str]], None]) -> None:
-        """`on_written` is given each few users as they are set, refused or removed."""
+        """`on_written` is called with each batch of users that was set, refused or removed."""
         try:
             await self._audit_if_edited()
             decided = sorted(filter(self._wanted.is_decided, self._pending))
@@ -72,30 +100,36 @@ class NodeUsers:
                 log.info("%s: wrote %d Redis users", self.connection.endpoint, len(decided))
             await self._save()
         except BrokerError:
-            self._edits, self._audit_at = None, 0  # a write may or may not have been counted
+            self._edits = None  # a write may or may not have been counted
+            self._audit_at = 0
             raise
 
     async def _audit_if_edited(self) -> None:
         (reply,) = await self.connection.attempt([("INFO", "server", "commandstats")])
         info = parse_info(reply)
-        calls = (info.get(name, "calls=0").partition(",")[0] for name in _EDITING)
+        calls = (info.get(name, "calls=0").partition(",")[0] for name in _EDIT_COUNTERS)
         edits = sum(int(each.removeprefix("calls=")) for each in calls)
-        is_counted = "cmdstat_hello" in info  # a Sentinel or a managed Redis may not say
+        is_counted = "cmdstat_hello" in info  # a Sentinel or a managed Redis may have no statistics
         can_wait = (is_counted and edits == self._edits) or time.monotonic() < self._audit_at
         if can_wait and info.get("run_id") == self._run_id:
             return
         began = time.monotonic()
         await self._audit()
-        self._run_id, self._edits = info.get("run_id"), edits
-        self._audit_at = time.monotonic() + max(_AUDIT_REST * (time.monotonic() - began), 0.5)
+        await self._find_extra_rights()
+        self._run_id = info.get("run_id")
+        self._edits = edits
+        self._audit_at = time.monotonic() + max(
+            _AUDIT_PAUSE_FACTOR * (time.monotonic() - began), 0.5
+        )
 
     async def _audit(self) -> None:
         """Marks each user that is missing, or is not as we last wrote it."""
         prefix = str(self._settings.user_prefix).encode()
         listed = await self.connection.call("ACL", "USERS")
-        # A name that is not UTF-8 is not one that we made.
+        # A name that is not ASCII is not one that we made.
         ours = [name.decode() for name in listed if name.startswith(prefix) and name.isascii()]
-        intact, found = set(), {}
+        intact = set()
+        found = {}
         for names in _batches(ours):
             replies = await self.connection.pipeline([("ACL", "GETUSER", name) for name in names])
             for name, reply in zip(names, replies, strict=True):
@@ -107,6 +141,15 @@ class NodeUsers:
         self._pending |= {*ours, *self._wanted.of(self._settings.broker)} - intact
         if self.found is None:
             self.found = found
+
+    async def _find_extra_rights(self) -> None:
+        """Asks the server which commands it has, since a managed one may hide some."""
+        (commands,) = await self.connection.attempt([("ACL", "CAT", "connection")])
+        has_it = isinstance(commands, list) and SETINFO_RULE.removeprefix("+").encode() in commands
+        rights = (SETINFO_RULE,) if has_it else ()
+        if rights != self._extra_rights:
+            self._extra_rights = rights
+            self._pending.update(self._wanted.of(self._settings.broker))
 
     async def _write(self, names: Sequence[str]) -> None:
         if not self._may_write():
@@ -147,6 +190,7 @@ class NodeUsers:
 
     def _setuser(self, name: str, user: User) -> Command:
         rights = _SENTINEL_RIGHTS if self.connection.server["mode"] == b"sentinel" else user.rights
+        rights = (*rights, *self._extra_rights)
         # `reset` restores the server's default for channels, which may be all of them.
         return ("ACL", "SETUSER", name, "reset", "resetchannels", "on", *user.passwords, *rights)
 
@@ -155,13 +199,15 @@ class NodeUsers:
         if self._is_saved or began < self._save_at:
             return
         (reply,) = await self.connection.attempt([("ACL", "SAVE")])
-        self._is_saved, self._save_at = True, began + _SAVE_REST * (time.monotonic() - began)
-        if isinstance(reply, BrokerRefused) and "not configured" not in str(reply):
-            log.warning("users will not outlive a restart: %s", reply)
+        has_failed = isinstance(reply, BrokerRefused) and "not configured" not in str(reply)
+        self._is_saved = not has_failed
+        self._save_refusal = str(reply) if has_failed else None
+        pause = _SAVE_PAUSE_FACTOR * (time.monotonic() - began)
+        self._save_at = began + max(pause, RETRY_SECONDS if has_failed else 0)
 
 
 def _batches(names: Sequence[str]) -> Iterator[Sequence[str]]:
-    return (names[at : at + _BATCH] for at in range(0, len(names), _BATCH))
+    return (names[at : at + _USERS_PER_CALL] for at in range(0, len(names), _USERS_PER_CALL))
 
 
 def _fingerprint(described: Any) -> int:
@@ -171,4 +217,4 @@ def _fingerprint(described: Any) -> int:
 def _found(described: list[Any]) -> FoundUser:
     user = fields(described)
     hashes = frozenset(each.decode() for each in user["passwords"])
-    return FoundUser(hashes, user["keys"].decode(errors="replace"))
+    return FoundUser(password_hashes=hashes, key_rules=user["keys"].decode(errors="replace"))

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from durable_operator.stores.store import TIMEOUT
-from durable_pools.queues.redis.connection import Connection
+from durable_operator.stores.store import TIMEOUT_SECONDS
+from durable_pools.queues.redis.connection import RedisConnection
 from durable_pools.queues.redis.endpoint import Endpoint
 from durable_pools.queues.redis.observer import RedisObserver
 
@@ -18,7 +18,7 @@ class RedisObservers:
 
     def of(self, database: int) -> RedisObserver:
         if database not in self._observers:
-            connection = Connection(replace(self._endpoint, db=database), TIMEOUT)
+            connection = RedisConnection(replace(self._endpoint, db=database), TIMEOUT_SECONDS)
             self._observers[database] = self._kind(connection)
         return self._observers[database]
 

@@ -1,7 +1,7 @@
 """What the operator does on one broker's Redis, besides the loops that every store has."""
 
 import asyncio
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,15 +13,19 @@ from durable_operator.model.objects import Key
 from durable_operator.model.problems import Problem
 from durable_operator.model.users import FoundUser
 from durable_operator.pools.observation import DeadWorkers, Watch
+from durable_operator.reasons import Reason
+from durable_operator.stores.control import ControlListener
 from durable_operator.stores.directives import Documents
 from durable_operator.stores.loops import StoreLoops
+from durable_operator.stores.redis.activity import UserActivity
 from durable_operator.stores.redis.directives import put_documents
 from durable_operator.stores.redis.node_users import NodeUsers
 from durable_operator.stores.redis.observers import RedisObservers
 from durable_operator.stores.redis.placeholders import Placeholders
-from durable_operator.stores.redis.survey import Survey, survey
-from durable_operator.stores.store import TIMEOUT, Listener, StoreSettings
+from durable_operator.stores.redis.survey import RedisSurvey, survey
+from durable_operator.stores.store import TIMEOUT_SECONDS, StoreListener, StoreSettings
 from durable_operator.stores.wanted_users import WantedUsers
+from durable_pools.queues.backlog import Backlog
 from durable_pools.queues.errors import (
     BrokerAuthFailed,
     BrokerError,
@@ -30,15 +34,15 @@ from durable_pools.queues.errors import (
 )
 from durable_pools.queues.options import LeaseOptions
 from durable_pools.queues.protocols import Queue
-from durable_pools.queues.redis.connection import Connection
-from durable_pools.queues.redis.endpoint import Endpoint, Host
-from durable_pools.queues.transports import TRANSPORTS
+from durable_pools.queues.redis.backend import REDIS_TRANSPORTS
+from durable_pools.queues.redis.connection import RedisConnection
+from durable_pools.queues.redis.endpoint import Endpoint
+from durable_pools.queues.urls import HostPort
 
-# Seconds.
-_USERS = 1  # between rounds of their loop
-_BURST = 0.2  # for which changes to users are gathered, to be sent together
-
-_MOST_IDS = 16  # that are remembered of the server
+_USERS_SECONDS = 1  # between checks of the users
+_GATHER_SECONDS = 0.2  # changes to users are gathered for this long, and then sent together
+_ACTIVITY_SECONDS = 2  # between looks at what the users are doing
+_MAX_SERVER_IDS = 16  # that are remembered, since the ids change at each restart
 
 
 class RedisStore(StoreLoops):
@@ -49,24 +53,28 @@ class RedisStore(StoreLoops):
 
     def __init__(
         self,
+        endpoint: Endpoint,
         settings: StoreSettings,
-        listener: Listener,
+        listener: StoreListener,
         wanted: WantedUsers,
         may_write: Callable[[], bool],
     ) -> None:
         super().__init__(settings, listener, may_write)
-        assert isinstance(settings.endpoint, Endpoint)
-        self._endpoint = settings.endpoint
+        self._endpoint = endpoint
         self._wanted = wanted
-        self._transport = TRANSPORTS[settings.transport]
-        self._placeholders = Placeholders()
+        self._transport = REDIS_TRANSPORTS[settings.transport]
+        self._placeholders = Placeholders(self._failures)
+        self._directive_keys: dict[int, set[str]] = defaultdict(set)  # by database
         self._for_waking = RedisObservers(self._endpoint, self._transport.observer)
         self._for_reading = RedisObservers(self._endpoint, self._transport.observer)
+        self._for_backlogs = RedisObservers(self._endpoint, self._transport.observer)
+        self._control = ControlListener(self._endpoint)
+        self._activity = UserActivity(self._endpoint)
         self._primary = self._users_on(None)
-        self._other_nodes: dict[Host, NodeUsers] = {}
+        self._other_nodes: dict[HostPort, NodeUsers] = {}
         self._users_changed = asyncio.Event()
-        self._survey: Survey | None = None
-        self._ids: deque[str] = deque(maxlen=_MOST_IDS)
+        self._survey: RedisSurvey | None = None
+        self._ids: deque[str] = deque(maxlen=_MAX_SERVER_IDS)
         self._node_problems: tuple[Problem, ...] = ()
 
     def watch(self, pool: Key, watch: Watch | None) -> None:
@@ -79,37 +87,46 @@ class RedisStore(StoreLoops):
     def user_problem(self, name: str) -> Problem | None:
         if (refusal := self._primary.refusals.get(name)) is None:
             return None
-        mend = "Check spec.steps, spec.workflows and spec.partition."
-        return Problem("BrokerAuthFailed", f"The pool's user cannot be made. {refusal}. {mend}")
+        fix = "Check spec.steps, spec.workflows and spec.partition."
+        return Problem(
+            reason=Reason.BROKER_AUTH_FAILED,
+            message=f"The pool's user cannot be made. {refusal}. {fix}",
+        )
 
     def found_user(self, name: str) -> FoundUser | None:
         found = {} if self.settings.user_prefix is None else self._primary.found
         return None if found is None else found.get(name, FoundUser())
 
     async def run(self) -> None:
+        loops = (*self._listening_with(self._control), self._keep_watching_users)
         if self.settings.user_prefix is None:
-            await self._run()
+            await self._run(*loops)
             return
         self._wanted.listeners[self.settings.broker] = self._on_users_changed
         try:
-            await self._run(self._keep_users)
+            await self._run(*loops, self._keep_users)
         finally:
             if self._wanted.listeners.get(self.settings.broker) == self._on_users_changed:
                 del self._wanted.listeners[self.settings.broker]
 
-    def _assess(self, problem: Problem | None) -> Health:
+    def _health_with(self, problem: Problem | None) -> Health:
         return Health(
-            problem,
-            self._survey.facts if self._survey else None,
-            frozenset(self._ids),
-            bool(self._survey and self._survey.ids and not self._problems["survey"]),
-            self._primary.found is not None,
-            self._node_problems,
+            problem=problem,
+            facts=self._survey.facts if self._survey else None,
+            server_ids=frozenset(self._ids),
+            identified=bool(self._survey and self._survey.ids and not self._problems["survey"]),
+            users_read=self._primary.found is not None,
+            node_problems=(*self._node_problems, *filter(None, [self._control.denial])),
+            denials=self._activity.denials,
+            connected_users=self._activity.connected,
+            idle_users=self._activity.idle,
         )
 
-    async def _look_at_server(self) -> Problem | None:
-        before, found = self._survey, await survey(self._endpoint)
+    async def _survey_server(self) -> Problem | None:
+        before = self._survey
+        found = await survey(self._endpoint)
         self._survey = found
+        self._control.primary_id = found.run_id
         self._ids.extend(found.ids.difference(self._ids))
         if found != before:
             self._placeholders.write_all_soon()
@@ -120,9 +137,9 @@ class RedisStore(StoreLoops):
             await self._disconnect()
         if found.is_replica:
             return Problem(
-                "BrokerUnreachable",
-                f"Redis at {self._endpoint} is a replica of {found.primary or 'another'}, "
-                "so nothing can be written to it. Have spec.redis.url lead to the primary.",
+                reason=Reason.BROKER_UNREACHABLE,
+                message=f"Redis at {self._endpoint} is a replica of {found.primary or 'another'}, "
+                "so nothing can be written to it. Point spec.redis.url at the primary.",
             )
         return None
 
@@ -132,23 +149,33 @@ class RedisStore(StoreLoops):
             await self._placeholders.write(self._for_reading)
 
     async def _put_documents(self, database: int, documents: Documents) -> None:
-        await put_documents(self._for_reading.of(database).connection, documents)
+        connection = self._for_reading.of(database).connection
+        await put_documents(connection, documents, self._directive_keys[database])
 
     def _open_queue(self, dead: DeadWorkers, options: LeaseOptions) -> Queue:
         endpoint = replace(self._endpoint, db=dead.database)
         return self._transport.queue(endpoint, dead.queues, options)
+
+    def _backlog_of(self, database: int) -> Backlog:
+        return self._transport.backlog(self._for_backlogs.of(database).connection)
+
+    async def _keep_watching_users(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(_ACTIVITY_SECONDS)
+            users = self._wanted.of(self.settings.broker)
+            await self._attempt("activity", self._activity.look(users))
 
     async def _keep_users(self) -> NoReturn:
         while True:
             self._users_changed.clear()
             if self._survey is not None:
                 await self._attempt("users", self._sync_users(self._survey.other_nodes))
-            await asyncio.sleep(_BURST)
+            await asyncio.sleep(_GATHER_SECONDS)
             with suppress(TimeoutError):
-                async with asyncio.timeout(_USERS - _BURST):
+                async with asyncio.timeout(_USERS_SECONDS - _GATHER_SECONDS):
                     await self._users_changed.wait()
 
-    async def _sync_users(self, others: frozenset[Host]) -> None:
+    async def _sync_users(self, others: frozenset[HostPort]) -> None:
         for host in self._other_nodes.keys() - others:
             await self._other_nodes.pop(host).connection.close()
         for host in others - self._other_nodes.keys():
@@ -158,23 +185,27 @@ class RedisStore(StoreLoops):
             *(self._other_nodes[host].sync(lambda _: None) for host in sorted(others)),
             return_exceptions=True,
         )
-        self._node_problems = tuple(
+        unreachable = (
             Problem(
-                "NodeUnreachable",
-                f"Users cannot be put on {host}, so pods could not log in after a failover: "
-                f"{error}",
+                reason=Reason.NODE_UNREACHABLE,
+                message=f"Users cannot be put on {host}, so pods could not log in after a "
+                f"failover: {error}",
             )
             for host, error in zip(sorted(others), rest, strict=True)
             if error
         )
+        problems = [*unreachable, *self._primary.problems(is_primary=True)]
+        for host in sorted(others):
+            problems += self._other_nodes[host].problems(is_primary=False)
+        self._node_problems = tuple(problems)
         if primary:
             raise primary
 
-    def _users_on(self, host: Host | None) -> NodeUsers:
-        """None is whichever server the broker's own address leads to."""
+    def _users_on(self, host: HostPort | None) -> NodeUsers:
+        """None means whichever server the broker's own address leads to."""
         endpoint = self._endpoint.node(host) if host else self._endpoint
         return NodeUsers(
-            Connection(endpoint, TIMEOUT), self.settings, self._wanted, self._may_write
+            RedisConnection(endpoint, TIMEOUT_SECONDS), self.settings, self._wanted, self._may_write
         )
 
     def _on_users_changed(self, names: Collection[str]) -> None:
@@ -188,20 +219,24 @@ class RedisStore(StoreLoops):
     async def _disconnect(self) -> None:
         await self._for_waking.close()
         await self._for_reading.close()
+        await self._for_backlogs.close()
+        await self._activity.close()
         for node in (self._primary, *self._other_nodes.values()):
             await node.connection.close_when_idle()
 
-    def _explain(self, error: BrokerError, part: str) -> Problem:
+    def _explain(self, error: BrokerError, loop_name: str) -> Problem:
         if isinstance(error, BrokerUnsupported):
-            return Problem("BrokerUnsupported", f"{error}.")
+            return Problem(reason=Reason.BROKER_UNSUPPORTED, message=f"{error}.")
         if isinstance(error, BrokerAuthFailed):
-            mend = "Mend the Secret that the broker's spec.redis.credentialsSecretRef names."
-            return Problem("BrokerAuthFailed", f"{str(error).rstrip('.')}. {mend}")
-        if isinstance(error, BrokerRefused) and part == "users":
+            fix = "Correct the Secret that the broker's spec.redis.credentialsSecretRef names."
             return Problem(
-                "AclRefused",
-                f"{str(error).partition(', with args')[0]}. Give the operator's user +acl, or set "
-                "the broker's isolation to External and make the users elsewhere.",
+                reason=Reason.BROKER_AUTH_FAILED, message=f"{str(error).rstrip('.')}. {fix}"
             )
-        mend = "Check that it is running, and the broker's spec.redis."
-        return Problem("BrokerUnreachable", f"{str(error).rstrip('.')}. {mend}")
+        if isinstance(error, BrokerRefused) and loop_name == "users":
+            return Problem(
+                reason=Reason.ACL_REFUSED,
+                message=f"{str(error).partition(', with args')[0]}. Give the operator's user "
+                "+acl, or set the broker's isolation to External and make the users elsewhere.",
+            )
+        fix = "Check that it is running, and the broker's spec.redis."
+        return Problem(reason=Reason.BROKER_UNREACHABLE, message=f"{str(error).rstrip('.')}. {fix}")

@@ -5,21 +5,22 @@ from dataclasses import dataclass, replace
 from itertools import compress
 
 from durable_operator.brokers.status import ServerFacts
-from durable_operator.stores.store import TIMEOUT
+from durable_operator.stores.store import TIMEOUT_SECONDS
 from durable_pools.queues.errors import BrokerAuthFailed, BrokerError, BrokerRefused
-from durable_pools.queues.redis.connection import Connection, fields
-from durable_pools.queues.redis.endpoint import Endpoint, Host
+from durable_pools.queues.redis.connection import RedisConnection, fields
+from durable_pools.queues.redis.endpoint import Endpoint
+from durable_pools.queues.urls import HostPort
 
 
-@dataclass(frozen=True, slots=True)
-class Survey:
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RedisSurvey:
     facts: ServerFacts
     run_id: str | None  # differs between two processes
     replication_id: str | None  # is shared by a primary and its replicas
     is_replica: bool
-    primary: Host | None  # that a replica follows
-    replicas: frozenset[Host]
-    guarded_sentinels: frozenset[Host]  # those that demand a login
+    primary: HostPort | None  # that a replica follows
+    replicas: frozenset[HostPort]
+    sentinels_with_login: frozenset[HostPort]  # those that refuse an anonymous client
 
     @property
     def ids(self) -> frozenset[str]:
@@ -27,9 +28,9 @@ class Survey:
         return frozenset(filter(None, (self.run_id, self.replication_id)))
 
     @property
-    def other_nodes(self) -> frozenset[Host]:
-        """Those that a pod may have to log in to, now or after a failover."""
-        return self.replicas | self.guarded_sentinels | frozenset(filter(None, [self.primary]))
+    def other_nodes(self) -> frozenset[HostPort]:
+        """The other nodes that a pod may have to log in to, now or after a failover."""
+        return self.replicas | self.sentinels_with_login | frozenset(filter(None, [self.primary]))
 
 
 def parse_info(reply: object) -> dict[str, str]:
@@ -38,12 +39,12 @@ def parse_info(reply: object) -> dict[str, str]:
     return dict(line.split(":", 1) for line in lines if ":" in line)
 
 
-async def survey(endpoint: Endpoint) -> Survey:
+async def survey(endpoint: Endpoint) -> RedisSurvey:
     """A managed Redis may refuse any of these questions.
 
-    It connects anew, because an address may lead elsewhere while an old connection lasts.
+    It uses a new connection each time, because the address may now lead to another server.
     """
-    async with Connection(endpoint, TIMEOUT) as connection:
+    async with RedisConnection(endpoint, TIMEOUT_SECONDS) as connection:
         text, settings, default_user = await connection.attempt(
             [
                 ("INFO", "server", "memory", "replication"),
@@ -52,12 +53,14 @@ async def survey(endpoint: Endpoint) -> Survey:
             ]
         )
         hello = connection.server
+        if connection.is_cluster:  # raises unless this node has the prefix's slot
+            await connection.attempt([("EXISTS", endpoint.slot_key or "")])
     info = parse_info(text)
-    guarded = await _guarded_sentinels(endpoint) if endpoint.master_name else frozenset()
+    with_login = await _sentinels_with_login(endpoint) if endpoint.master_name else frozenset()
     facts = ServerFacts(
-        f"{hello['server'].decode()} {hello['version'].decode()}",
-        info.get("maxmemory_policy"),
-        sentinels_need_login=bool(guarded),
+        version=f"{hello['server'].decode()} {hello['version'].decode()}",
+        eviction_policy=info.get("maxmemory_policy"),
+        sentinels_need_login=bool(with_login),
     )
     if not isinstance(settings, BrokerRefused):
         config = fields(settings)
@@ -71,27 +74,30 @@ async def survey(endpoint: Endpoint) -> Survey:
     for number in range(int(info.get("connected_slaves", 0))):
         if line := info.get(f"slave{number}"):
             parts = dict(part.split("=", 1) for part in line.split(","))
-            replicas.add(Host(parts["ip"], int(parts["port"])))
-    return Survey(
-        facts,
-        info.get("run_id"),
-        info.get("master_replid"),
-        hello["role"] == b"replica",
-        Host(info["master_host"], int(info["master_port"])) if "master_host" in info else None,
-        frozenset(replicas),
-        guarded,
+            replicas.add(HostPort(parts["ip"], int(parts["port"])))
+    primary = None
+    if "master_host" in info:
+        primary = HostPort(info["master_host"], int(info["master_port"]))
+    return RedisSurvey(
+        facts=facts,
+        run_id=info.get("run_id"),
+        replication_id=info.get("master_replid"),
+        is_replica=hello["role"] == b"replica",
+        primary=primary,
+        replicas=frozenset(replicas),
+        sentinels_with_login=with_login,
     )
 
 
-async def _guarded_sentinels(endpoint: Endpoint) -> frozenset[Host]:
-    async def is_guarded(host: Host) -> bool:
+async def _sentinels_with_login(endpoint: Endpoint) -> frozenset[HostPort]:
+    async def needs_login(host: HostPort) -> bool:
         anonymous = replace(endpoint.node(host), username=None, password=None)
         try:
-            async with Connection(anonymous, 1) as connection:
+            async with RedisConnection(anonymous, 1) as connection:
                 await connection.call("PING")
         except BrokerError as error:
             return isinstance(error, BrokerAuthFailed)
         return False
 
-    answers = await asyncio.gather(*map(is_guarded, endpoint.hosts))
+    answers = await asyncio.gather(*map(needs_login, endpoint.hosts))
     return frozenset(compress(endpoint.hosts, answers))

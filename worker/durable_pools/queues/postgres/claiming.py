@@ -5,53 +5,88 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from durable_pools.queues.jobs import ClaimRequest, ExchangeResult, Job
+from durable_pools.queues import adonis
+from durable_pools.queues.jobs import (
+    DEFAULT_MAX_STALLS,
+    MAX_CLAIM_BYTES,
+    ClaimRequest,
+    ExchangeResult,
+    Job,
+    PeekRequest,
+    QueueRequest,
+    ResumeRequest,
+)
+from durable_pools.queues.lease_tokens import LeaseTokens, length_suffix
 from durable_pools.queues.options import LeaseOptions
 from durable_pools.queues.postgres import values
-from durable_pools.queues.postgres.claims import Tokens, columns_of
-from durable_pools.queues.postgres.connection import Connection, Rows, Statement
-from durable_pools.queues.postgres.envelopes import counts_in, tail_of
+from durable_pools.queues.postgres.claims import columns_of
+from durable_pools.queues.postgres.connection import PostgresConnection, Rows, Statement
+from durable_pools.queues.postgres.envelopes import counters_in, counts_in, note_in, tail_of
 from durable_pools.wire.messages import HEAD_BYTES
 
-CLAIM_BYTES = 4 * 2**20  # one call must not hold much of a worker's memory
-_INLINE_BYTES = 2**17  # of a claim's reply, which must fit the sockets' buffers
-_USUAL_MAX_STALLS = 3
-_DAY_MS = 86_400_000
+_INLINE_BYTES = 2**17  # of data in a claim's own reply, so that it fits the sockets' buffers
+# The bounds on how long to wait for a delayed job before looking again.
+_MIN_DUE_IN_MS = 50
+_MAX_DUE_IN_MS = 86_400_000
+
+
+def as_claims(requests: Sequence[QueueRequest]) -> list[ClaimRequest]:
+    """The claims and the peeks. One statement serves both, and to it a peek is a claim of none."""
+    return [
+        ClaimRequest(each.queue, 0) if isinstance(each, PeekRequest) else each
+        for each in requests
+        if not isinstance(each, ResumeRequest)
+    ]
+
+
+def _seconds_until(due_ms: int, now_ms: int) -> float:
+    return min(max(due_ms - now_ms, _MIN_DUE_IN_MS), _MAX_DUE_IN_MS) / 1000
 
 
 class Claiming:
-    def __init__(self, connection: Connection, tokens: Tokens, options: LeaseOptions) -> None:
+    def __init__(
+        self, connection: PostgresConnection, tokens: LeaseTokens, options: LeaseOptions
+    ) -> None:
         self._connection = connection
         self._tokens = tokens
         self._options = options
-        self.max_stalls = _USUAL_MAX_STALLS if options.max_stalls is None else options.max_stalls
-        self.stalled_too_often = f"stalled more than {self.max_stalls} times"
+        max_stalls = options.max_stalls
+        self.max_stalls = DEFAULT_MAX_STALLS if max_stalls is None else max_stalls
+        self.stalled_too_often = adonis.stalled_too_often(self.max_stalls)
         self.arriving: Sequence[Job] = ()  # claimed, with their data still on its way
 
-    def statements(self, claims: Sequence[ClaimRequest], limit: int) -> list[Statement]:
-        """A request's limits must already have room for its count."""
+    def statements(self, claims: Sequence[ClaimRequest], max_jobs: int) -> list[Statement]:
+        """Each request's count must already have been allowed by its limits."""
         if not claims:
             return []
-        name, queues = "claim", {"queues": [each.queue for each in claims]}
-        asked: dict[str, Any] = {"counts": [each.count for each in claims], "limit": limit}
-        asked |= {"before": self._tokens.next_start(), "after": self._tokens.ending}
-        asked |= {"most_bytes": CLAIM_BYTES, "inline_bytes": _INLINE_BYTES}
+        name = "claim"
+        queues = {"queues": [each.queue for each in claims]}
+        asked: dict[str, Any] = {"counts": [each.count for each in claims], "max_jobs": max_jobs}
+        asked["token_prefix"] = self._tokens.next_call_prefix()
+        asked["token_suffix"] = length_suffix(self._options.lease_ms)
+        asked |= {"max_bytes": MAX_CLAIM_BYTES, "inline_bytes": _INLINE_BYTES}
         if pairs := [(each.queue, x.name) for each in claims if each.count for x in each.limits]:
-            name, scope = "claim_with_permits", self._options.limit_scope
+            name = "claim_with_permits"
+            scope = self._options.limit_scope
             asked["limited"] = [queue for queue, _ in pairs]
             asked["limits"] = [values.id_of(scope + limit_name) for _, limit_name in pairs]
-            asked["life_ms"] = round(self._options.lease * 1000)
+            asked["ttl_ms"] = self._options.lease_ms
         claim = Statement(name, queues | asked)
         return [Statement("promote", queues), claim, Statement("look", queues)]
 
     async def read(
-        self, results: list[Rows], claims: Sequence[ClaimRequest], limit: int, reply: ExchangeResult
+        self,
+        results: list[Rows],
+        claims: Sequence[ClaimRequest],
+        max_jobs: int,
+        reply: ExchangeResult,
     ) -> None:
         """Adds to `reply`. The `results` end with those of `statements`."""
         if not claims:
             return
         *_, claimed, looks = results
-        reply.now_ms = now = looks[0][3]
+        *_, now = looks[0]
+        reply.now_ms = now
         jobs, without_data = [], []
         for _, queue, job_id, lease, size, enqueued_ms, is_whole, text in sorted(claimed):
             jobs.append(job := self.job(queue, job_id, lease, size, enqueued_ms, tail_of(text)))
@@ -62,30 +97,30 @@ class Claiming:
         await self.with_data(without_data)
         reply.jobs += jobs
 
-        # A queue that gave nothing, though there was room, has only rows that others have locked.
-        has_room = len(jobs) < limit and sum(job.size for job in jobs) < CLAIM_BYTES
+        # If a queue gave nothing though there was room, other workers have locked all of its rows.
+        # It is reported as empty, so that the worker does not ask again in a busy loop.
+        has_room = len(jobs) < max_jobs and sum(job.size for job in jobs) < MAX_CLAIM_BYTES
         given = Counter(job.queue for job in jobs)
         for claim, (queue, is_pending, due, _) in zip(claims, looks, strict=True):
             if not is_pending or (has_room and claim.count and not given[queue]):
-                due_in = math.inf if due is None else min(max(due - now, 50), _DAY_MS) / 1000
-                reply.empty[queue] = due_in
+                reply.empty[queue] = math.inf if due is None else _seconds_until(due, now)
 
     def job(self, queue: str, job_id: str, lease: str, size: int, queued: int, tail: str) -> Job:
         stalls = counts_in(tail)[1]
         doomed = self.stalled_too_often if stalls > self.max_stalls else None
-        ids = job_id.encode(), lease.encode(), tail.encode()
-        return Job(queue, *ids, b"", size, queued, stalls, doomed)
+        ids = job_id.encode(), lease.encode(), counters_in(tail).encode()
+        return Job(queue, *ids, b"", size, queued, stalls, doomed, note_in(tail))
 
     def _cut(self, text: str, size: int) -> bytes:
         return text.encode()[: HEAD_BYTES if size > self._options.max_bytes else None]
 
     async def with_data(self, jobs: list[Job]) -> list[Job]:
-        """A job whose row has gone meanwhile is left with no data, and its settlement with none."""
+        """Fetches the jobs' data. A job whose row has gone meanwhile is left with empty data."""
         if not jobs:
             return jobs
-        most = self._options.max_bytes
-        asked = columns_of(jobs) | {"max_bytes": most, "cut": HEAD_BYTES}
-        size = sum(job.size for job in jobs if job.size <= most)
+        max_bytes = self._options.max_bytes
+        asked = columns_of(jobs) | {"max_bytes": max_bytes, "cut": HEAD_BYTES}
+        size = sum(job.size for job in jobs if job.size <= max_bytes)
         self.arriving = jobs
         try:
             (rows,) = await self._connection.run([Statement("data", asked)], reply_bytes=size)

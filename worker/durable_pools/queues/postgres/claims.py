@@ -1,40 +1,21 @@
-"""Claims as the jobs table holds them: a token in worker_id, and the time in acquired_at."""
+"""Claims as the jobs table holds them: a lease token in worker_id, and a time in acquired_at."""
 
-import os
 from collections.abc import Sequence
-from itertools import count
 from typing import Any, NamedTuple
 
-from durable_pools.queues.jobs import Job
-from durable_pools.queues.options import LeaseOptions
+from durable_pools.queues.jobs import MAX_NOTE_BYTES, Job
 from durable_pools.queues.postgres.connection import Statement
-from durable_pools.queues.postgres.envelopes import counts_in, tail_of, with_counts
-from durable_pools.queues.readings import Holder
-from durable_pools.wire.messages import now_ms
-
-# For which a Node worker's claim is left alone, unless the user says. The adapter's default is
-# shorter, but the engine's early releases never renew.
-USUAL_PEER_MS = 1_800_000
-
-
-class Tokens:
-    """A token is the holder, a call's number, the job's number in it, and the lease's length."""
-
-    def __init__(self, options: LeaseOptions) -> None:
-        # A restarted container keeps its instance id, and must not be taken for its former self.
-        self.holder = f"{Holder(options.instance, now_ms()).lease_prefix}{os.urandom(4).hex()}:"
-        self.ending = f"/{round(options.lease * 1000)}"
-        self._calls = count()
-
-    def next_start(self) -> str:
-        return f"{self.holder}{next(self._calls)}."
-
-    def next(self) -> str:
-        return f"{self.next_start()}0{self.ending}"
+from durable_pools.queues.postgres.envelopes import (
+    counts_in,
+    note_in,
+    tail_of,
+    with_counts,
+    with_note,
+)
 
 
 class Claim(NamedTuple):
-    """Anyone's, as claims.sql finds it."""
+    """A claim by any worker, as the query `find_claims` returns it."""
 
     queue: str
     id: str
@@ -47,8 +28,13 @@ class Claim(NamedTuple):
     def stalls(self) -> int:
         return counts_in(tail_of(self.end))[1]
 
-    def tail(self, more_attempts: int, more_stalls: int) -> str:
-        return with_counts(tail_of(self.end), self.stalls + more_stalls, more_attempts)
+    def tail(self, more_attempts: int, more_stalls: int, remark: bytes = b"") -> str:
+        """The envelope's tail, with its counters raised and the remark added to its note."""
+        tail = tail_of(self.end)
+        note = note_in(tail)
+        if len(note + remark) <= MAX_NOTE_BYTES:
+            note += remark
+        return with_note(with_counts(tail, self.stalls + more_stalls, more_attempts), note)
 
 
 def take_back(
@@ -60,7 +46,7 @@ def take_back(
 
 
 def columns_of(jobs: Sequence[Job]) -> dict[str, Any]:
-    """How a statement finds these claims of ours."""
+    """The values by which a query finds these claims of ours."""
     return {
         "ids": [job.id.decode() for job in jobs],
         "queues": [job.queue for job in jobs],
@@ -69,17 +55,19 @@ def columns_of(jobs: Sequence[Job]) -> dict[str, Any]:
 
 
 def released_tail(job: Job) -> str:
-    """As for the adapter, handing a job back counts as an attempt."""
-    return with_counts(job.receipt.decode(), job.stalls, more_attempts=1)
+    """Handing a job back counts as an attempt, as it does for the adapter."""
+    return with_note(with_counts(job.receipt.decode(), job.stalls, more_attempts=1), job.note)
 
 
 def renewal(jobs: Sequence[Job]) -> Statement:
-    """A job's receipt is its envelope's tail as it was at the claim."""
+    """A job's receipt has its envelope's counters as they were at the claim."""
     receipts = [(job.receipt.decode(), job.stalls) for job in jobs]
+    counted = [with_counts(tail, stalls) for tail, stalls in receipts]
     tails = {
         "receipts": [tail for tail, _ in receipts],
-        "tails": [with_counts(tail, stalls) for tail, stalls in receipts],
+        "counted": counted,
+        "tails": [with_note(each, job.note) for each, job in zip(counted, jobs, strict=True)],
         "swept": [with_counts(tail, stalls + 1) for tail, stalls in receipts],
-        "released": list(map(released_tail, jobs)),
+        "released": [with_counts(tail, stalls, more_attempts=1) for tail, stalls in receipts],
     }
     return Statement("renew", columns_of(jobs) | tails)

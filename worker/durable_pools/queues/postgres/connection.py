@@ -1,9 +1,11 @@
 """One PostgreSQL connection that never sends a call twice and never waits for ever.
 
-A call is one message of several statements, which the server runs as one transaction and commits
-without hearing from us again. So a worker that dies or freezes leaves no row locked, and nothing
-outlasts a transaction that PgBouncer could hand to another client. A message of several statements
-cannot carry parameters, so psycopg quotes the values into it.
+Most calls are one message of several statements. The server runs it as one transaction, and commits
+without hearing from us again. So a worker that dies or freezes leaves no row locked. Nothing lasts
+beyond the transaction, so PgBouncer can give the connection to another client. A message of several
+statements cannot carry parameters, so psycopg quotes the values into its text.
+
+Limits and fairness are decided in Python, so they use `read_then_write`, which takes two messages.
 """
 
 import asyncio
@@ -33,11 +35,11 @@ from durable_pools.queues.postgres.sql import source
 
 Rows = list[tuple[Any, ...]]
 
-_OLDEST_SERVER = 14
-_IDLE_SECONDS = 0.5
-_BE_PROMPT = "SET LOCAL idle_in_transaction_session_timeout = '1s'"
-# The driver shows nothing of a call's progress, so its bytes are given time at a slow link's rate.
-_SLOW_BYTES_A_SECOND = 128 * 1024
+_OLDEST_VERSION = 14
+_IDLE_SECONDS = 0.5  # after which `drop_if_dead` checks the connection
+_END_IF_IDLE = "SET LOCAL idle_in_transaction_session_timeout = '1s'"
+# The driver does not report progress, so a call's timeout allows for its bytes on a slow link.
+_SLOW_BYTES_PER_SECOND = 128 * 1024
 # The codes of errors that are about the connection or the moment, and not about the statement:
 # connections, a read-only server, deadlocks, too many clients, locks, timeouts and shutdowns.
 _TRANSIENT = ("08", "25006", "25P03", "40", "53300", "55P03", "57")
@@ -50,19 +52,19 @@ _NO_CONNECTIONS_LEFT = re.compile("too many (clients|connections)|connection slo
 
 
 class Statement(NamedTuple):
-    name: str  # of a file in the folder sql
+    name: str  # of a query in the folder sql
     values: Mapping[str, Any] = {}
 
 
 class TableUnusable(BrokerRefused):
-    """A table, a column or a grant is missing, so the same would be said for any queue."""
+    """A table, a column or a grant is missing, so a call about any other queue would fail too."""
 
 
 class NoConnectionsLeft(BrokerError):
-    """The server, the database, the role or a pooler has as many as it allows."""
+    """The server, the database, the role or a pooler allows no more connections."""
 
 
-class Connection:
+class PostgresConnection:
     """Connects on first use, and again after an error."""
 
     def __init__(self, database: Database, timeout: float = 10) -> None:
@@ -83,7 +85,7 @@ class Connection:
         return (await self.run([Statement(name, values)]))[0]
 
     async def run(self, statements: Sequence[Statement], reply_bytes: int = 0) -> list[Rows]:
-        """The rows of each statement. `reply_bytes` is the size of a large reply."""
+        """The rows of each statement. `reply_bytes` extends the timeout for a large reply."""
         if not statements:
             return []
         async with self._cursor() as cursor:
@@ -94,14 +96,15 @@ class Connection:
     ) -> list[Rows]:
         """One transaction of two messages. Returns the rows of the statements that `decide` gives.
 
-        If the second is slow to come, the server ends the connection, and so frees its locks.
+        If the second message takes over a second to come, the server ends the connection. So a
+        frozen worker holds its locks for no longer than that.
         """
         async with self._cursor() as cursor:
             try:
-                found = await self._send(cursor, ["BEGIN", _BE_PROMPT], reads, [])
+                found = await self._send(cursor, ["BEGIN", _END_IF_IDLE], reads, [])
                 return await self._send(cursor, [], decide(found), ["COMMIT"])
             except BaseException:
-                await self.close()  # which undoes it
+                await self.close()  # this rolls the transaction back
                 raise
 
     async def connect(self) -> None:
@@ -110,8 +113,9 @@ class Connection:
             pass
 
     async def drop_if_dead(self) -> None:
-        """For a caller that could not safely try its next call again. During a pause the server, a
-        pooler or a NAT may have dropped the connection without our having heard.
+        """For a caller that could not safely send its next call again.
+
+        During a pause, the server, a pooler or a NAT may have dropped the connection silently.
         """
         if self._client is not None and time.monotonic() - self._used_at > _IDLE_SECONDS:
             with suppress(BrokerError):
@@ -149,7 +153,7 @@ class Connection:
         reply_bytes: int = 0,
     ) -> list[Rows]:
         texts = [cursor.mogrify(source(name, self.jobs_table), v) for name, v in statements]
-        timeout = self._timeout + (sum(map(len, texts)) + reply_bytes) / _SLOW_BYTES_A_SECOND
+        timeout = self._timeout + (sum(map(len, texts)) + reply_bytes) / _SLOW_BYTES_PER_SECOND
         begin = source("begin", "") % {"timeout_ms": round(timeout * 1000)}
         await self._execute(cursor, ";".join([*before, begin, *texts, *after]), timeout)
         return [await cursor.fetchall() async for _ in cursor.results() if _has_rows(cursor)][1:]
@@ -158,8 +162,10 @@ class Connection:
     async def _execute(
         cursor: psycopg.AsyncClientCursor[Any], message: str, timeout: float
     ) -> None:
-        """If it were cancelled, psycopg would open another connection to cancel the statement, and
-        then go on waiting for a server that may be gone. So the socket is shut under it instead.
+        """On a timeout or a cancellation, it shuts the socket, and does not cancel psycopg's call.
+
+        Cancelled, psycopg would open another connection to cancel the statement, and would then go
+        on waiting for a server that may be gone.
         """
         call = asyncio.create_task(cursor.execute(message.encode(errors="replace")))
         try:
@@ -185,10 +191,10 @@ class Connection:
             )
         version = client.info.server_version // 10_000
         encoding = client.info.parameter_status("server_encoding")
-        if version < _OLDEST_SERVER or encoding not in ("UTF8", None):
+        if version < _OLDEST_VERSION or encoding not in ("UTF8", None):
             raise BrokerUnsupported(
                 f"PostgreSQL at {database} is version {version} with the encoding {encoding}: it "
-                f"must be version {_OLDEST_SERVER} or later, with UTF8"
+                f"must be version {_OLDEST_VERSION} or later, with UTF8"
             )
         return client
 
@@ -200,7 +206,7 @@ class Connection:
             return error
         code, text = "", " ".join(str(error).split())
         if isinstance(error, psycopg.Error) and error.sqlstate:
-            # The rest of an error quotes the statement or the row, and so users' data.
+            # The rest of an error quotes the statement or the row, and so may hold users' data.
             code, text = error.sqlstate, error.diag.message_primary or error.sqlstate
         if code.startswith("28") or (not code and _NOT_LOGGED_IN.search(text)):
             return BrokerAuthFailed(f"{where} refused user {self.database.username}: {text}")

@@ -2,13 +2,16 @@
 
 import re
 from dataclasses import dataclass, field
-from urllib.parse import quote, unquote, urlencode
+from typing import ClassVar
+from urllib.parse import parse_qsl, quote, unquote, urlencode
 
-from durable_pools.queues.redis.endpoint import Host
+from durable_pools.queues.urls import HostPort, login_in_url, split_url
+from durable_pools.wire.names import POSTGRES, Address
 
 DEFAULT_JOBS_TABLE = "queue_jobs"
 WORKER_KEYS_TABLE = "durable_transport_worker_keys"
 
+_PORT = 5432
 _FORM = "write it as postgresql://user:password@host[:port]/database, percent-encoding the password"
 _OTHER_DATABASES = {"mysql": "MySQL", "mariadb": "MySQL", "sqlite": "SQLite", "libsql": "SQLite"}
 _SSL_MODES = ("disable", "allow", "prefer", "require", "verify-ca", "verify-full")
@@ -24,14 +27,22 @@ _IGNORED = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Database:
-    hosts: tuple[Host, ...]  # tried in turn until one is a primary
+    """`queues/servers.py` lists the members that it shares with the other stores' servers."""
+
+    store: ClassVar[str] = POSTGRES
+    product: ClassVar[str] = "PostgreSQL"
+    url_setting: ClassVar[str] = "database_url"
+    has_default_user: ClassVar[bool] = False
+    db: ClassVar[int] = 0  # there are no numbered databases
+
+    hosts: tuple[HostPort, ...]  # tried in turn until one is a primary
     name: str
     username: str | None = None
     password: str | None = field(default=None, repr=False)
-    options: tuple[tuple[str, str], ...] = ()
-    jobs_table: str = DEFAULT_JOBS_TABLE  # as Knex takes it, with any schema before a dot
+    options: tuple[tuple[str, str], ...] = ()  # for libpq
+    jobs_table: str = DEFAULT_JOBS_TABLE  # TABLE or SCHEMA.TABLE, unquoted
     # The CAs to trust, as PEM in a file or as text.
     ca_file: str | None = None
     ca_text: str | None = field(default=None, repr=False)
@@ -43,38 +54,57 @@ class Database:
 
     @classmethod
     def parse(cls, url: str) -> "Database":
-        """Errors never quote the URL, because it may hold a password."""
+        """Raises ValueError, which never quotes the URL, because that may hold a password."""
         scheme, _, rest = url.strip().partition("://")
         for word, product in _OTHER_DATABASES.items():
             if word in scheme.partition(":")[0].lower():
                 raise ValueError(f"{product} is not supported: the database must be PostgreSQL")
         if not re.fullmatch(r"postgres(ql)?(\+\w+)?", scheme, re.IGNORECASE):
             raise ValueError(f"the database URL must start with postgresql://: {_FORM}")
-        # The login ends at the last @ before the path, so a password may hold a bare ? or @.
-        authority, slash, path = rest.partition("/")
-        login, _, addresses = authority.rpartition("@")
-        location, _, query = (addresses + slash + path).partition("?")
-        addresses, _, name = location.partition("/")
-        options = _read_options(query)
         try:
-            hosts = tuple(Host.parse(each, 5432) for each in addresses.split(",") if addresses)
+            parts = split_url(rest, _PORT)
         except ValueError:
             raise ValueError(f"the database URL has a bad host or port: {_FORM}") from None
-        if not (hosts or "host" in options) or not name or "@" in name:
+        options = _read_options(parts.query)
+        name = parts.path.removeprefix("/")
+        if not (parts.hosts or "host" in options) or not re.fullmatch("/[^@]+", parts.path):
             raise ValueError(f"the database URL lacks its host or its database: {_FORM}")
-        username, _, password = map(unquote, login.partition(":"))
-        user_option, password_option = options.pop("user", None), options.pop("password", None)
-        username_and_password = (username or user_option, password or password_option)
-        return cls(hosts, unquote(name), *username_and_password, tuple(sorted(options.items())))
+        username = options.pop("user", None)
+        password = options.pop("password", None)
+        return cls(
+            hosts=parts.hosts,
+            name=unquote(name),
+            username=parts.username or username,
+            password=parts.password or password,
+            options=tuple(sorted(options.items())),
+        )
+
+    def in_database(self, db: int | None) -> "Database":
+        return self
 
     @property
     def url(self) -> str:
-        """The whole URL, password included."""
-        login = ""
-        if self.username or self.password:
-            login = f"{quote(self.username or '', safe='')}:{quote(self.password or '', safe='')}@"
+        """The whole URL, password included.
+
+        A pool's pod template has a hash of it, so any change to its spelling restarts every pod.
+        """
         query = f"?{urlencode(self.options, quote_via=quote)}" if self.options else ""
-        return f"postgresql://{login}{self}{query}"
+        return f"postgresql://{login_in_url(self.username, self.password)}{self}{query}"
+
+    @property
+    def location(self) -> str:
+        return f"{self} {self.jobs_table}"
+
+    @property
+    def other_settings(self) -> dict[str, str]:
+        return {"jobs_table": self.jobs_table}
+
+    @property
+    def pem_files(self) -> dict[str, str]:
+        return {"database_ca_file": "ca.crt"} if self.ca_text else {}
+
+    def connection_fields(self, address: Address) -> dict[str, str]:
+        return {"url": self.url} | ({"ca.crt": self.ca_text} if self.ca_text else {})
 
     def __str__(self) -> str:
         return f"{','.join(map(str, self.hosts))}/{quote(self.name, safe='')}"
@@ -82,8 +112,8 @@ class Database:
 
 def _read_options(query: str) -> dict[str, str]:
     found: dict[str, str] = {}
-    for pair in filter(None, query.split("&")):
-        name, _, text = map(unquote, pair.partition("="))
+    # To libpq, a + is itself and not a space.
+    for name, text in parse_qsl(query.replace("+", "%2B"), keep_blank_values=True):
         if name == "ssl":  # as node-postgres spells it
             found.setdefault("sslmode", "disable" if text in ("0", "false") else "require")
         elif name in _OPTIONS:
@@ -91,7 +121,8 @@ def _read_options(query: str) -> dict[str, str]:
         elif name not in _IGNORED:
             # The name is not shown, since it may be the end of a password that was not encoded.
             raise ValueError(
-                f"the database URL has an unknown option: use only {', '.join(_OPTIONS)}"
+                "the database URL has an unknown option: percent-encode any ? in the password, "
+                f"and use only {', '.join(_OPTIONS)}"
             )
     if found.get("sslmode", "prefer") not in _SSL_MODES:
         raise ValueError(f"the database URL's sslmode is one of {', '.join(_SSL_MODES)}")

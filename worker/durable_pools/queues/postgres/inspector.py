@@ -3,32 +3,33 @@
 import asyncio
 
 from durable_pools.queues.layout import Layout
-from durable_pools.queues.postgres.connection import Connection
+from durable_pools.queues.postgres.connection import PostgresConnection
 from durable_pools.queues.postgres.database import Database
 from durable_pools.queues.postgres.inbox import collect
 from durable_pools.queues.postgres.layout import own_queue
 from durable_pools.queues.postgres.observer import PostgresObserver
 from durable_pools.queues.postgres.worker_keys import WorkerKeys
-from durable_pools.queues.redis.endpoint import Endpoint
-from durable_pools.queues.redis.inspector import RedisInspector
-from durable_pools.queues.redis.observer import RedisObserver
 from durable_pools.wire.status import MAX_HEARTBEAT_BYTES
 
-_POLL = 0.02  # seconds
+_POLL_SECONDS = 0.02
+_TIMEOUT_SECONDS = 60  # long, since it counts every row of a queue
 
 
 class PostgresInspector:
     """Implements Inspector."""
 
     def __init__(self, database: Database, layout: Layout) -> None:
-        self._connection = Connection(database, timeout=60)  # it counts every row of a queue
+        self._connection = PostgresConnection(database, _TIMEOUT_SECONDS)
         self._layout = layout
         self._worker_keys = WorkerKeys(self._connection, layout, "")
-        self.observer = PostgresObserver(self._connection, most_counted=None)
+        self.observer = PostgresObserver(self._connection, max_counted=None)
 
-    async def tokens(self) -> set[str]:
+    async def groups(self) -> set[str]:
         await self._connection.drop_if_dead()
-        start, rows = self._layout.task_queue(""), await self._connection.fetch("queues", most=None)
+        start, rows = (
+            self._layout.task_queue(""),
+            await self._connection.fetch("queues", max_rows=None),
+        )
         return {name.removeprefix(start) for (name,) in rows if name.startswith(start)}
 
     async def heartbeats(self) -> dict[str, bytes | int]:
@@ -42,28 +43,8 @@ class PostgresInspector:
 
     async def send_replies(self, queue: str, wait: bool) -> list[bytes]:
         if not (replies := await collect(self._connection, queue, 1000)) and wait:
-            await asyncio.sleep(_POLL)
+            await asyncio.sleep(_POLL_SECONDS)
         return replies
 
     async def close(self) -> None:
         await self._connection.close()
-
-
-class InspectorWithWorkerKeys(RedisInspector):
-    """For queues that are in Redis. Node's workers show only in the app's database."""
-
-    def __init__(
-        self, database: Database, redis: Endpoint, kind: type[RedisObserver], layout: Layout
-    ) -> None:
-        super().__init__(redis, kind, layout)
-        self._database = Connection(database)
-        self._worker_keys = WorkerKeys(self._database, layout, "")
-
-    async def heartbeats(self) -> dict[str, bytes | int]:
-        await self._database.drop_if_dead()
-        engines = await self._worker_keys.heartbeats()
-        return engines | await super().heartbeats()
-
-    async def close(self) -> None:
-        await self._database.close()
-        await super().close()

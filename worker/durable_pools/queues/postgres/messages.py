@@ -7,21 +7,18 @@ from collections.abc import Iterable, Sequence
 from itertools import count
 from uuid import uuid4
 
-from durable_pools.queues.jobs import Message
+from durable_pools.queues.adonis import DEFAULT_PRIORITY, LAST_PRIORITY, MAX_UNREAD_BEATS
+from durable_pools.queues.jobs import SEND_REPLY_TTL_MS, Message
 from durable_pools.queues.postgres import values
-from durable_pools.queues.postgres.connection import Connection, Statement
-from durable_pools.queues.postgres.sql import USUAL_PRIORITY
+from durable_pools.queues.postgres.connection import PostgresConnection, Statement
 from durable_pools.wire.messages import Kind
-
-_SEND_REPLY_SECONDS = 600  # for which the results of `durable-pools send` wait for it
-_MOST_BEATS = 10_000
 
 
 class Ids:
     """UUIDs that count upwards, so that one sender's rows lie together in the primary key."""
 
-    def __init__(self, mark: str = "") -> None:
-        self._start = mark + str(uuid4())[len(mark) : 24]
+    def __init__(self, prefix: str = "") -> None:
+        self._start = prefix + str(uuid4())[len(prefix) : 24]
         self._numbers = count(int.from_bytes(os.urandom(5)))
 
     def next(self) -> str:
@@ -29,16 +26,18 @@ class Ids:
 
 
 class BeatGate:
-    """An engine that has stopped reading beats has no use for more."""
+    """Stops beats while the engine is not reading them. It checks at most once a second."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: PostgresConnection) -> None:
         self._connection = connection
         self._is_open = True
         self._ask_at = 0.0
 
     async def is_open(self, queue: str) -> bool:
         if time.monotonic() >= self._ask_at:
-            rows = await self._connection.fetch("has_more_than", queue=queue, count=_MOST_BEATS - 1)
+            rows = await self._connection.fetch(
+                "has_more_than", queue=queue, count=MAX_UNREAD_BEATS - 1
+            )
             self._is_open, self._ask_at = not rows, time.monotonic() + 1
         return self._is_open
 
@@ -59,13 +58,16 @@ def add(messages: Sequence[Message], ids: Sequence[str]) -> Statement:
 
 
 def expiry_of_replies(messages: Iterable[Message]) -> list[Statement]:
-    """A row of our own for each queue of replies to `durable-pools send`, which ends with it."""
+    """A row of our own for each queue of replies to `durable-pools send`.
+
+    When that row expires, the query `expire_values` removes the queue too.
+    """
     queues = sorted({each.queue for each in messages if each.kind is Kind.SEND_REPLY})
-    return [values.put(dict.fromkeys(queues, b"{}"), _SEND_REPLY_SECONDS)] if queues else []
+    return [values.put(dict.fromkeys(queues, b"{}"), SEND_REPLY_TTL_MS / 1000)] if queues else []
 
 
 def _priority(message: Message) -> int | None:
     """For the engine a higher priority is more urgent, and for the adapter a lower one is."""
     if message.priority is None:
         return None
-    return min(max(math.floor(USUAL_PRIORITY - message.priority + 0.5), 1), 10)
+    return min(max(math.floor(DEFAULT_PRIORITY - message.priority + 0.5), 1), LAST_PRIORITY)

@@ -1,25 +1,30 @@
-"""Reads queues from outside. One statement reads them all."""
+"""Implements Observer on PostgreSQL.
+
+One statement reads all the queues. If the server refuses it, the list is halved until the queue at
+fault stands alone.
+"""
 
 from collections.abc import Sequence
 from typing import Any
 
+from durable_pools.queues.adonis import UNRENEWED_PEER_LEASE_MS
 from durable_pools.queues.errors import BrokerRefused
+from durable_pools.queues.lease_tokens import parse_holder
 from durable_pools.queues.postgres import values
-from durable_pools.queues.postgres.claims import USUAL_PEER_MS
-from durable_pools.queues.postgres.connection import Connection, TableUnusable
+from durable_pools.queues.postgres.connection import PostgresConnection, TableUnusable
 from durable_pools.queues.postgres.limits.rows import read_limits
-from durable_pools.queues.readings import Holder, LimitQuery, LimitReading, Query, QueueReading
+from durable_pools.queues.readings import LimitQuery, LimitReading, Query, QueueReading
 
-MOST_COUNTED = 50_000  # of each kind of job in a queue. PostgreSQL counts rows one by one.
-_MOST_ACTIVE = 1000  # active jobs whose holders are looked up
+MAX_COUNTED = 50_000  # of each kind of job in a queue. PostgreSQL counts rows one by one.
+_MAX_ACTIVE = 1000  # active jobs whose holders are looked up
 
 
 class PostgresObserver:
-    """Implements Observer."""
-
-    def __init__(self, connection: Connection, most_counted: int | None = MOST_COUNTED) -> None:
+    def __init__(
+        self, connection: PostgresConnection, max_counted: int | None = MAX_COUNTED
+    ) -> None:
         self.connection = connection
-        self._most_counted = most_counted
+        self._max_counted = max_counted
 
     async def read(self, queries: Sequence[Query]) -> list[QueueReading]:
         try:
@@ -27,9 +32,9 @@ class PostgresObserver:
                 "observe",
                 queues=[query.queue for query in queries],
                 aheads=[query.ahead_ms for query in queries],
-                peers=[query.peer_ms or USUAL_PEER_MS for query in queries],
-                most=self._most_counted,
-                most_active=_MOST_ACTIVE,
+                peers=[query.peer_ms or UNRENEWED_PEER_LEASE_MS for query in queries],
+                max_rows=self._max_counted,
+                max_active=_MAX_ACTIVE,
             )
         except TableUnusable:
             raise
@@ -68,12 +73,5 @@ def _parse(row: tuple[Any, ...]) -> QueueReading:
         upcoming=due_ahead - due,
         oldest_ms=oldest or 0,
         orphaned=held.pop("", 0),
-        holders={_holder(text): count for text, count in held.items()},
+        holders={parse_holder(text): count for text, count in held.items()},
     )
-
-
-def _holder(text: str) -> Holder:
-    if text == "other":
-        return Holder()
-    instance, started, _ = text.split(":")
-    return Holder(instance, int(started))

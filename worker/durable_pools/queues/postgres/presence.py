@@ -1,4 +1,4 @@
-"""What a worker with a database says and hears apart from jobs."""
+"""Implements Presence on PostgreSQL."""
 
 import asyncio
 import logging
@@ -11,61 +11,68 @@ from durable_pools.queues.jobs import Message
 from durable_pools.queues.layout import Layout
 from durable_pools.queues.options import LeaseOptions
 from durable_pools.queues.postgres import values
-from durable_pools.queues.postgres.connection import Connection, Statement, TableUnusable
+from durable_pools.queues.postgres.backlog import PostgresBacklog
+from durable_pools.queues.postgres.connection import PostgresConnection, Statement, TableUnusable
 from durable_pools.queues.postgres.database import Database
 from durable_pools.queues.postgres.layout import own_queue
 from durable_pools.queues.postgres.messages import BeatGate, Ids, add
+from durable_pools.queues.postgres.second_server import SECOND_SERVER_TIMEOUT_SECONDS
 from durable_pools.queues.postgres.worker_keys import WorkerKeys
-from durable_pools.queues.protocols import Feed
-from durable_pools.queues.redis.adonis.presence import AdonisPresence
-from durable_pools.queues.redis.endpoint import Endpoint
-from durable_pools.queues.worker_keys import KEY_LIFE_SECONDS, STARTING_LIFE_SECONDS
+from durable_pools.queues.protocols import ControlPlane
+from durable_pools.queues.worker_keys import HEARTBEAT_TTL_SECONDS, STARTING_TTL_SECONDS
 from durable_pools.wire.directives import MAX_DIRECTIVES_BYTES
 from durable_pools.wire.messages import Kind
 
 log = logging.getLogger(__name__)
 
-# Seconds. Beats wait for a call to the server that does not hold the queues, so it gets little time
-# and, once it has failed, a rest.
-_OTHER_SERVER_TIMEOUT = 2
-_OTHER_SERVER_REST = 10
+_CONTROL_RETRY_SECONDS = 10  # for which no broadcast is tried after one has failed
 
 
 class PostgresPresence:
-    """Implements Presence. Control messages need Redis, and there are none without it."""
+    """Control messages travel on a separate control plane. Without one, there are none."""
 
     def __init__(
-        self, database: Database, redis: Endpoint | None, layout: Layout, options: LeaseOptions
+        self,
+        database: Database,
+        control_plane: ControlPlane | None,
+        layout: Layout,
+        options: LeaseOptions,
     ) -> None:
         self._layout = layout
         self._instance = options.instance
-        self._connection = Connection(database, options.timeout)
+        self._connection = PostgresConnection(database, options.timeout)
         self._worker_keys = WorkerKeys(self._connection, layout, options.instance)
-        self._beats, self._ids = BeatGate(self._connection), Ids()
-        self._on_redis = AdonisPresence(redis, layout, options) if redis else None
-        self.control: Feed = self._on_redis.control if self._on_redis else _Silence()
+        self.backlog = PostgresBacklog(self._connection)
+        self._beats = BeatGate(self._connection)
+        self._ids = Ids()
+        self._control_plane = control_plane
+        self.control = control_plane.feed() if control_plane else _Silence()
         self._broadcast_at = 0.0
         self._throttled = ThrottledLog(log)
 
-    async def announce_starting(self, token: str) -> None:
-        key = self._layout.starting_key(token, self._instance)
-        await self._connection.run([values.put({key: b"1"}, STARTING_LIFE_SECONDS)])
+    async def server_id(self) -> str:
+        ((started,),) = await self._connection.fetch("server_id")
+        return str(started)
+
+    async def announce_starting(self, group: str) -> None:
+        key = self._layout.starting_key(group, self._instance)
+        await self._connection.run([values.put({key: b"1"}, STARTING_TTL_SECONDS)])
 
     async def advertise(self, heartbeats: Mapping[str, bytes], descriptor: bytes | None) -> None:
-        """Our own rows are for the operator, which needs them whether or not the engine has its."""
-        key, instance = self._layout.heartbeat_key, self._instance
-        by_key = {key(token, instance): heartbeat for token, heartbeat in heartbeats.items()}
-        statements = [values.put(by_key, KEY_LIFE_SECONDS)]
+        """The operator reads our own rows, because the engine's table of workers may not exist."""
+        key = self._layout.heartbeat_key
+        by_key = {key(group, self._instance): heartbeat for group, heartbeat in heartbeats.items()}
+        statements = [values.put(by_key, HEARTBEAT_TTL_SECONDS)]
         if descriptor is not None:
             queue = own_queue(self._layout.queue(Kind.RESULT))
             statements.append(Statement("expire_values", {"queue": queue}))
         await self._connection.run(statements)
         await self._worker_keys.advertise(heartbeats, descriptor)
 
-    async def withdraw(self, tokens: Sequence[str]) -> None:
-        keys = [self._layout.heartbeat_key(token, self._instance) for token in tokens]
+    async def withdraw(self, groups: Sequence[str]) -> None:
+        keys = [self._layout.heartbeat_key(group, self._instance) for group in groups]
         await self._connection.run([values.remove(keys)])
-        await self._worker_keys.withdraw(tokens)
+        await self._worker_keys.withdraw(groups)
 
     async def directives(self, key: str) -> bytes | None:
         try:
@@ -82,47 +89,27 @@ class PostgresPresence:
             await self._connection.run([add(messages, [self._ids.next() for _ in beats])])
 
     async def broadcast(self, messages: Sequence[bytes]) -> None:
-        if self._on_redis is None or time.monotonic() < self._broadcast_at:
+        if self._control_plane is None or time.monotonic() < self._broadcast_at:
             return
         try:
-            async with asyncio.timeout(_OTHER_SERVER_TIMEOUT):
-                await self._on_redis.broadcast(messages)
+            async with asyncio.timeout(SECOND_SERVER_TIMEOUT_SECONDS):
+                await self._control_plane.broadcast(messages)
         except (BrokerError, TimeoutError) as error:
-            self._broadcast_at = time.monotonic() + _OTHER_SERVER_REST
+            self._broadcast_at = time.monotonic() + _CONTROL_RETRY_SECONDS
             why = str(error) or "Redis gave no answer"
             self._throttled.warn("outage", f"live events are not being published: {why}")
 
     async def close(self) -> None:
         await self._connection.close()
-        if self._on_redis:
-            await self._on_redis.close()
-
-
-class PresenceWithWorkerKeys(AdonisPresence):
-    """For a worker whose queues are in Redis, and which has been given the app's database too."""
-
-    def __init__(
-        self, database: Database, redis: Endpoint, layout: Layout, options: LeaseOptions
-    ) -> None:
-        super().__init__(redis, layout, options)
-        self._database = Connection(database, _OTHER_SERVER_TIMEOUT)
-        self._worker_keys = WorkerKeys(self._database, layout, options.instance)
-
-    async def advertise(self, heartbeats: Mapping[str, bytes], descriptor: bytes | None) -> None:
-        await super().advertise(heartbeats, descriptor)
-        await self._worker_keys.advertise(heartbeats, descriptor)
-
-    async def withdraw(self, tokens: Sequence[str]) -> None:
-        await self._worker_keys.withdraw(tokens)
-        await super().withdraw(tokens)
-
-    async def close(self) -> None:
-        await self._database.close()
-        await super().close()
+        await self.control.close()
+        if self._control_plane:
+            await self._control_plane.close()
 
 
 class _Silence:
-    """A Feed on which nothing ever comes."""
+    """A ControlFeed on which nothing ever comes."""
+
+    channel = ""
 
     async def open(self) -> None:
         pass

@@ -4,28 +4,38 @@ import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 
+from durable_pools.queues.adonis import UNRENEWED_PEER_LEASE_MS
 from durable_pools.queues.errors import BrokerRefused, BrokerUnsupported
 from durable_pools.queues.jobs import (
+    MAX_CLAIM_BYTES,
     Action,
     ClaimRequest,
     ExchangeResult,
     Job,
+    LeaseOutcome,
     LimitUpdates,
     Message,
-    Outcome,
+    QueueRequest,
     RenewResult,
     Settlement,
     SweepResult,
 )
+from durable_pools.queues.lease_tokens import (
+    MAX_LENGTH_WITHOUT_INSTANCE,
+    LeaseTokens,
+    holder_prefix,
+    length_suffix,
+)
+from durable_pools.queues.limits import MAX_WAIT_MS
 from durable_pools.queues.options import LeaseOptions
 from durable_pools.queues.polling import Poller
 from durable_pools.queues.postgres import claims as stored
 from durable_pools.queues.postgres import fairness
-from durable_pools.queues.postgres.claiming import CLAIM_BYTES, Claiming
-from durable_pools.queues.postgres.claims import USUAL_PEER_MS, Claim, Tokens
+from durable_pools.queues.postgres.claiming import Claiming, as_claims
+from durable_pools.queues.postgres.claims import Claim
 from durable_pools.queues.postgres.connection import (
-    Connection,
     NoConnectionsLeft,
+    PostgresConnection,
     Rows,
     Statement,
     TableUnusable,
@@ -34,7 +44,6 @@ from durable_pools.queues.postgres.database import Database
 from durable_pools.queues.postgres.envelopes import counts_in
 from durable_pools.queues.postgres.layout import MAX_NAME_LENGTH
 from durable_pools.queues.postgres.limits import rows as permit_rows
-from durable_pools.queues.postgres.limits.permits import LONGEST_WAIT_MS
 from durable_pools.queues.postgres.limits.transaction import LimitTransaction, needs_permits
 from durable_pools.queues.postgres.messages import BeatGate, Ids, add
 from durable_pools.queues.postgres.settling import Settling
@@ -42,22 +51,23 @@ from durable_pools.queues.postgres.tables import Tables, look_at_tables
 from durable_pools.queues.readings import Holder
 from durable_pools.wire.messages import Kind, now_ms
 
-_MOST_SWEPT = 1000  # from each queue in one sweep
+_MAX_SWEPT = 1000  # from each queue in one sweep
 
 
 class PostgresQueue:
-    server = "PostgreSQL"
-    recheck_every = math.inf  # there is no wake-up to lose
+    server = Database.product
+    recheck_every = math.inf  # polling finds every job
 
     def __init__(self, database: Database, queues: Sequence[str], options: LeaseOptions) -> None:
         self.queues = queues
         self.options = options
         # Each connects only once it is used. The second carries only small calls.
-        self._connection = Connection(database, options.timeout)
-        self._renewing = Connection(database, options.timeout)
+        self._connection = PostgresConnection(database, options.timeout)
+        self._renewing = PostgresConnection(database, options.timeout)
         self._poller = Poller(options)
         self._beats = BeatGate(self._connection)
-        self._tokens, self._ids = Tokens(options), Ids()
+        self._tokens = LeaseTokens(options.instance)
+        self._ids = Ids()
         self._claiming = Claiming(self._connection, self._tokens, options)
         self.max_stalls = self._claiming.max_stalls
         self.stalled_too_often = self._claiming.stalled_too_often
@@ -67,6 +77,12 @@ class PostgresQueue:
     def was_claimed_before(self, job: Job) -> bool:
         return counts_in(job.receipt.decode()) != (0, 0)
 
+    async def check_access(self) -> None:
+        self._check_names()
+        self._tables = tables = await look_at_tables(self._connection)
+        if problem := tables.missing_jobs_table or tables.jobs.missing_grant:
+            raise TableUnusable(f"in PostgreSQL at {self._connection.database}, {problem}")
+
     async def send(self, messages: Iterable[Message]) -> None:
         await self._connection.drop_if_dead()
         await self._connection.run([self._add(list(messages))])
@@ -74,8 +90,8 @@ class PostgresQueue:
     async def exchange(
         self,
         settlements: Sequence[Settlement],
-        claims: Sequence[ClaimRequest],
-        limit: int,
+        requests: Sequence[QueueRequest],
+        max_jobs: int,
         messages: Sequence[Message] = (),
         updates: LimitUpdates | None = None,
     ) -> ExchangeResult:
@@ -85,19 +101,20 @@ class PostgresQueue:
         # Only the first settlement of a claim can end it.
         first = {each.job.lease: n for n, each in reversed(list(enumerate(settlements)))}
         numbered = {number: settlements[number] for number in reversed(first.values())}
-        reply = ExchangeResult([Outcome.GONE] * len(settlements), [])
+        reply = ExchangeResult([LeaseOutcome.GONE] * len(settlements), [])
         if self.options.fair_by:
-            reply.unsorted = await self.reorder([each.queue for each in claims if each.count])
-        # Limits stay locked while they are asked, so the settlements have a call of their own.
-        asks_limits = updates is not None or any(map(needs_permits, claims))
-        plain_claims = () if asks_limits else claims
+            queues = [each.queue for each in requests if isinstance(each, ClaimRequest)]
+            reply.unsorted = await self.reorder(queues)
+        # The limits' rows are locked during their call, so the settlements go in an earlier one.
+        asks_limits = updates is not None or any(map(needs_permits, requests))
+        plain_claims = () if asks_limits else as_claims(requests)
         try:
-            await self._exchange(numbered, plain_claims, limit, messages, reply)
+            await self._exchange(numbered, plain_claims, max_jobs, messages, reply)
         except _NothingDone:
-            await self._exchange_piece_by_piece(numbered, plain_claims, limit, messages, reply)
+            await self._exchange_piece_by_piece(numbered, plain_claims, max_jobs, messages, reply)
         if asks_limits:
-            claims = () if Outcome.REFUSED in reply.outcomes else claims
-            await self._claim_under_limits(claims, limit, updates or LimitUpdates(), reply)
+            requests = () if LeaseOutcome.REFUSED in reply.outcomes else requests
+            await self._claim_under_limits(requests, max_jobs, updates or LimitUpdates(), reply)
         if reply.jobs:
             self._poller.found_jobs()
         if reply.now_ms:
@@ -113,30 +130,32 @@ class PostgresQueue:
             await self._reserve_connection()
             return RenewResult([])
         statements = [stored.renewal([*jobs, *self._claiming.arriving])]
-        statements += permit_rows.renewal(self.options.limit_scope, jobs, self.options.lease)
+        statements += permit_rows.renewal(self.options.limit_scope, jobs, self.options.lease_ms)
         try:
             rows, *_ = await self._renewing.run(statements)
-        except NoConnectionsLeft:  # to wait behind other calls is better than to lose the leases
+        except NoConnectionsLeft:  # waiting behind other calls is better than losing the leases
             rows, *_ = await self._connection.run(statements)
-        return RenewResult([Outcome(outcome) for _, outcome in sorted(rows)[: len(jobs)]])
+        return RenewResult([LeaseOutcome(outcome) for _, outcome in sorted(rows)[: len(jobs)]])
 
     async def sweep(self) -> SweepResult:
-        """A job that has stalled too often stays active, under our lease, to be failed with a
-        result. Pending, a Node worker could take it, and its next sweep would drop it unreported.
+        """A job that has stalled too often stays active, under our lease, so that we can fail it.
+
+        If it were pending, a Node worker could take it, and would later drop it with no result.
         """
         for queue in self.options.fair_by:
             with suppress(BrokerRefused):
-                await self._connection.run(fairness.forgetting(queue))
+                await self._connection.run(fairness.forget_closed_rounds(queue))
         forget = Statement("forget_failed", {"queues": list(self.queues)})
-        if not (claims := await self._find_claims("", _MOST_SWEPT, forget)):
+        if not (claims := await self._find_claims("", _MAX_SWEPT, forget)):
             return SweepResult()
         taken: dict[Claim, str | None] = {}  # each with our new lease, if it is doomed
         doomed: dict[str, Job] = {}
         for claim in claims:
             if claim.stalls < self.max_stalls:
                 taken[claim] = None
-            elif sum(job.size for job in doomed.values()) < CLAIM_BYTES:  # or else next time
-                taken[claim] = lease = self._tokens.next()
+            elif sum(job.size for job in doomed.values()) < MAX_CLAIM_BYTES:  # or next sweep
+                lease = f"{self._tokens.next_call_prefix()}0{length_suffix(self.options.lease_ms)}"
+                taken[claim] = lease
                 fields = claim.queue, claim.id, lease, claim.size, now_ms(), claim.tail(0, 1)
                 doomed[lease] = self._claiming.job(*fields)
                 doomed[lease].doomed = self.stalled_too_often
@@ -146,17 +165,12 @@ class PostgresQueue:
         return SweepResult(rows.count((None,)), jobs)
 
     async def release_unknown(self, held: Iterable[Job]) -> int:
-        """It is a worker's first call on each connection, so it checks the table too."""
         known = {job.lease.decode() for job in held}
-        self._check_names()
-        self._tables = tables = await look_at_tables(self._connection)
-        if problem := tables.missing_jobs_table or tables.jobs.missing_grant:
-            raise TableUnusable(f"in PostgreSQL at {self._connection.database}, {problem}")
-        claims = await self._find_claims(self._tokens.holder)
+        claims = await self._find_claims(self._tokens.prefix)
         return await self._requeue([each for each in claims if each.token not in known], 1, 0)
 
-    async def requeue_jobs_of(self, holder: Holder) -> int:
-        return await self._requeue(await self._find_claims(holder.lease_prefix), 0, 1)
+    async def requeue_jobs_of(self, holder: Holder, remark: bytes = b"") -> int:
+        return await self._requeue(await self._find_claims(holder_prefix(holder)), 0, 1, remark)
 
     async def wait(self, queues: Sequence[str]) -> Collection[str]:
         if not await self._poller.is_time():
@@ -175,8 +189,10 @@ class PostgresQueue:
         await self._renewing.close()
 
     async def _reserve_connection(self) -> None:
-        """A worker claims nothing until it has one for renewals. If the server has none left, it
-        gives up its other, or many workers could each hold one and wait for ever for a second.
+        """A worker claims nothing until it has a second connection, for renewals.
+
+        If the server has none left, the worker closes its first. Otherwise many workers could each
+        hold one connection and wait for ever for another.
         """
         try:
             await self._renewing.drop_if_dead()
@@ -189,7 +205,7 @@ class PostgresQueue:
         self,
         settlements: Mapping[int, Settlement],
         claims: Sequence[ClaimRequest],
-        limit: int,
+        max_jobs: int,
         messages: Sequence[Message],
         reply: ExchangeResult,
     ) -> None:
@@ -198,14 +214,14 @@ class PostgresQueue:
         statements = settling.statements + ([self._add(messages)] if messages else [])
         try:
             results = await self._connection.run(
-                statements + self._claiming.statements(claims, limit)
+                statements + self._claiming.statements(claims, max_jobs)
             )
         except BrokerRefused as refusal:
             raise _NothingDone(refusal) from None
         done = settling.done(results)
         for number in done:
-            reply.outcomes[number] = Outcome.DONE
-        await self._claiming.read(results, claims, limit, reply)
+            reply.outcomes[number] = LeaseOutcome.DONE
+        await self._claiming.read(results, claims, max_jobs, reply)
         if len(done) < len(settlements):
             await self._settle_late({n: s for n, s in settlements.items() if n not in done}, reply)
 
@@ -213,7 +229,7 @@ class PostgresQueue:
         self,
         settlements: Mapping[int, Settlement],
         claims: Sequence[ClaimRequest],
-        limit: int,
+        max_jobs: int,
         messages: Sequence[Message],
         reply: ExchangeResult,
     ) -> None:
@@ -227,50 +243,56 @@ class PostgresQueue:
             try:
                 await self._exchange({number: each}, [], 0, [], reply)
             except _NothingDone as error:
-                reply.outcomes[number] = Outcome.REFUSED
+                reply.outcomes[number] = LeaseOutcome.REFUSED
                 errors[(each.message or each.job).queue] = error
-        # A refused settlement still holds its slot, so claim nothing in this call.
-        for claim in () if Outcome.REFUSED in reply.outcomes else claims:
+        # A job whose settlement was refused still holds its slot, so there is no room for more.
+        for claim in () if LeaseOutcome.REFUSED in reply.outcomes else claims:
             try:
-                await self._exchange({}, [claim], limit - len(reply.jobs), [], reply)
+                await self._exchange({}, [claim], max_jobs - len(reply.jobs), [], reply)
             except _NothingDone as error:
                 reply.empty[claim.queue], errors[claim.queue] = math.inf, error
         reply.errors += (f"{queue} {error}" for queue, error in errors.items())
 
     async def _claim_under_limits(
         self,
-        claims: Sequence[ClaimRequest],
-        limit: int,
+        requests: Sequence[QueueRequest],
+        max_jobs: int,
         updates: LimitUpdates,
         reply: ExchangeResult,
     ) -> None:
-        limits = LimitTransaction(self.options, claims, limit, updates)
+        limits = LimitTransaction(self.options, requests, max_jobs, updates)
 
         def decide(found: list[Rows]) -> list[Statement]:
-            return limits.decide(found) + self._claiming.statements(limits.allowed, limit)
+            return limits.decide(found) + self._claiming.statements(limits.allowed, max_jobs)
 
         try:
             results = await self._connection.read_then_write(limits.reads(), decide)
-        except BrokerRefused as refusal:  # so no limit lets anything through, and the rest go on
+        except BrokerRefused as refusal:  # claim only from the queues that have no limits
             reply.errors.append(f"{self.options.limit_scope} {refusal}")
-            reply.limited = {x.queue: LONGEST_WAIT_MS / 1000 for x in claims if needs_permits(x)}
-            others = [each for each in claims if not needs_permits(each)]
-            await self._exchange_piece_by_piece({}, others, limit, [], reply)
+            reply.limited = {x.queue: MAX_WAIT_MS / 1000 for x in requests if needs_permits(x)}
+            others = as_claims([each for each in requests if not needs_permits(each)])
+            await self._exchange_piece_by_piece({}, others, max_jobs, [], reply)
         else:
-            await self._claiming.read(results, limits.allowed, limit, reply)
+            await self._claiming.read(results, limits.allowed, max_jobs, reply)
             limits.report(reply)
 
     async def _settle_late(self, missed: Mapping[int, Settlement], reply: ExchangeResult) -> None:
         """These leases had run out. Those that can be taken again are settled after all."""
         (rows,) = await self._connection.run([stored.renewal([s.job for s in missed.values()])])
-        outcomes = {n: Outcome(word) for n, (_, word) in zip(missed, sorted(rows), strict=True)}
+        outcomes = {
+            n: LeaseOutcome(word) for n, (_, word) in zip(missed, sorted(rows), strict=True)
+        }
         settling = await self._settling(
-            {number: each for number, each in missed.items() if outcomes[number] is Outcome.DONE}
+            {
+                number: each
+                for number, each in missed.items()
+                if outcomes[number] is LeaseOutcome.DONE
+            }
         )
         done = settling.done(await self._connection.run(settling.statements))
         for number, outcome in outcomes.items():
-            is_lost_again = outcome is Outcome.DONE and number not in done
-            reply.outcomes[number] = Outcome.TAKEN if is_lost_again else outcome
+            is_lost_again = outcome is LeaseOutcome.DONE and number not in done
+            reply.outcomes[number] = LeaseOutcome.TAKEN if is_lost_again else outcome
 
     async def _settling(self, settlements: Mapping[int, Settlement]) -> Settling:
         explains = False
@@ -280,30 +302,32 @@ class PostgresQueue:
         return Settling(settlements, self._ids, explains)
 
     async def _find_claims(
-        self, holder: str, most: int | None = None, *besides: Statement
+        self, holder: str, max_rows: int | None = None, *besides: Statement
     ) -> list[Claim]:
-        """With no holder, those that have run out."""
-        lateness_ms = round(min(self.options.lease / 2, 1) * 1000)
-        await self._connection.connect()  # which may itself take longer than that
+        """The claims whose tokens start with `holder` or, if it is empty, that have run out."""
+        await self._connection.connect()  # first, so that connecting does not count as a delay
         values = {
             "queues": list(self.queues),
             "holder": holder,
-            "most": most,
-            "peer_ms": round(self.options.peer_stall_threshold * 1000) or USUAL_PEER_MS,
-            "latest": now_ms() + self._clock_offset_ms + lateness_ms,
+            "max_rows": max_rows,
+            "peer_ms": self.options.peer_stall_threshold_ms or UNRENEWED_PEER_LEASE_MS,
+            "latest": now_ms() + self._clock_offset_ms + self.options.max_sweep_delay_ms,
         }
         rows, *_, [(now,)] = await self._connection.run(
-            [Statement("claims", values), *besides, Statement("now")]
+            [Statement("find_claims", values), *besides, Statement("now")]
         )
         self._clock_offset_ms = now - now_ms()
         return [Claim(*row) for row in rows]
 
-    async def _requeue(self, claims: Sequence[Claim], more_attempts: int, more_stalls: int) -> int:
+    async def _requeue(
+        self, claims: Sequence[Claim], more_attempts: int, more_stalls: int, remark: bytes = b""
+    ) -> int:
         if not claims:
             return 0
-        tails = [each.tail(more_attempts, more_stalls) for each in claims]
+        tails = [each.tail(more_attempts, more_stalls, remark) for each in claims]
         take_back = stored.take_back(claims, tails, [None] * len(tails))
-        leases, scope = [each.token for each in claims], self.options.limit_scope
+        leases = [each.token for each in claims]
+        scope = self.options.limit_scope
         of_permits = permit_rows.ending(scope, leases, may_have_started=more_stalls > 0)
         rows, *_ = await self._connection.run([take_back, *of_permits])
         return len(rows)
@@ -312,7 +336,7 @@ class PostgresQueue:
         return add(messages, [self._ids.next() for _ in messages])
 
     def _check_names(self) -> None:
-        room = MAX_NAME_LENGTH - 60  # for the rest of a token
+        room = MAX_NAME_LENGTH - MAX_LENGTH_WITHOUT_INSTANCE
         too_long = [queue for queue in self.queues if len(queue) > MAX_NAME_LENGTH]
         if too_long or len(self.options.instance) > room:
             raise BrokerUnsupported(

@@ -11,14 +11,14 @@ from durable_pools.queues.postgres.messages import Ids, envelope_start, expiry_o
 
 
 class Settling:
-    """Settlements by their numbers, as one statement for each action."""
+    """Turns numbered settlements into one statement for each action, and reads their results."""
 
     def __init__(self, settlements: Mapping[int, Settlement], ids: Ids, explains: bool) -> None:
         """With `explains`, the table has a column for the reason of a failure."""
         by_action: dict[Action, list[int]] = {}
         for number, each in settlements.items():
             by_action.setdefault(each.action, []).append(number)
-        self._numbers: dict[int, list[int]] = {}  # by the place of their statement
+        self._numbers: dict[int, list[int]] = {}  # by the index of their statement
         self.statements: list[Statement] = []
         for action, numbers in by_action.items():
             values = _values([settlements[number] for number in numbers], ids)
@@ -31,7 +31,10 @@ class Settling:
         self.statements += expiry_of_replies(s.message for s in settlements.values() if s.message)
 
     def done(self, results: list[Rows]) -> set[int]:
-        """`results` start with those of `statements`."""
+        """The numbers of the settlements that were carried out.
+
+        `results` must start with the results of `statements`.
+        """
         return {
             numbers[place - 1] for at, numbers in self._numbers.items() for (place,) in results[at]
         }
@@ -50,5 +53,5 @@ def _values(settlements: list[Settlement], ids: Ids) -> dict[str, Any]:
 def _note(settlement: Settlement) -> str:
     if settlement.action in (Action.RELEASE, Action.DELAY):
         return released_tail(settlement.job)
-    # PostgreSQL's text holds neither a NUL nor half a surrogate pair.
+    # PostgreSQL's text can hold neither a NUL nor half a surrogate pair.
     return settlement.reason.replace("\0", "?").encode(errors="replace").decode()

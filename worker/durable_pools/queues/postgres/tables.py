@@ -3,14 +3,17 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from durable_pools.queues.postgres.connection import Connection
+from durable_pools.queues.postgres.connection import PostgresConnection
 from durable_pools.queues.postgres.database import WORKER_KEYS_TABLE
+from durable_pools.queues.postgres.layout import TABLE_RIGHTS
 
 _JOBS_COLUMNS = "id queue status data score worker_id acquired_at execute_at"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Table:
+    """A table, as the connected role sees it."""
+
     name: str  # as SQL spells it
     exists: bool
     missing_rights: Collection[str]
@@ -19,7 +22,7 @@ class Table:
 
     @property
     def missing_grant(self) -> str | None:
-        """The cause and the mend."""
+        """The cause and the fix, as part of a sentence. None if all is well."""
         if not (self.exists and self.missing_rights):
             return None
         rights, role = ", ".join(self.missing_rights), self.role.replace('"', '""')
@@ -29,14 +32,14 @@ class Table:
         )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Tables:
     jobs: Table
     worker_keys: Table
 
     @property
     def missing_jobs_table(self) -> str | None:
-        """The cause and the mend."""
+        """The cause and the fix, as part of a sentence. None if all is well."""
         jobs = self.jobs
         if not jobs.exists:
             return (
@@ -51,7 +54,11 @@ class Tables:
         return None
 
 
-async def look_at_tables(connection: Connection) -> Tables:
+async def look_at_tables(connection: PostgresConnection) -> Tables:
     names = [connection.jobs_table, WORKER_KEYS_TABLE]
-    rows = await connection.fetch("tables", names=names)
-    return Tables(*(Table(name, *row) for name, row in zip(names, rows, strict=True)))
+    rows = await connection.fetch("tables", names=names, rights=list(TABLE_RIGHTS))
+    jobs, worker_keys = (
+        Table(name=name, exists=exists, missing_rights=missing, columns=columns, role=role)
+        for name, (exists, missing, columns, role) in zip(names, rows, strict=True)
+    )
+    return Tables(jobs=jobs, worker_keys=worker_keys)

@@ -7,19 +7,21 @@ from collections.abc import Mapping, Sequence
 from durable_pools.logs import ThrottledLog
 from durable_pools.queues.errors import BrokerError
 from durable_pools.queues.layout import Layout
-from durable_pools.queues.postgres.connection import Connection, Statement
+from durable_pools.queues.postgres.connection import PostgresConnection, Statement
 from durable_pools.queues.postgres.tables import look_at_tables
-from durable_pools.queues.worker_keys import KEY_LIFE_SECONDS, row_key, worker_key_rows
+from durable_pools.queues.worker_keys import HEARTBEAT_TTL_SECONDS, row_key, worker_key_rows
 from durable_pools.wire.status import MAX_HEARTBEAT_BYTES
 
 log = logging.getLogger(__name__)
 
-_LOOK_EVERY = 5  # seconds after a fault, which is less than between full rounds of heartbeats
+# How long to leave the table alone after an error. It is shorter than the time between two full
+# refreshes of the heartbeats, so the next one tries again.
+_RETRY_SECONDS = 5
 
 
-def put(rows: Mapping[str, bytes], life: float) -> Statement:
+def put(rows: Mapping[str, bytes], ttl_seconds: float) -> Statement:
     texts = [value.decode() for value in rows.values()]
-    values = {"keys": list(rows), "values": texts, "life_ms": int(life * 1000)}
+    values = {"keys": list(rows), "values": texts, "ttl_ms": int(ttl_seconds * 1000)}
     return Statement("put_worker_keys", values)
 
 
@@ -28,12 +30,12 @@ def remove(keys: Sequence[str], expired_under: str) -> Statement:
 
 
 class WorkerKeys:
-    """One worker's rows. Steps run without them, so a fault is warned of and holds nothing up.
+    """One worker's rows. Steps run without them, so an error is only logged.
 
-    The engine makes the table on first use, so it may be missing, and then may come.
+    The engine makes the table on first use, so it may be missing at first and appear later.
     """
 
-    def __init__(self, connection: Connection, layout: Layout, instance: str) -> None:
+    def __init__(self, connection: PostgresConnection, layout: Layout, instance: str) -> None:
         self._connection = connection
         self._layout = layout
         self._instance = instance
@@ -43,17 +45,19 @@ class WorkerKeys:
 
     async def advertise(self, heartbeats: Mapping[str, bytes], descriptor: bytes | None) -> None:
         rows = worker_key_rows(self._layout, self._instance, heartbeats, descriptor)
-        tidying = [] if descriptor is None else [remove([], self._start)]
-        await self._write([put(rows, KEY_LIFE_SECONDS), *tidying], may_look=descriptor is not None)
+        cleanup = [] if descriptor is None else [remove([], self._start)]
+        await self._write(
+            [put(rows, HEARTBEAT_TTL_SECONDS), *cleanup], may_look=descriptor is not None
+        )
 
-    async def withdraw(self, tokens: Sequence[str]) -> None:
+    async def withdraw(self, groups: Sequence[str]) -> None:
         layout = self._layout
         kinds = (layout.heartbeat_key, layout.descriptor_key)
-        keys = [row_key(layout, key(token, self._instance)) for token in tokens for key in kinds]
+        keys = [row_key(layout, key(group, self._instance)) for group in groups for key in kinds]
         await self._write([remove(keys, self._start)], may_look=False)
 
     async def heartbeats(self) -> dict[str, bytes | int]:
-        """Those of every live worker in the namespace, Node's too, by their keys in the Layout."""
+        """The heartbeats of all the namespace's live workers, Node's too, by their Layout keys."""
         start, prefix = f"{self._start}heartbeat:", self._layout.address.key_prefix
         try:
             if not (await look_at_tables(self._connection)).worker_keys.exists:
@@ -80,5 +84,5 @@ class WorkerKeys:
             if self._is_usable:
                 await self._connection.run(statements)
         except BrokerError as error:
-            self._is_usable, self._look_at = False, time.monotonic() + _LOOK_EVERY
+            self._is_usable, self._look_at = False, time.monotonic() + _RETRY_SECONDS
             self._throttled.warn("outage", f"the engine will not see this worker: {error}")

@@ -19,7 +19,7 @@ async def login_for(endpoint: Endpoint) -> tuple[str, str] | None:
         has_login = endpoint.username or endpoint.password
         return (username, endpoint.password or "") if has_login else None
 
-    # Both run on a thread, since a cloud's SDK blocks, and this event loop renews leases.
+    # The import and the call run on a thread. A cloud's SDK blocks, and this loop renews leases.
     hook = await asyncio.to_thread(_load, endpoint.credentials)
     try:
         given = await asyncio.to_thread(hook)
@@ -43,7 +43,7 @@ async def login_for(endpoint: Endpoint) -> tuple[str, str] | None:
 def _load(name: str) -> Callable[[], object]:
     """A function, or the method of one of redis-py's CredentialProviders."""
     if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))  # where the app is found too
+        sys.path.append(str(Path.cwd()))  # the app is imported from there too
     try:
         found = pkgutil.resolve_name(name)
     except Exception as error:

@@ -1,13 +1,26 @@
 """Where a Redis server is, and how to log in to it."""
 
 import re
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
-from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, ClassVar
+from urllib.parse import parse_qsl, quote, unquote, urlencode
+
+from durable_pools.queues.urls import HostPort, UrlParts, login_in_url, split_url
+from durable_pools.wire.names import REDIS, Address
+
+_PORT = 6379
+SENTINEL_PORT = 26379
 
 _FORM = "write it as redis://[user:password@]host[:port][/db], percent-encoding the password"
 _SENTINEL_FORM = "write it as redis+sentinel://[user:password@]host:port,host:port/name[/db]"
 _UNIX_FORM = "write it as unix://[user:password@]/path/to/redis.sock[?db=N]"
+_FORMS = {
+    "redis": _FORM,
+    "rediss": _FORM,
+    "redis+sentinel": _SENTINEL_FORM,
+    "rediss+sentinel": _SENTINEL_FORM,
+    "unix": _UNIX_FORM,
+}
 
 # A URL's options, as redis-py spells them, with the field of Endpoint that each one sets.
 _OPTIONS = {
@@ -21,7 +34,7 @@ _OPTIONS = {
     "ssl_keyfile": "key_file",
 }
 # An app often shares its URL with us. These options tune its own client, and must not tune ours:
-# a resend or a fixed timeout would break the promises about leases.
+# an automatic retry could repeat a claim, and a fixed timeout could cut off a large payload.
 _IGNORED = {
     *("client_name", "decode_responses", "encoding", "family", "health_check_interval"),
     *("max_connections", "protocol", "retry_on_error", "retry_on_timeout"),
@@ -31,36 +44,25 @@ _YES = ("true", "yes", "1", "required", "optional", "cert_required", "cert_optio
 _NO = ("false", "no", "0", "none", "cert_none")
 
 
-class Host(NamedTuple):
-    name: str
-    port: int
-
-    @classmethod
-    def parse(cls, text: str, default_port: int) -> "Host":
-        parts = urlsplit(f"//{text}")
-        if not parts.hostname or re.search(r"[\s,?#\x00]", text):
-            raise ValueError(f"{text!r} is not a host and port")
-        try:
-            parts.hostname.encode("idna")  # as the resolver will
-        except UnicodeError:
-            raise ValueError(f"{text!r} has an empty, overlong or invalid label") from None
-        return cls(parts.hostname, parts.port or default_port)
-
-    def __str__(self) -> str:
-        return f"[{self.name}]:{self.port}" if ":" in self.name else f"{self.name}:{self.port}"
-
-
 @dataclass(frozen=True, slots=True)
 class Endpoint:
-    hosts: tuple[Host, ...]  # the server, or the Sentinels if there is a master name
+    """`queues/servers.py` lists the members that it shares with the other stores' servers."""
+
+    store: ClassVar[str] = REDIS
+    product: ClassVar[str] = "Redis"
+    url_setting: ClassVar[str] = "redis_url"
+    has_default_user: ClassVar[bool] = True
+
+    hosts: tuple[HostPort, ...]  # the server, or the Sentinels if there is a master name
+    _: KW_ONLY
     master_name: str | None = None
     db: int = 0
     username: str | None = None
     password: str | None = field(default=None, repr=False)
     tls: bool = False
-    # The CAs to trust in the place of the system's, and a client certificate with its key. Each is
-    # PEM, in a file or as text. A file is read at each connection, so that it can be renewed.
-    # With no key, the certificate's PEM holds the key too.
+    # The CAs to trust instead of the system's, and a client certificate with its key. Each is PEM,
+    # in a file or as text. A file is read at each connection, so that it can be renewed. If no key
+    # is given, the certificate's PEM holds the key too.
     ca_file: str | None = None
     ca_text: str | None = field(default=None, repr=False)
     cert_file: str | None = None
@@ -69,38 +71,36 @@ class Endpoint:
     key_text: str | None = field(default=None, repr=False)
     verify_cert: bool = True
     verify_name: bool = True
-    other_names: tuple[str, ...] = ()  # that the server's certificate may bear in its host's place
-    socket_path: str | None = None  # a Unix socket, in the place of any host
+    other_names: tuple[str, ...] = ()  # the server's certificate may be for one of these instead
+    socket_path: str | None = None  # a Unix socket, instead of any host
     credentials: str | None = None  # module:name of a hook that gives the login at each connection
+    slot_key: str | None = None  # the Layout's, without which a Redis Cluster is refused
 
     @classmethod
     def parse(cls, url: str) -> "Endpoint":
-        """Errors never quote the URL, because it may hold a password."""
-        scheme = re.match(r"(?:(rediss?)(\+sentinel)?|unix)://", url := url.strip(), re.IGNORECASE)
-        if scheme is None:
+        """Raises ValueError, which never quotes the URL, because that may hold a password."""
+        scheme, _, rest = url.strip().partition("://")
+        scheme = scheme.lower()
+        if scheme not in _FORMS:
             raise ValueError(
                 f"the Redis URL must start with redis://, rediss:// or unix://: {_FORM}"
             )
-        # The login ends at the last @ before the path, so a password may hold a bare ? or @.
-        authority, slash, path = url[scheme.end() :].partition("/")
-        login, _, hosts = authority.rpartition("@")
-        location, _, query = (hosts + slash + path).partition("?")
-        if scheme[1] is None:
-            endpoint = _on_socket(location)
-        else:
-            endpoint = _on_network(location, sentinel=bool(scheme[2]))
-        username, _, password = login.partition(":")
-        tls = (scheme[1] or "").lower() == "rediss"
-        given = {"username": unquote(username), "password": unquote(password), "tls": tls}
-        found: dict[str, Any] = _read_options(query, tls) | {
-            name: value for name, value in given.items() if value
-        }
-        return replace(endpoint, **found)
+        is_sentinel = scheme.endswith("+sentinel")
+        try:
+            parts = split_url(rest, SENTINEL_PORT if is_sentinel else _PORT)
+        except ValueError:
+            raise _bad_host(_FORMS[scheme]) from None
+        endpoint = _on_socket(parts) if scheme == "unix" else _on_network(parts, is_sentinel)
+        tls = scheme.startswith("rediss")
+        fields = _read_options(parts.query, tls)
+        fields["username"] = parts.username or fields.get("username")
+        fields["password"] = parts.password or fields.get("password")
+        return replace(endpoint, tls=tls, **fields)
 
-    def node(self, host: Host) -> "Endpoint":
+    def node(self, host: HostPort) -> "Endpoint":
         """One server of the group, with the same login.
 
-        Redis and its Sentinels name other nodes by IP address, which few certificates bear. So
+        Redis and its Sentinels name other nodes by IP address, and few certificates are for one. So
         such a node may show a certificate for any host that this endpoint was given.
         """
         names = () if host in self.hosts else tuple(each.name for each in self.hosts)
@@ -108,12 +108,17 @@ class Endpoint:
             self, hosts=(host,), master_name=None, db=0, socket_path=None, other_names=names
         )
 
+    def in_database(self, db: int | None) -> "Endpoint":
+        """None keeps the database that the URL names."""
+        return self if db is None else replace(self, db=db)
+
     @property
     def url(self) -> str:
-        """The whole URL, password included. It names no file, since it is for other machines."""
-        login = ""
-        if self.username or self.password:
-            login = f"{quote(self.username or '', safe='')}:{quote(self.password or '', safe='')}@"
+        """The whole URL, password included. It names no file, since it is for other machines.
+
+        A pool's pod template has a hash of it, so any change to its spelling restarts every pod.
+        """
+        login = login_in_url(self.username, self.password)
         if self.socket_path:
             return f"unix://{login}{quote(self.socket_path)}?db={self.db}"
         scheme = ("rediss" if self.tls else "redis") + ("+sentinel" if self.master_name else "")
@@ -122,34 +127,69 @@ class Endpoint:
         query = f"?{urlencode(options)}" if options else ""
         return f"{scheme}://{login}{self}/{self.db}{query}"
 
+    @property
+    def location(self) -> str:
+        return str(self)
+
+    @property
+    def other_settings(self) -> dict[str, str]:
+        return {}
+
+    @property
+    def pem_files(self) -> dict[str, str]:
+        files = {"redis_ca_file": "ca.crt"} if self.ca_text else {}
+        if self.cert_text:
+            files |= {"redis_cert_file": "tls.crt", "redis_key_file": "tls.key"}
+        return files
+
+    def connection_fields(self, address: Address) -> dict[str, str]:
+        """Besides the URL it has the separate fields that an engine's Redis client takes."""
+        fields = {
+            "url": self.url,
+            "host": self.hosts[0].name,
+            "port": str(self.hosts[0].port),
+            "username": self.username or "default",
+            "password": self.password or "",
+            "db": str(self.db),
+            "prefix": address.effective_prefix,
+        }
+        if address.control_prefix:
+            fields |= {"keyPrefix": address.key_prefix, "controlPrefix": address.control_prefix}
+        if self.master_name:
+            fields |= {"sentinels": ",".join(map(str, self.hosts)), "masterName": self.master_name}
+        if self.cert_text and self.key_text:
+            fields |= {"tls.crt": self.cert_text, "tls.key": self.key_text}
+        if self.ca_text:
+            fields["ca.crt"] = self.ca_text
+        return fields
+
     def __str__(self) -> str:
         hosts = self.socket_path or ",".join(map(str, self.hosts))
         return f"{hosts}/{quote(self.master_name, safe='')}" if self.master_name else hosts
 
 
-def _on_socket(location: str) -> Endpoint:
-    path = unquote(location)
-    if not re.fullmatch("/[^\0]+", path):
+def _bad_host(form: str) -> ValueError:
+    return ValueError(f"the Redis URL has a bad host or port: {form}")
+
+
+def _on_socket(parts: UrlParts) -> Endpoint:
+    path = unquote(parts.path)
+    if parts.hosts or not re.fullmatch("/[^\0]+", path):
         raise ValueError(f"the Redis URL lacks the socket's absolute path: {_UNIX_FORM}")
     return Endpoint((), socket_path=path)
 
 
-def _on_network(location: str, sentinel: bool) -> Endpoint:
-    form = _SENTINEL_FORM if sentinel else _FORM
-    authority, _, path = location.partition("/")
-    try:
-        hosts = tuple(
-            Host.parse(each, 26379 if sentinel else 6379)
-            for each in (authority.split(",") if sentinel else [authority])
-        )
-    except ValueError:
-        raise ValueError(f"the Redis URL has a bad host or port: {form}") from None
-    master_name, _, db = path.partition("/") if sentinel else ("", "", path)
+def _on_network(parts: UrlParts, is_sentinel: bool) -> Endpoint:
+    form = _SENTINEL_FORM if is_sentinel else _FORM
+    if not parts.hosts or (len(parts.hosts) > 1 and not is_sentinel):
+        raise _bad_host(form)
+    path = parts.path.removeprefix("/")
+    master_name, _, db = path.partition("/") if is_sentinel else ("", "", path)
     if not re.fullmatch("[0-9]{0,5}", db) or "#" in master_name:
         raise ValueError(f"the Redis URL's path may end only in a database number: {form}")
-    if sentinel and not master_name:
+    if is_sentinel and not master_name:
         raise ValueError(f"the Redis URL lacks the master's name: {form}")
-    return Endpoint(hosts, unquote(master_name) or None, int(db or 0))
+    return Endpoint(parts.hosts, master_name=unquote(master_name) or None, db=int(db or 0))
 
 
 def _read_options(query: str, tls: bool) -> dict[str, Any]:
@@ -160,7 +200,10 @@ def _read_options(query: str, tls: bool) -> dict[str, Any]:
             continue
         if name not in _OPTIONS:
             # The name is not shown, since it may be the end of a password that was not encoded.
-            raise ValueError(f"the Redis URL has an unknown option: use only {', '.join(_OPTIONS)}")
+            raise ValueError(
+                "the Redis URL has an unknown option: percent-encode any ? in the password, and "
+                f"use only {', '.join(_OPTIONS)}"
+            )
         if name.startswith("ssl_") and not tls:
             raise ValueError(f"the Redis URL's option {name} needs TLS: start it with rediss://")
         found[_OPTIONS[name]] = _option_value(name, text)

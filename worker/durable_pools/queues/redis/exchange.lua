@@ -1,32 +1,43 @@
 -- Sends messages, settles jobs and then claims more, all atomically.
 --
 -- ARGV after the header has three sections, each of which starts with a number:
---   how many groups of messages, then for each: queue, kind, count, and that many payloads
---   how many groups of settlements, then for each: action, the jobs' queue, the queue and kind of
---     their messages (or "" and ""), count, and for each job: id, lease, receipt, note, payload.
---     The note is a failure's reason, or else the job's count of stalls. A delay has its length in
---     the place of a payload.
---   the most jobs to claim in all, then for each queue: its name, and the most to claim from it
+--   1. The number of batches of messages. Each is: queue, kind, count, and that many payloads.
+--   2. The number of batches of settlements. Each is: action, the jobs' queue, the queue and the
+--      kind of their messages (or "" and ""), count, and that many settlements.
+--   3. The most jobs to claim in all. Then each queue's name and the most to claim from it. A count
+--      of 0 is a peek.
 --
--- Returns {time, unsettled, jobs, empty, errors, unsorted}, and then what `limits.after_claims` does.
--- `unsettled` has the number of each settlement that was not carried out, and then why. `empty` has
--- each queue with no more to give, and then the time at which it next will have, or 0.
+-- Returns {time, errors, unsettled, jobs, empty, unsorted}, and what `limits.after_claims` returns.
+--   unsettled   pairs of the number of a settlement that was not carried out, and the reason
+--   empty       pairs of a queue that has no more to give, and when it next will, or 0
 
-local SEND_REPLY_MS = "600000" -- for which the results of `durable-pools send` wait for it
-local MOST_AT_ONCE = 500 -- jobs in one claim, whose commands must fit Lua's stack
+-- The arguments of one settlement, as offsets from its first.
+local ID, LEASE, RECEIPT = 0, 1, 2
+local DETAIL = 3 -- the reason of a failure, or else the job's record: see header.lua
+local PAYLOAD = 4 -- the message, or else the length of a delay
+local SETTLEMENT_FIELDS = 5
 
-local function send(queue, kind, payloads)
-  if kind ~= "trial" then return ops.add(queue, kind, payloads) end
-  call("RPUSH", queue, unpack(payloads))
-  redis.pcall("PEXPIRE", queue, SEND_REPLY_MS)
+local MAX_JOBS_PER_CLAIM = 500 -- so that the arguments of one command fit on Lua's stack
+
+local at = FIRST -- the next argument to read
+
+-- Returns the next `count` arguments.
+local function read(count)
+  at = at + count
+  return unpack(ARGV, at - count, at - 1)
 end
 
-local at = FIRST + 1
-for _ = 1, tonumber(ARGV[FIRST]) do
-  local last = at + 2 + ARGV[at + 2]
-  local ok, problem = pcall(send, ARGV[at], ARGV[at + 1], {unpack(ARGV, at + 3, last)})
-  if not ok then report(ARGV[at], problem) end
-  at = last + 1
+local function send(queue, kind, payloads)
+  if kind ~= "trial" then return transport.add(queue, kind, payloads) end
+  -- The results of `durable-pools send` go on a plain list.
+  call("RPUSH", queue, unpack(payloads))
+  redis.pcall("PEXPIRE", queue, {{jobs.SEND_REPLY_TTL_MS}})
+end
+
+for _ = 1, tonumber(read(1)) do
+  local queue, kind, count = read(3)
+  local ok, problem = pcall(send, queue, kind, {read(tonumber(count))})
+  if not ok then report(queue, problem) end
 end
 
 local unsettled, settlements, any_refused = {}, 0, false
@@ -37,13 +48,13 @@ local function leave_unsettled(number, why)
   any_refused = any_refused or why == "refused"
 end
 
--- `first` is where the group's first job starts in ARGV.
+-- `first` is where the batch's first settlement starts in ARGV.
 local function settle(action, queue, target, kind, first, count)
   local ours, ids, payloads, held, seen = {}, {}, {}, 0, {}
   for i = 1, count do
-    local job = first + (i - 1) * 5
-    local lease = ARGV[job + 1]
-    local ok, lost = pcall(ops.hold, queue, ARGV[job], lease, ARGV[job + 2])
+    local job = first + (i - 1) * SETTLEMENT_FIELDS
+    local id, lease = ARGV[job + ID], ARGV[job + LEASE]
+    local ok, lost = pcall(transport.hold, queue, id, lease, ARGV[job + RECEIPT])
     if not ok then
       report(queue, lost)
       leave_unsettled(settlements + i, "refused")
@@ -51,7 +62,7 @@ local function settle(action, queue, target, kind, first, count)
       leave_unsettled(settlements + i, lost or "gone")
     else
       held, seen[lease] = held + 1, true
-      ours[held], ids[held], payloads[held] = i, ARGV[job], ARGV[job + 4]
+      ours[held], ids[held], payloads[held] = i, id, ARGV[job + PAYLOAD]
     end
   end
   if held == 0 then return end
@@ -65,37 +76,40 @@ local function settle(action, queue, target, kind, first, count)
     end
   end
 
-  -- The messages are out. To refuse a settlement from here on would have its message sent twice.
+  -- The messages have been sent, so any error from here on is only reported. If a settlement were
+  -- refused now, the worker would try it again, and its message would be sent twice.
   if action == "complete" then
-    local ok, problem = pcall(ops.complete, queue, ids)
+    local ok, problem = pcall(transport.complete, queue, ids)
     if not ok then report(queue, problem) end
     return
   end
   for n, i in ipairs(ours) do
-    local job = first + (i - 1) * 5
+    local job = first + (i - 1) * SETTLEMENT_FIELDS
+    local id, detail = ids[n], ARGV[job + DETAIL]
     local ok, problem
     if action == "fail" then
-      ok, problem = pcall(ops.fail, queue, ids[n], ARGV[job + 3])
+      ok, problem = pcall(transport.fail, queue, id, detail)
     elseif action == "delay" then
-      ok, problem = pcall(ops.delay, queue, ids[n], ARGV[job + 3], tonumber(payloads[n]))
+      ok, problem = pcall(transport.delay, queue, id, detail, tonumber(payloads[n]))
     else
-      ok, problem = pcall(ops.release, queue, ids[n], ARGV[job + 1], ARGV[job + 3])
+      ok, problem = pcall(transport.release, queue, id, ARGV[job + LEASE], detail)
     end
     if not ok then report(queue, problem) end
   end
 end
 
-at = at + 1
-for _ = 1, tonumber(ARGV[at - 1]) do
-  local count = tonumber(ARGV[at + 4])
-  settle(ARGV[at], ARGV[at + 1], ARGV[at + 2], ARGV[at + 3], at + 5, count)
-  at, settlements = at + 5 + count * 5, settlements + count
+for _ = 1, tonumber(read(1)) do
+  local action, queue, target, kind, count = read(5)
+  count = tonumber(count)
+  settle(action, queue, target, kind, at, count)
+  at, settlements = at + count * SETTLEMENT_FIELDS, settlements + count
 end
 
 if limits.before_claims then limits.before_claims() end
 
--- A refused settlement still holds its slot, so claim nothing in this call.
-local limit = any_refused and 0 or tonumber(ARGV[at])
+local max_jobs = tonumber(read(1))
+-- A job whose settlement was refused still holds its slot, so the worker has no room for more.
+if any_refused then max_jobs = 0 end
 local empty, asking = {}, {}
 
 local function mark_empty(queue, due)
@@ -103,31 +117,33 @@ local function mark_empty(queue, due)
   empty[#empty + 1] = due or 0
 end
 
-for i = at + 1, #ARGV, 2 do
-  local queue, count = ARGV[i], tonumber(ARGV[i + 1])
-  if count > 0 then
-    asking[#asking + 1] = {queue = queue, left = count}
+while at <= #ARGV do
+  local queue, count = read(2)
+  if count ~= "0" then
+    asking[#asking + 1] = {queue = queue, left = tonumber(count)}
   else
-    local ok, answer = pcall(ops.has_jobs, queue)
+    local ok, answer = pcall(transport.has_jobs, queue)
     if not ok then report(queue, answer) end
     if not (ok and answer) then mark_empty(queue) end
   end
 end
 
--- Each round gives the queues equal shares, so that a full one cannot use up the limit of the rest.
-while #asking > 0 and claimed < limit do
-  local share, again = math.max(math.floor((limit - claimed) / #asking), 1), {}
+-- Each pass gives the queues equal shares, so that a long queue cannot use up all of `max_jobs`.
+local claim_from = limits.claim or transport.claim
+while #asking > 0 and claimed < max_jobs do
+  local share, again = math.max(math.floor((max_jobs - claimed) / #asking), 1), {}
   for _, request in ipairs(asking) do
-    if claimed < limit and claimed_bytes < CLAIM_BYTES then
-      local before = claimed
-      local ok, is_empty, due = pcall(ops.claim, request.queue, math.min(share, request.left, MOST_AT_ONCE))
-      request.left = request.left - (claimed - before)
+    if claimed < max_jobs and claimed_bytes < MAX_CLAIM_BYTES then
+      local claimed_before = claimed
+      local most = math.min(share, request.left, MAX_JOBS_PER_CLAIM)
+      local ok, is_empty, due = pcall(claim_from, request.queue, most)
+      request.left = request.left - (claimed - claimed_before)
       if not ok then
-        report(request.queue, is_empty)
+        report(request.queue, is_empty) -- which is the error
         mark_empty(request.queue)
       elseif is_empty then
         mark_empty(request.queue, due)
-      elseif request.left > 0 and claimed > before then
+      elseif request.left > 0 and claimed > claimed_before then
         again[#again + 1] = request
       end
     end
@@ -135,6 +151,7 @@ while #asking > 0 and claimed < limit do
   asking = again
 end
 
-local reply = {NOW, unsettled, jobs, empty, errors, unsorted}
-if limits.after_claims then reply[7], reply[8] = limits.after_claims() end
-return reply
+if limits.after_claims then
+  return {NOW, errors, unsettled, jobs, empty, fairness.unsorted, limits.after_claims()}
+end
+return {NOW, errors, unsettled, jobs, empty, fairness.unsorted}

@@ -20,26 +20,27 @@ from durable_pools.queues.redis.socket import Socket
 from durable_pools.queues.redis.tls import tls_context
 
 _NAME_MISMATCHES = (62, 64)  # OpenSSL's codes for a certificate that is for another host, or IP
-_MINIMUM = "use 7.0 or later"
+_USE_NEWER = "use 7.0 or later"
 
 
-async def connect(endpoint: Endpoint) -> tuple[Socket, dict[str, Any]]:
-    """A socket to the endpoint's one server, and what that server says of itself to HELLO.
+async def connect(endpoint: Endpoint) -> tuple[Socket, dict[str, Any], str]:
+    """A socket to the endpoint's one server, its reply to HELLO, and the user that logged in.
 
-    Raises BrokerError or OSError. The caller sets the time limit.
+    Raises BrokerError or OSError. The caller sets the timeout.
     """
     login = await login_for(endpoint)
+    username = login[0] if login else "default"
     client = _client(endpoint, login)
     try:
         await client.connect()
         server = await _hello(client, endpoint)
     except exceptions.RedisError as error:
         await client.disconnect(nowait=True)
-        raise _explain(error, endpoint, login[0] if login else "default") from None
+        raise _explain(error, endpoint, username) from None
     except BaseException:
         await client.disconnect(nowait=True)
         raise
-    return Socket(client), server
+    return Socket(client), server, username
 
 
 def fields(reply: list[Any]) -> dict[str, Any]:
@@ -60,14 +61,14 @@ def _client(endpoint: Endpoint, login: tuple[str, str] | None) -> Any:
         options |= {"host": host, "port": port, "socket_keepalive": True}
         plain = not endpoint.tls
         client = redis.asyncio.Connection(**options) if plain else _TlsClient(endpoint, **options)
-    # This stops CLIENT SETINFO, in every version of redis-py. No user of ours may run it, since
-    # Redis 7.0 refuses an ACL rule that names it, and each denial would be put in the ACL log.
+    # This stops every version of redis-py from sending CLIENT SETINFO. A user that was made by hand
+    # may lack that right (see acl.py), and each connection would then add a denial to the ACL log.
     client.driver_info = client.lib_name = client.lib_version = None
     return client
 
 
 class _TlsClient(redis.asyncio.Connection):
-    """Tries each name that the server's certificate may bear."""
+    """Tries each name that the server's certificate may have."""
 
     def __init__(self, endpoint: Endpoint, **options: Any) -> None:
         super().__init__(**options)
@@ -101,28 +102,27 @@ async def _hello(client: Any, endpoint: Endpoint) -> dict[str, Any]:
         server = fields(await client.read_response())
     except exceptions.ResponseError as error:
         if str(error).startswith("unknown command"):
-            raise BrokerUnsupported(f"Redis at {endpoint} is older than 6.0: {_MINIMUM}") from None
+            raise BrokerUnsupported(
+                f"Redis at {endpoint} is older than 6.0: {_USE_NEWER}"
+            ) from None
         raise
-    if server["mode"] == b"cluster":
-        raise _cluster(endpoint)
+    if server["mode"] == b"cluster" and endpoint.slot_key is None:
+        raise BrokerUnsupported(
+            f"Redis at {endpoint} is a Redis Cluster, where all of the engine's keys must be in "
+            "one slot: give the prefix a hash tag, as in {durable}, and connect to the node that "
+            "has its slot"
+        )
     version = server["version"].decode()
     if int(version.partition(".")[0]) < 7:
-        raise BrokerUnsupported(f"Redis at {endpoint} is {version}: {_MINIMUM}")
+        raise BrokerUnsupported(f"Redis at {endpoint} is {version}: {_USE_NEWER}")
     return server
-
-
-def _cluster(endpoint: Endpoint) -> BrokerUnsupported:
-    return BrokerUnsupported(
-        f"Redis at {endpoint} runs in cluster mode, which the engine's keys cannot use: choose a "
-        "server that is not a Redis Cluster"
-    )
 
 
 def _explain(error: exceptions.RedisError, endpoint: Endpoint, user: str) -> BrokerError:
     if isinstance(error, exceptions.AuthenticationError):
         return BrokerAuthFailed(f"Redis at {endpoint} refused user {user}: {error}")
-    if "not allowed in cluster mode" in str(error):  # a database was asked for
-        return _cluster(endpoint)
+    if "not allowed in cluster mode" in str(error):  # the reply to SELECT, which precedes HELLO
+        return BrokerUnsupported(f"Redis at {endpoint} is a Redis Cluster, so use database 0")
     if isinstance(error, exceptions.ResponseError) and not str(error).startswith("DENIED"):
         return BrokerRefused(f"Redis at {endpoint} refused a command: {error}")
     cause = error.__cause__ if isinstance(error.__cause__, OSError) else error

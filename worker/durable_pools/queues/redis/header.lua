@@ -1,56 +1,80 @@
--- The start of every script that a Queue runs. A transport's files follow it and fill in `ops`,
--- and then comes the script itself. Every script's reply starts with the server's time.
+-- What all the scripts of a Queue share: their first arguments, the hooks that other files fill in,
+-- and the list of claimed jobs. scripts.py says which files follow this one.
 --
--- ARGV starts with: the caller's estimate of the server's time, a key that is free for reading the
--- clock, the lease's length, the most stalls, the stall threshold of workers that are not ours (or
--- 0), the most bytes of a job's data, what larger data is cut to, and the start of this call's
--- lease tokens. Times are in milliseconds.
+-- Every script returns {the server's time, errors, ...}. Times are in milliseconds.
 --
--- Numbers go to Redis as strings wherever they are used for each job, since turning one into text
--- costs a good part of what the command does.
+-- A number that is passed to Redis for each job is kept as a string, because converting it costs
+-- a good part of what the command itself does.
 
-local call, format = redis.call, string.format
-local EXPECTED_NOW, CLOCK_KEY, LEASE_MS = tonumber(ARGV[1]), ARGV[2], ARGV[3]
-local MAX_STALLS, PEER_MS = tonumber(ARGV[4]), tonumber(ARGV[5])
-local MAX_BYTES, CUT_TO = tonumber(ARGV[6]), ARGV[7]
-local LEASE_PREFIX = ARGV[8]
-local FIRST = 9 -- where the script's own arguments start
-
-local NOW = server_time(EXPECTED_NOW, CLOCK_KEY)
+local format = string.format
 local NOW_TEXT = format("%d", NOW)
 
--- What each transport provides. `q` is the text that all of a queue's keys start with.
---   add(q, kind, payloads, priority)   Queues them all, or raises having queued none.
---   has_jobs(q)
---   claim(q, most)                     Gives some jobs to `hand_over`. Returns whether the queue
---                                      has no more to give now, and when it next will, if known.
---   hold(q, id, lease, receipt)        Nothing if the lease is ours, or else "gone" or "taken".
---   leases(q)                          The lease token of each active job, by its id.
---   sweep(q, interval)                 Returns how many jobs it requeued.
--- and, for jobs whose leases have been checked:
---   complete(q, ids)   fail(q, id, reason)   stall(q, id)
---   renew(q, id, lease, stalls)   release(q, id, lease, stalls)   delay(q, id, stalls, ms)
-local ops = {}
+local LEASE_MS = ARGV[1]
+local MAX_STALLS = tonumber(ARGV[2])
+local PEER_LEASE_MS = tonumber(ARGV[3]) -- how long a Node worker's claim lasts, or 0 for its default
+local MAX_BYTES = tonumber(ARGV[4]) -- of a job's data
+local CUT_TO_BYTES = ARGV[5] -- how much is returned of data that is larger than that
+local LEASE_PREFIX = ARGV[6] -- the start of this call's lease tokens: see lease_tokens.py
+local FAIR_BY_JSON = ARGV[7] -- for fairness/rounds.lua
+local LIMITS_JSON = ARGV[8] -- for limits/state.lua
+local FIRST = 9 -- where the script's own arguments start
 
--- Filled in by limits/permits.lua, which is part of a script only when a call involves a limit.
+-- The hooks that each transport fills in. `q` is the text that all of a queue's keys start with.
+--   add(q, kind, payloads, priority)   Queues all of the jobs, or raises having queued none.
+--   has_jobs(q)
+--   claim(q, most)                     Passes up to `most` jobs to `hand_over`. Returns whether the
+--                                      queue has no more to give now, and when it next will, if known.
+--   hold(q, id, lease, receipt)        Returns nothing if the lease is ours, else "gone" or "taken".
+--   leases(q)                          Returns the lease token of each active job, by its id.
+--   sweep(q, interval_ms)              Returns how many jobs it requeued.
+-- These are called only for jobs whose leases have been checked:
+--   complete(q, ids)   fail(q, id, reason)   stall(q, id)   remark(q, id, text)
+--   renew(q, id, lease, record)   release(q, id, lease, record)   delay(q, id, record, ms)
+-- A `record` is a job's count of stalls, and then a space and its note if it has one.
+local transport = {}
+
+-- The hooks of `fair_by`. They are filled in only for a worker that has such a step.
+--   paths           The path to the key, for each queue that has one.
+--   take(q, most)   Takes the place of the transport's `take_oldest` for those queues.
+--   unsorted        The queues that have more jobs to sort than this call could.
+local fairness = {paths = {}, unsorted = {}}
+
+-- The hooks of limits. They are filled in only for a call that involves a limit.
+--   before_claims()                          Applies the updates, and answers requests to resume.
+--   claim(q, most)                           Calls `transport.claim` for the jobs that get permits.
+--   after_claims()                           Stores the states, and returns the rest of the reply.
+--   renewed(lease)                           Extends the lease's permits.
+--   taken_back(q, lease, may_have_started)   Ends them.
 local limits = {}
 
 local errors = {}
-local unsorted = {} -- the queues in which fairness/rounds.lua has more to do
 
 local function report(queue, problem)
-  errors[#errors + 1] = queue .. " " .. tostring(type(problem) == "table" and problem.err or problem)
+  errors[#errors + 1] = queue .. " " .. error_text(problem)
 end
 
--- The jobs that this call has claimed, as a flat list of the fields of Python's Job.
+-- Returns a record's count of stalls, and its note or nil.
+local function read_record(record)
+  local stalls, note = string.match(record, "^(%S*) ?(.*)")
+  return stalls, note ~= "" and note or nil
+end
+
+local function with_remark(note, remark)
+  local longer = (note or "") .. remark
+  return #longer <= {{jobs.MAX_NOTE_BYTES}} and longer or note
+end
+
+-- The jobs that this call has claimed, as one flat list of the fields of Python's Job.
 local jobs, claimed, claimed_bytes = {}, 0, 0
-local CLAIM_BYTES = 4 * 1024 * 1024 -- one call must not hold Redis, or a worker's memory, for long
+local JOB_FIELDS = 10
+local MAX_CLAIM_BYTES = {{jobs.MAX_CLAIM_BYTES}}
 
-local function next_lease() return format("%s%d", LEASE_PREFIX, claimed) end
+-- The token of the job that this call claims after `count` others.
+local function lease_after(count) return format("%s%d", LEASE_PREFIX, count) end
 
-local function hand_over(queue, id, lease, receipt, data, enqueued, stalls, doomed)
-  local size, n = #data, claimed * 9
-  if size > MAX_BYTES then data = string.sub(data, 1, CUT_TO) end
+local function hand_over(queue, id, lease, receipt, data, enqueued, stalls, doomed, note)
+  local size, n = #data, claimed * JOB_FIELDS
+  if size > MAX_BYTES then data = string.sub(data, 1, CUT_TO_BYTES) end
   jobs[n + 1] = queue
   jobs[n + 2] = id
   jobs[n + 3] = lease
@@ -60,5 +84,6 @@ local function hand_over(queue, id, lease, receipt, data, enqueued, stalls, doom
   jobs[n + 7] = enqueued
   jobs[n + 8] = stalls
   jobs[n + 9] = doomed or false
+  jobs[n + 10] = note or ""
   claimed, claimed_bytes = claimed + 1, claimed_bytes + size
 end

@@ -1,7 +1,7 @@
 """What the client tools read in Redis."""
 
 from durable_pools.queues.layout import Layout
-from durable_pools.queues.redis.connection import Connection
+from durable_pools.queues.redis.connection import RedisConnection
 from durable_pools.queues.redis.endpoint import Endpoint
 from durable_pools.queues.redis.observer import RedisObserver
 from durable_pools.wire.status import MAX_HEARTBEAT_BYTES
@@ -11,11 +11,11 @@ class RedisInspector:
     """Implements Inspector."""
 
     def __init__(self, endpoint: Endpoint, kind: type[RedisObserver], layout: Layout) -> None:
-        self._connection = Connection(endpoint, ping_if_idle=True)
+        self._connection = RedisConnection(endpoint, ping_if_idle=True)
         self._layout = layout
         self.observer = kind(self._connection)
 
-    async def tokens(self) -> set[str]:
+    async def groups(self) -> set[str]:
         pattern = f"{self._layout.task_queue('*')}*"
         return {key[pattern.index("*") :].partition(":")[0] for key in await self._keys(pattern)}
 

@@ -1,109 +1,106 @@
-"""The keys of one address, and the rights that each kind of client needs on them."""
+"""How each transport's queues are named as Redis keys."""
 
 import re
 from abc import abstractmethod
 from collections.abc import Collection, Iterable
-from typing import ClassVar, NamedTuple
 
-from durable_pools.queues.layout import Layout
-from durable_pools.wire.messages import Kind
-from durable_pools.wire.names import Address
+from durable_pools.queues.adonis import AdonisNames
+from durable_pools.queues.bullmq import BullmqNames
+from durable_pools.queues.layout import Layout, ReservedName
+from durable_pools.queues.redis.acl import AclRules, AdonisRules, BullmqRules
+from durable_pools.wire.names import ADONIS_QUEUE, BULLMQ, DEFAULT
 
-# Directives are this field of a hash, since every release's workers have had the right to HGET.
+# Directives are this field of a hash, because the workers of both transports may run HGET.
 DIRECTIVES_FIELD = "json"
-_LIMIT_COMMANDS = "get set zadd zrem zcard zremrangebyscore pexpire hset hgetall"
-
-
-class Sighting(NamedTuple):
-    """A task queue, as one of its keys gives it away."""
-
-    queue: str
-    key_prefix: str
-    prefix: str  # with any namespace in it
-    token: str
 
 
 class RedisLayout(Layout):
-    """A queue is known by the text that all of its keys start with."""
-
-    _waiting_keys: ClassVar[re.Pattern[str]]  # with a group for each part of a Sighting
-
-    @classmethod
-    def sight(cls, key: str) -> Sighting | None:
-        """If jobs wait under this key, at whatever address."""
-        found = cls._waiting_keys.fullmatch(key)
-        return found and Sighting(*found.groups())
-
-    def kept_apart(self, key_prefix: str | None, control_prefix: str | None) -> Address:
-        """This address with whatever else the transport needs to share nothing with others."""
-        return self.address
+    """A queue's name is the text that all of its keys start with."""
 
     @property
-    def control_channel(self) -> str:
-        return f"{self.address.effective_prefix}-control"
-
-    @property
-    def admission_prefix(self) -> str:
-        """For the engine's own flow control, whose script ignores a connection's `keyPrefix`."""
-        return f"{self.address.key_prefix}{self.address.effective_prefix}"
-
     @abstractmethod
-    def waiting_key(self, token: str) -> str:
-        """The key in which a person would look for waiting jobs."""
+    def _acl(self) -> AclRules: ...
+
+    def send_reply_queue(self, task_queue: str, batch: str) -> str:
+        return f"{task_queue}trial:{batch}"
+
+    def starting_key(self, group: str, instance: str) -> str:
+        return f"{self.task_queue(group)}starting:{instance}"
+
+    @property
+    def limit_scope(self) -> str:
+        return f"{self.worker_key_prefix}limit:"
 
     def worker_rights(self, steps: Collection[str], workflows: Collection[str]) -> set[str]:
-        """ACL rules for a worker that serves just these names."""
-        rights = {f"&{self.control_channel}", *self._worker_basics(), *self.limit_rights()}
-        for name in (*steps, *workflows):
-            for each in self.tokens(name):
-                rights |= {
-                    f"~{self.task_queue(each)}*",
-                    f"%W~{self.heartbeat_key(each, '*')}",
-                    f"%W~{self.descriptor_key(each, '*')}",
-                }
-        for kind in (Kind.RESULT, Kind.DECISION, Kind.STEP_EVENT) if workflows else (Kind.RESULT,):
-            rights.update(self._producer_rights(self.queue(kind)))
-        return rights
-
-    def limit_rights(self) -> set[str]:
-        """Every worker has these, because only its code may know which limits it uses."""
-        return {f"~{self.limit_scope}*", *commands(_LIMIT_COMMANDS)}
+        return self._acl.worker(steps, workflows)
 
     def tenant_rights(self) -> set[str]:
-        """What a worker needs besides, to start runs and ask about them."""
-        queues = map(self.queue, (Kind.START_RUN, Kind.RUN_REQUEST))
-        return {*self._tenant_basics(), *(r for q in queues for r in self._producer_rights(q))}
+        return self._acl.tenant()
 
     def engine_rights(self) -> set[str]:
-        """ACL rules for the engine of this namespace, which may also serve steps itself."""
-        return {
-            f"&{self.control_channel}",
-            f"~{self.heartbeat_key('*', '*')}",
-            f"~{self.descriptor_key('*', '*')}",
-            f"~{self.admission_prefix}:adm:*",
-            f"&{self.admission_prefix}:adm:freed",
-            *commands("hkeys incr"),
-            *self.limit_rights(),
-            *self._engine_basics(),
-        }
+        return self._acl.engine()
 
     def key_patterns(self) -> list[str]:
-        """SCAN patterns that match every key of this namespace, and no other's."""
-        return sorted(right[1:] for right in self.engine_rights() if right[0] == "~")
+        """SCAN patterns that match every key of this namespace, and no key of another."""
+        return sorted(rule[1:] for rule in self.engine_rights() if rule[0] == "~")
 
-    @abstractmethod
-    def _tenant_basics(self) -> Iterable[str]: ...
+    def reserved_names(self) -> Iterable[ReservedName]:
+        """Everything that the engine's user may touch."""
+        later = set(self._acl.later_engine())
+        rules = (rule for rule in self.engine_rights() if rule[0] in "~&")
+        return [_reserved(rule, is_later=rule in later) for rule in rules]
 
-    @abstractmethod
-    def _worker_basics(self) -> Iterable[str]: ...
-
-    @abstractmethod
-    def _engine_basics(self) -> Iterable[str]: ...
-
-    @abstractmethod
-    def _producer_rights(self, queue: str) -> Iterable[str]:
-        """What it takes to add jobs to a queue without being able to read them."""
+    def partition_names(self, partition: str) -> Iterable[ReservedName]:
+        yield from super().partition_names(partition)
+        yield from (_reserved(rule, is_later=True) for rule in self._acl.partition(partition))
 
 
-def commands(names: str) -> list[str]:
-    return [f"+{name}" for name in names.split()]
+def _reserved(rule: str, is_later: bool) -> ReservedName:
+    name, star, _ = rule[1:].partition("*")
+    what = "channel" if rule[0] == "&" else "keys under"
+    return ReservedName(what, name, is_prefix=bool(star), later_right=rule if is_later else None)
+
+
+class BullLayout(BullmqNames, RedisLayout):
+    _WAITING_KEY = re.compile(r"(()bull:([^:]+?)-tasks-([^:]+):)(?:wait|paused|prioritized)")
+    _GROUPED_KEY = re.compile(r"(bull:([^:]+)-taskgroup(?:@([^:]+))?:)(?:wait|paused|prioritized)")
+
+    @property
+    def _acl(self) -> AclRules:
+        return BullmqRules(self)
+
+    @classmethod
+    def parse_grouped_key(cls, key: str) -> tuple[str, str, str] | None:
+        """The queue, the prefix and the partition, if all of an engine's steps wait in this key.
+
+        They do under the engine's option `taskQueues: 'grouped'`, and no pool serves such a queue.
+        """
+        found = None if cls.parse_waiting_key(key) else cls._GROUPED_KEY.fullmatch(key)
+        return found and (found[1], found[2], found[3] or DEFAULT)
+
+    def waiting_key(self, group: str) -> str:
+        return f"{self.task_queue(group)}wait"
+
+    def _stored_name(self, name: str) -> str:
+        return f"bull:{self.address.effective_prefix}-{name}:"
+
+
+class AdonisLayout(AdonisNames, RedisLayout):
+    _WAITING_KEY = re.compile(r"((.*)jobs::([^:]+):tasks:([^:]+)::)pending")
+
+    @property
+    def _acl(self) -> AclRules:
+        return AdonisRules(self, self._root)
+
+    def waiting_key(self, group: str) -> str:
+        return f"{self.task_queue(group)}pending"
+
+    def _stored_name(self, name: str) -> str:
+        return f"{self._root}{name}::"
+
+    @property
+    def _root(self) -> str:
+        return f"{self.address.key_prefix}jobs::{self.address.effective_prefix}:"
+
+
+REDIS_LAYOUTS: dict[str, type[RedisLayout]] = {BULLMQ: BullLayout, ADONIS_QUEUE: AdonisLayout}

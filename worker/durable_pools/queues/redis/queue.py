@@ -1,44 +1,50 @@
-"""Implements Queue on Redis. Each call is one Lua script, over a transport's own operations."""
+"""Implements Queue on Redis. Each call runs one Lua script."""
 
 import math
-import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import cache
-from itertools import count, groupby
+from itertools import groupby
 from operator import attrgetter
-from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from msgspec import Struct
 
+from durable_pools.queues.errors import BrokerRefused
 from durable_pools.queues.jobs import (
+    DEFAULT_MAX_STALLS,
     Action,
     ClaimRequest,
     ExchangeResult,
     Job,
+    LeaseOutcome,
     LimitUpdates,
     Message,
-    Outcome,
+    PeekRequest,
+    QueueRequest,
     RenewResult,
     Settlement,
     SweepResult,
 )
+from durable_pools.queues.lease_tokens import LeaseTokens, holder_prefix
 from durable_pools.queues.options import LeaseOptions
 from durable_pools.queues.readings import Holder
-from durable_pools.queues.redis.connection import Argument, Connection, Script
+from durable_pools.queues.redis.acl_check import require_rights
+from durable_pools.queues.redis.connection import Argument, RedisConnection
 from durable_pools.queues.redis.endpoint import Endpoint
-from durable_pools.queues.redis.limits import requests
+from durable_pools.queues.redis.limits import requests as limit_requests
+from durable_pools.queues.redis.scripts import TransportLua, queue_script
 from durable_pools.wire.messages import HEAD_BYTES, now_ms
 from durable_pools.wire.payloads import dumps
 
 T = TypeVar("T")
 
-_OUTCOMES = {outcome.encode(): outcome for outcome in Outcome}
-_GROUP_SIZE = 500  # a script handles a group in single commands, which must fit Lua's stack
-_SLOW_REPLY_SECONDS = 0.1
-_CLOCK_TOLERANCE_MS = 50
+_OUTCOMES = {outcome.encode(): outcome for outcome in LeaseOutcome}
+_JOB_FIELDS = 10  # of each job in a reply: see `hand_over` in header.lua
+# A script passes a whole batch of jobs to one command, whose arguments must fit on Lua's stack.
+_MAX_BATCH = 500
+_SLOW_REPLY_SECONDS = 0.1  # after this, a renewal also covers the claims of an unanswered exchange
+_CLOCK_TOLERANCE_MS = 50  # a smaller change in the server's clock offset is taken for noise
 _destination = attrgetter("queue", "kind", "priority")
 
 
@@ -46,39 +52,38 @@ class _PendingClaim(Struct):
     """An exchange that may have claimed jobs, and whose reply has not yet arrived."""
 
     lease_prefix: str
-    requests: Sequence[ClaimRequest]
+    requests: Sequence[QueueRequest]
     sent_at: float
 
 
 class RedisQueue(ABC):
-    """A transport supplies the Lua that header.lua asks for, and a way to wait."""
+    """A transport supplies its Lua files, and a way to wait for a job."""
 
-    server = "Redis"
-    operations: ClassVar[tuple[str, ...]]  # its Lua files, in order
-    fairness: ClassVar[str]  # the one that fills in what fairness/rounds.lua asks for
-    default_max_stalls: ClassVar[int]
+    server = Endpoint.product
+    lua: ClassVar[TransportLua]
     recheck_every: ClassVar[float]
 
     def __init__(self, endpoint: Endpoint, queues: Sequence[str], options: LeaseOptions) -> None:
         self.queues = queues
         self.options = options
-        self.max_stalls = (
-            self.default_max_stalls if options.max_stalls is None else options.max_stalls
-        )
+        self.max_stalls = DEFAULT_MAX_STALLS if options.max_stalls is None else options.max_stalls
         # Each connects only once it is used.
-        self._connection = Connection(endpoint, options.timeout)
-        self._renewing = Connection(endpoint, options.timeout)
-        self._sending = Connection(endpoint, options.timeout, ping_if_idle=True)
-        # A restarted container keeps its instance id, and must not be taken for its former self.
-        self._holder = f"{Holder(options.instance, now_ms()).lease_prefix}{os.urandom(4).hex()}:"
-        self._calls = count()
+        self._connection = RedisConnection(endpoint, options.timeout)
+        self._renewing = RedisConnection(endpoint, options.timeout)
+        self._sending = RedisConnection(endpoint, options.timeout, ping_if_idle=True)
+        self._tokens = LeaseTokens(options.instance)
+        self._has_rights = False
         self._pending_claim: _PendingClaim | None = None
         self._clock_offset_ms = 0  # how far the server's clock is ahead of ours
-        self._clock_key = f"{queues[0]}clock"
-        lease_ms, peer_ms = round(options.lease * 1000), round(options.peer_stall_threshold * 1000)
-        numbers = (lease_ms, self.max_stalls, peer_ms, options.max_bytes, HEAD_BYTES)
-        self._header = [b"%d" % number for number in numbers]
-        self._fair_by = dumps(dict(options.fair_by)) if options.fair_by else None
+        # The arguments of header.lua that never change.
+        self._settings = [
+            b"%d" % options.lease_ms,
+            b"%d" % self.max_stalls,
+            b"%d" % options.peer_stall_threshold_ms,
+            b"%d" % options.max_bytes,
+            b"%d" % HEAD_BYTES,
+        ]
+        self._fair_by = dumps(dict(options.fair_by)) if options.fair_by else b""
 
     @property
     @abstractmethod
@@ -93,43 +98,55 @@ class RedisQueue(ABC):
     @abstractmethod
     async def return_wakeups(self, queues: Iterable[str]) -> None: ...
 
+    async def check_access(self) -> None:
+        """Checks only until it has passed once, so that no later reconnection is held up."""
+        if not self._has_rights:
+            await require_rights(self._connection, self.options.rights, self.options.instance)
+            self._has_rights = True
+
     async def send(self, messages: Iterable[Message]) -> None:
         arguments: list[Argument] = []
         for (queue, kind, priority), alike in groupby(messages, _destination):
-            for payloads in _in_groups([message.payload for message in alike]):
+            for payloads in _in_batches([message.payload for message in alike]):
                 arguments += (queue, kind, "" if priority is None else priority)
                 arguments += (len(payloads), *payloads)
-        await self._run(self._sending, "send", arguments)
+        await self._run(self._sending, "send.lua", arguments)
 
     async def exchange(
         self,
         settlements: Sequence[Settlement],
-        claims: Sequence[ClaimRequest],
-        limit: int,
+        requests: Sequence[QueueRequest],
+        max_jobs: int,
         messages: Sequence[Message] = (),
         updates: LimitUpdates | None = None,
     ) -> ExchangeResult:
         arguments: list[Argument] = []
         _add_messages(arguments, messages)
         order = _add_settlements(arguments, settlements)
-        arguments.append(limit)
+        arguments.append(max_jobs)
         has_limits = updates is not None
-        for claim in claims:
-            if not claim.resume:
-                arguments += (claim.queue, claim.count)
-            has_limits = has_limits or bool(claim.limits or claim.resume)
+        for request in requests:
+            if type(request) is ClaimRequest:
+                arguments += (request.queue, request.count)
+                has_limits = has_limits or bool(request.limits)
+            elif type(request) is PeekRequest:
+                arguments += (request.queue, 0)
+            else:
+                has_limits = True
         scope = self.options.limit_scope
-        limits = requests.for_exchange(scope, claims, updates) if has_limits else None
+        limits = limit_requests.for_exchange(scope, requests, updates) if has_limits else b""
 
-        lease_prefix = self._next_lease_prefix()
-        self._pending_claim = _PendingClaim(lease_prefix, claims, time.monotonic())
+        lease_prefix = self._tokens.next_call_prefix()
+        self._pending_claim = _PendingClaim(lease_prefix, requests, time.monotonic())
         try:
-            reply = await self._run(self._connection, "exchange", arguments, limits, lease_prefix)
+            now, errors, reply = await self._run(
+                self._connection, "exchange.lua", arguments, self._fair_by, limits, lease_prefix
+            )
         finally:
             self._pending_claim = None
 
-        now, unsettled, fields, empty, errors, unsorted, *of_limits = reply
-        outcomes = [Outcome.DONE] * len(settlements)
+        unsettled, fields, empty, unsorted, *of_limits = reply
+        outcomes = [LeaseOutcome.DONE] * len(settlements)
         for at in range(0, len(unsettled), 2):
             outcomes[order[unsettled[at] - 1]] = _OUTCOMES[unsettled[at + 1]]
         seconds_until_due = {
@@ -137,102 +154,88 @@ class RedisQueue(ABC):
             for at in range(0, len(empty), 2)
         }
         result = ExchangeResult(
-            outcomes,
-            _jobs(fields),
-            seconds_until_due,
-            _texts(errors),
-            now,
-            unsorted=_texts(unsorted),
+            outcomes, _jobs(fields), seconds_until_due, errors, now, unsorted=_texts(unsorted)
         )
         if of_limits:
-            requests.read_answer(result, claims, *of_limits)
+            limit_requests.read_answer(result, requests, *of_limits)
         return result
 
     async def reorder(self, queues: Collection[str]) -> Collection[str]:
-        _, unsorted = await self._run(self._connection, "fairness/reorder", [*queues])
+        _, _, (unsorted,) = await self._run(
+            self._connection, "fairness/reorder.lua", [*queues], self._fair_by or b"{}"
+        )
         return _texts(unsorted)
 
     async def renew(self, jobs: Sequence[Job]) -> RenewResult:
         arguments: list[Argument] = [len(jobs)]
         for job in jobs:
-            arguments += (job.queue, job.id, job.lease, job.receipt, job.stalls)
+            arguments += (job.queue, job.id, job.lease, job.receipt, _record(job))
         pending = self._pending_claim
         if pending and time.monotonic() - pending.sent_at > _SLOW_REPLY_SECONDS:
             arguments += (pending.lease_prefix, *(each.queue for each in pending.requests))
         elif not jobs:
             return RenewResult([])
         has_permits = any(job.permits for job in jobs)
-        limits = requests.for_leases(self.options.limit_scope, jobs) if has_permits else None
-        _, outcomes, errors = await self._run(self._renewing, "renew", arguments, limits)
-        return RenewResult([_OUTCOMES[outcome] for outcome in outcomes], _texts(errors))
+        limits = limit_requests.for_leases(self.options.limit_scope, jobs) if has_permits else b""
+        _, errors, (outcomes,) = await self._run(
+            self._renewing, "renew.lua", arguments, limits=limits
+        )
+        return RenewResult([_OUTCOMES[outcome] for outcome in outcomes], errors)
 
     async def sweep(self) -> SweepResult:
-        lateness_ms = round(min(self.options.lease / 2, 1) * 1000)
-        # Just short of the interval, or our own next sweep could be turned away as too early.
+        deadline_ms = now_ms() + self._clock_offset_ms + self.options.max_sweep_delay_ms
+        # 90% of the real interval, or our own next sweep could be turned away as too early.
         interval_ms = round(self.options.sweep_every * 900)
-        arguments: list[Argument] = [lateness_ms, interval_ms, *self.queues]
-        _, requeued, fields, errors = await self._run(self._connection, "sweep", arguments)
-        return SweepResult(requeued, _jobs(fields), _texts(errors))
+        arguments: list[Argument] = [deadline_ms, interval_ms, *self.queues]
+        _, errors, (requeued, fields) = await self._run(self._connection, "sweep.lua", arguments)
+        return SweepResult(requeued, _jobs(fields), errors)
 
     async def release_unknown(self, held: Iterable[Job]) -> int:
-        return await self._take_back("release", self._holder, [job.lease for job in held])
+        # An error in one queue is ignored here, since the next claim reports a broken queue.
+        taken, _ = await self._take_back("release", self._tokens.prefix, [x.lease for x in held])
+        return taken
 
-    async def requeue_jobs_of(self, holder: Holder) -> int:
-        return await self._take_back("stall", holder.lease_prefix, [])
+    async def requeue_jobs_of(self, holder: Holder, remark: bytes = b"") -> int:
+        taken, errors = await self._take_back("stall", holder_prefix(holder), [], remark)
+        if errors:
+            raise BrokerRefused(f"Redis refused to requeue a job of {errors[0]}")
+        return taken
 
     async def close(self) -> None:
         for connection in (self._connection, self._renewing, self._sending):
             await connection.close()
 
-    async def _take_back(self, operation: str, holder: str, spared: Sequence[bytes]) -> int:
-        arguments: list[Argument] = [operation, holder, len(self.queues), *self.queues, *spared]
-        limits = requests.for_leases(scope) if (scope := self.options.limit_scope) else None
-        _, taken = await self._run(self._connection, "take_back", arguments, limits)
-        return int(taken)
-
-    def _next_lease_prefix(self) -> str:
-        return f"{self._holder}{next(self._calls)}."
+    async def _take_back(
+        self, operation: str, prefix: str, spared: Sequence[bytes], remark: bytes = b""
+    ) -> tuple[int, list[str]]:
+        """Returns how many jobs were taken back, and the error of each queue that had one."""
+        arguments: list[Argument] = [operation, prefix, remark, len(self.queues), *self.queues]
+        arguments += spared
+        limits = limit_requests.for_leases(scope) if (scope := self.options.limit_scope) else b""
+        _, errors, (taken,) = await self._run(
+            self._connection, "take_back.lua", arguments, limits=limits
+        )
+        return int(taken), errors
 
     async def _run(
         self,
-        connection: Connection,
-        name: str,
+        connection: RedisConnection,
+        main: str,
         arguments: list[Argument],
-        limits: bytes | None = None,
+        fair_by: bytes = b"",
+        limits: bytes = b"",
         lease_prefix: str = "",
-    ) -> Any:
-        # A sender judges no lease, and may have no right to write any key but those of jobs.
-        clock_key = "" if name == "send" else self._clock_key
-        operations, extras = self.operations, []
-        if self._fair_by and name in ("exchange", "fairness/reorder"):  # no other pays for it
-            operations += ("fairness/key", "fairness/rounds", self.fairness)
-            extras.append(self._fair_by)
-        if limits:
-            operations += ("limits/state", "limits/permits")
-            extras.append(limits)
-        reply = await connection.run(
-            _script(name, operations),
-            now_ms() + self._clock_offset_ms,
-            clock_key,
-            *self._header,
-            lease_prefix or self._next_lease_prefix(),
-            *arguments,
-            *reversed(extras),  # each of those files takes its own off the end
+    ) -> tuple[int, list[str], list[Any]]:
+        """Returns the server's time, the errors that the script reported, and the rest."""
+        script = queue_script(self.lua, main, bool(fair_by), bool(limits))
+        lease_prefix = lease_prefix or self._tokens.next_call_prefix()
+        now, errors, *rest = await connection.run(
+            script, *self._settings, lease_prefix, fair_by, limits, *arguments
         )
-        if abs((offset_ms := reply[0] - now_ms()) - self._clock_offset_ms) > _CLOCK_TOLERANCE_MS:
+        offset_ms = now - now_ms()
+        if abs(offset_ms - self._clock_offset_ms) > _CLOCK_TOLERANCE_MS:
             self._clock_offset_ms = offset_ms
-        return reply
-
-
-@cache
-def _script(name: str, operations: tuple[str, ...]) -> Script:
-    folder = Path(__file__).parent
-    parts = [
-        (folder / f"{part}.lua").read_text() for part in ("clock", "header", *operations, name)
-    ]
-    # Without this flag a Redis at maxmemory refuses to renew or settle, and can never drain.
-    shebang = "#!lua" if name == "send" else "#!lua flags=allow-oom"
-    return Script("\n".join((shebang, *parts)))
+        return now, errors and list(map(script.with_origins, _texts(errors))), rest
 
 
 def _add_messages(arguments: list[Argument], messages: Sequence[Message]) -> None:
@@ -240,14 +243,14 @@ def _add_messages(arguments: list[Argument], messages: Sequence[Message]) -> Non
     alike: dict[tuple[str, str], list[bytes]] = {}
     for message in messages:
         alike.setdefault((message.queue, message.kind), []).append(message.payload)
-    groups = [(key, group) for key, payloads in alike.items() for group in _in_groups(payloads)]
-    arguments.append(len(groups))
-    for key, payloads in groups:
+    batches = [(key, batch) for key, payloads in alike.items() for batch in _in_batches(payloads)]
+    arguments.append(len(batches))
+    for key, payloads in batches:
         arguments += (*key, len(payloads), *payloads)
 
 
 def _add_settlements(arguments: list[Argument], settlements: Sequence[Settlement]) -> list[int]:
-    """The second section. Returns the settlements' indexes, in the order in which it has them."""
+    """The second section. Returns the settlements' indexes, in the order of the arguments."""
     alike: dict[tuple[str, str, str, str], list[int]] = {}
     for index, each in enumerate(settlements):
         if message := each.message:
@@ -255,36 +258,49 @@ def _add_settlements(arguments: list[Argument], settlements: Sequence[Settlement
             alike.setdefault(key, []).append(index)
         else:
             alike.setdefault((each.action, each.job.queue, "", ""), []).append(index)
-    groups = [(key, group) for key, indexes in alike.items() for group in _in_groups(indexes)]
-    arguments.append(len(groups))
-    order, fail = [], Action.FAIL
-    for group_key, indexes in groups:
-        arguments += (*group_key, len(indexes))
+    batches = [(key, batch) for key, indexes in alike.items() for batch in _in_batches(indexes)]
+    arguments.append(len(batches))
+    order = []
+    complete = Action.COMPLETE
+    for batch_key, indexes in batches:
+        arguments += (*batch_key, len(indexes))
         order += indexes
         for index in indexes:
             each = settlements[index]
             job, message = each.job, each.message
-            note = each.reason.encode(errors="replace") if each.action is fail else job.stalls
+            detail = b"" if each.action is complete else _detail(each)
             payload = message.payload if message else math.ceil(each.delay * 1000)
-            arguments += (job.id, job.lease, job.receipt, note, payload)
+            arguments += (job.id, job.lease, job.receipt, detail, payload)
     return order
 
 
-def _in_groups(items: list[T]) -> Iterator[list[T]]:
-    return (items[at : at + _GROUP_SIZE] for at in range(0, len(items), _GROUP_SIZE))
+def _detail(settlement: Settlement) -> bytes:
+    if settlement.action is Action.FAIL:
+        return settlement.reason.encode(errors="replace")
+    return _record(settlement.job)
+
+
+def _record(job: Job) -> bytes:
+    """See header.lua."""
+    return b"%d %b" % (job.stalls, job.note) if job.note else b"%d" % job.stalls
+
+
+def _in_batches(items: list[T]) -> Iterator[list[T]]:
+    return (items[at : at + _MAX_BATCH] for at in range(0, len(items), _MAX_BATCH))
 
 
 def _jobs(fields: list[Any]) -> list[Job]:
     jobs = []
-    for at in range(0, len(fields), 9):
-        queue, job_id, lease, receipt, data, size, enqueued, stalls, doomed = fields[at : at + 9]
+    for at in range(0, len(fields), _JOB_FIELDS):
+        end = at + _JOB_FIELDS
+        queue, job_id, lease, receipt, data, size, enqueued, stalls, doomed, note = fields[at:end]
         doomed = doomed.decode(errors="replace") if doomed else None
         jobs.append(
-            Job(queue.decode(), job_id, lease, receipt, data, size, enqueued, stalls, doomed)
+            Job(queue.decode(), job_id, lease, receipt, data, size, enqueued, stalls, doomed, note)
         )
     return jobs
 
 
 def _texts(texts: list[bytes]) -> list[str]:
-    """Each once, since a fault in a queue is met by every job of a batch."""
+    """Without duplicates, since every job of a batch reports the same fault in its queue."""
     return [text.decode(errors="replace") for text in dict.fromkeys(texts)] if texts else []

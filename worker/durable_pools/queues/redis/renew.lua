@@ -1,31 +1,40 @@
 -- Extends leases.
 --
--- ARGV after the header: the number of jobs, then for each: queue, id, lease, receipt, stalls.
--- If a call that claims jobs is still waiting for its reply, there follow the start of that call's
--- lease tokens and the queues that it asked. Whatever it has claimed is extended too.
--- Returns {time, an outcome for each job, errors}.
+-- ARGV after the header: the number of jobs, and for each: queue, id, lease, receipt, record.
+-- If an exchange is still waiting for its reply, there follow that call's lease prefix and the
+-- queues that it asked. The leases that it has taken are then extended too.
+--
+-- Returns {time, errors, an outcome for each job}.
 
-local function renew(queue, id, lease, receipt, stalls)
-  local lost = ops.hold(queue, id, lease, receipt)
+local RENEWAL_FIELDS = 5
+
+local function renew(queue, id, lease, receipt, record)
+  local lost = transport.hold(queue, id, lease, receipt)
   if lost then return lost end
-  ops.renew(queue, id, lease, stalls)
+  transport.renew(queue, id, lease, record)
   if limits.renewed then limits.renewed(lease) end
   return "done"
 end
 
 local outcomes, at = {}, FIRST + 1
 for i = 1, tonumber(ARGV[FIRST]) do
-  local ok, outcome = pcall(renew, unpack(ARGV, at, at + 4))
-  if not ok then report(ARGV[at], outcome) end
-  outcomes[i], at = ok and outcome or "refused", at + 5
+  local queue = ARGV[at]
+  local ok, outcome = pcall(renew, unpack(ARGV, at, at + RENEWAL_FIELDS - 1))
+  if not ok then report(queue, outcome) end
+  outcomes[i] = ok and outcome or "refused"
+  at = at + RENEWAL_FIELDS
 end
 
-local function renew_unseen(queue, prefix)
-  for id, lease in pairs(ops.leases(queue)) do
-    if string.sub(lease, 1, #prefix) == prefix then ops.renew(queue, id, lease, "0") end
+local pending_prefix = ARGV[at]
+
+local function renew_pending(queue)
+  for id, lease in pairs(transport.leases(queue)) do
+    if string.sub(lease, 1, #pending_prefix) == pending_prefix then
+      transport.renew(queue, id, lease, "0")
+    end
   end
 end
 
--- A broken queue is reported by the call that is claiming from it.
-for i = at + 1, #ARGV do pcall(renew_unseen, ARGV[i], ARGV[at]) end
-return {NOW, outcomes, errors}
+-- An error is ignored here, since the exchange reports a broken queue.
+for i = at + 1, #ARGV do pcall(renew_pending, ARGV[i]) end
+return {NOW, errors, outcomes}

@@ -1,10 +1,11 @@
 """Carries commands and replies on a connection that redis-py has opened.
 
 redis-py's own reader is not used after the handshake. It takes twice the CPU time for a call, and
-it can limit only a reply's whole time, so it cannot tell a slow link from a dead one.
+its timeout covers a whole reply, so it cannot tell a slow link from a dead one.
 """
 
 import asyncio
+import math
 from collections.abc import Callable, Iterable
 from typing import Any, cast
 
@@ -16,10 +17,10 @@ Command = tuple[Argument, ...]
 _pack = cast(Callable[[Command], bytes], hiredis.pack_command)  # it is typed as taking one item
 
 _PIECE_BYTES = 256 * 1024
-# The kernel and any proxy accept some megabytes long before Redis has them, and progress through
-# their buffers cannot be seen from here. Those bytes are given time at a slow link's rate.
-_UNSEEN_BYTES = 4 * 2**20
-_SLOW_BYTES_A_SECOND = 128 * 1024
+# The kernel and any proxy buffer some megabytes, and we cannot see those bytes move on to Redis. So
+# the timeout is extended by the time that they would take on a slow link.
+_BUFFERED_BYTES = 4 * 2**20
+_SLOW_BYTES_PER_SECOND = 128 * 1024
 
 
 class Socket(asyncio.Protocol):
@@ -37,6 +38,8 @@ class Socket(asyncio.Protocol):
         self._loop = asyncio.get_running_loop()
         self._parser = hiredis.Reader()
         self._loss = "the server closed the connection"
+        self.max_reply_bytes = math.inf
+        self._unread_bytes = 0  # since the last whole reply
         self._is_writable = True
         self._waiter: asyncio.Future[None] | None = None
         self._deadline = 0.0
@@ -48,9 +51,9 @@ class Socket(asyncio.Protocol):
         return self._transport.is_closing()
 
     async def send(self, commands: Iterable[Command], timeout: float) -> float:
-        """Returns the seconds that the commands may yet need to reach Redis."""
+        """Returns the seconds that the commands may still need to reach Redis."""
         data = b"".join(map(_pack, commands))
-        in_transit = min(len(data), _UNSEEN_BYTES) / _SLOW_BYTES_A_SECOND
+        in_transit = min(len(data), _BUFFERED_BYTES) / _SLOW_BYTES_PER_SECOND
         for at in range(0, len(data), _PIECE_BYTES):
             while not self._is_writable or self.is_lost:
                 await self._progress(timeout + in_transit)
@@ -61,6 +64,7 @@ class Socket(asyncio.Protocol):
         """It can time out or be cancelled without losing anything."""
         while (reply := self._parser.gets()) is False:
             await self._progress(timeout)
+        self._unread_bytes = 0
         return reply
 
     async def close(self) -> None:
@@ -70,7 +74,12 @@ class Socket(asyncio.Protocol):
         await self._client.disconnect(nowait=True)
 
     def data_received(self, data: bytes) -> None:
-        self._parser.feed(data)
+        self._unread_bytes += len(data)
+        if self._unread_bytes > self.max_reply_bytes:
+            self._loss = f"a reply is over {self.max_reply_bytes:.0f} bytes"
+            self._transport.abort()
+        else:
+            self._parser.feed(data)
         self._wake()
 
     def pause_writing(self) -> None:

@@ -1,16 +1,18 @@
 -- Requeues the jobs whose leases have run out.
 --
--- ARGV after the header: how late this call may be, the interval between sweeps, then the queues.
--- Returns {time, the number requeued, jobs that the caller must now fail, errors}.
+-- ARGV after the header: a deadline, the interval between sweeps, and then the queues. After the
+-- deadline it does nothing: see `max_sweep_delay_ms` in options.py.
+--
+-- Returns {time, errors, the number requeued, the jobs that the caller must now fail}.
 
+local deadline, interval_ms = tonumber(ARGV[FIRST]), ARGV[FIRST + 1]
+local FIRST_QUEUE = FIRST + 2
 local requeued = 0
 
--- A call that has waited out a frozen Redis would find every lease run out before its holder has
--- had the chance to renew it.
-if NOW - EXPECTED_NOW <= tonumber(ARGV[FIRST]) then
-  for i = FIRST + 2, #ARGV do
-    local ok, result = pcall(ops.sweep, ARGV[i], ARGV[FIRST + 1])
+if NOW <= deadline then
+  for i = FIRST_QUEUE, #ARGV do
+    local ok, result = pcall(transport.sweep, ARGV[i], interval_ms)
     if ok then requeued = requeued + result else report(ARGV[i], result) end
   end
 end
-return {NOW, requeued, jobs, errors}
+return {NOW, errors, requeued, jobs}

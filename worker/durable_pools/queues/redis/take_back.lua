@@ -1,25 +1,32 @@
--- Takes jobs back from a holder that will not run them, without waiting for their leases to end.
+-- Takes jobs back from a worker that will not run them, without waiting for their leases to end.
 --
--- ARGV after the header: the operation (release or stall), what the holder's lease tokens start
--- with, the number of queues, the queues, and then any leases to leave alone.
--- Returns {time, the number of jobs taken back}.
+-- ARGV after the header: the operation (release or stall), what the worker's lease tokens start
+-- with, a remark for the jobs' notes, the number of queues, the queues, and then any leases to
+-- leave alone.
+--
+-- Returns {time, errors, the number of jobs taken back}.
 
-local operation, holder = ops[ARGV[FIRST]], ARGV[FIRST + 1]
-local last_queue = FIRST + 2 + tonumber(ARGV[FIRST + 2])
+local FIRST_QUEUE = FIRST + 4
+local operation, prefix, remark, queue_count = unpack(ARGV, FIRST, FIRST_QUEUE - 1)
+local first_spared = FIRST_QUEUE + queue_count
+
 local spared, taken = {}, 0
-for i = last_queue + 1, #ARGV do spared[ARGV[i]] = true end
+for i = first_spared, #ARGV do spared[ARGV[i]] = true end
 
 local function take_back(queue)
-  for id, lease in pairs(ops.leases(queue)) do
-    if string.sub(lease, 1, #holder) == holder and not spared[lease] then
-      operation(queue, id, lease)
+  for id, lease in pairs(transport.leases(queue)) do
+    if string.sub(lease, 1, #prefix) == prefix and not spared[lease] then
+      if remark ~= "" then transport.remark(queue, id, remark) end
+      transport[operation](queue, id, lease)
       taken = taken + 1
-      -- If this fails, as for a user with no right to limits, the permits run out by themselves.
-      if limits.taken_back then pcall(limits.taken_back, queue, lease, operation == ops.stall) end
+      -- If a limit's keys are broken, its permits are left to expire.
+      if limits.taken_back then pcall(limits.taken_back, queue, lease, operation == "stall") end
     end
   end
 end
 
--- A broken queue is reported by the next claim from it.
-for i = FIRST + 3, last_queue do pcall(take_back, ARGV[i]) end
-return {NOW, taken}
+for i = FIRST_QUEUE, first_spared - 1 do
+  local ok, problem = pcall(take_back, ARGV[i])
+  if not ok then report(ARGV[i], problem) end
+end
+return {NOW, errors, taken}

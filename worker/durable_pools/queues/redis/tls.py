@@ -43,7 +43,7 @@ def load_client_certificate(context: ssl.SSLContext, endpoint: Endpoint) -> None
 
 @contextmanager
 def _as_file(text: str) -> Iterator[str]:
-    """A path from which the text can be read once. It is a pipe, so a key touches no disk."""
+    """A path from which the text can be read once. It is a pipe, so no key reaches a disk."""
     reading, writing = os.pipe()
     with os.fdopen(reading), os.fdopen(writing, "wb", buffering=0) as pipe:
         os.set_blocking(writing, False)

@@ -1,8 +1,6 @@
-"""Limits on PostgreSQL, where we may add no function, so the worker does the arithmetic.
+"""Limits on PostgreSQL. A worker locks their rows, runs `queues/limits.py`, and commits.
 
-A limit's state is JSON in one of our own rows. Each permit is a row too, in a queue that has the
-name of that row. Its id is the job's lease, `acquired_at` is when it runs out, and `worker_id` is
-set until its step is known to have begun. A worker locks the state, decides and then commits.
-
-The rules are those of redis/limits, and the same contract tests hold both to them.
+A limit's state is JSON in one of our own rows. Each permit is a row too, in a queue that is named
+after the state's row. Its id is the job's lease token, and `acquired_at` is when it runs out. Its
+`worker_id` is set while it is starting.
 """

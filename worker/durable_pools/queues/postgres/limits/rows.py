@@ -1,14 +1,14 @@
-"""Reads and writes the rows of limits, apart from those that a claim needs to."""
+"""The statements that renew, end and count permits, and the reading of a limit's state."""
 
 from collections.abc import Collection, Sequence
 
 import msgspec
 
 from durable_pools.queues.jobs import Job, Permits
-from durable_pools.queues.limit_state import MAX_STATE_BYTES, UNREADABLE, LimitState
+from durable_pools.queues.limits import MAX_STATE_BYTES, UNREADABLE, LimitState
 from durable_pools.queues.postgres import values
 from durable_pools.queues.postgres.claims import columns_of
-from durable_pools.queues.postgres.connection import Connection, Statement
+from durable_pools.queues.postgres.connection import PostgresConnection, Statement
 from durable_pools.queues.readings import LimitQuery, LimitReading
 from durable_pools.wire.limits import MAX_CONCURRENCY
 
@@ -21,25 +21,24 @@ def permit_columns(scope: str, permits: Sequence[Permits]) -> dict[str, list[str
     }
 
 
-def renewal(scope: str, jobs: Sequence[Job], lease: float) -> list[Statement]:
-    """It goes after the renewal of the jobs themselves."""
+def renewal(scope: str, jobs: Sequence[Job], lease_ms: int) -> list[Statement]:
+    """It must follow the renewal of the jobs themselves."""
     if not (once_for_each_permit := [job for job in jobs for _ in job.permits]):
         return []
     permits = permit_columns(scope, [Permits(job.lease, job.permits) for job in jobs])
-    life = {"life_ms": round(lease * 1000)}
-    return [Statement("renew_permits", columns_of(once_for_each_permit) | permits | life)]
+    ttl = {"ttl_ms": lease_ms}
+    return [Statement("renew_permits", columns_of(once_for_each_permit) | permits | ttl)]
 
 
 def ending(scope: str, leases: Sequence[str | None], may_have_started: bool) -> list[Statement]:
-    """For the claims that are being taken back from a worker."""
+    """Ends the permits of claims that are being taken back from a worker."""
     name = "expire_permits" if may_have_started else "remove_permits"
     return [Statement(name, {"scope": scope, "leases": list(leases)})] if scope else []
 
 
-def counting(keys: Collection[str]) -> Statement:
-    return Statement(
-        "count_permits", {"limits": list(map(values.id_of, keys)), "most": MAX_CONCURRENCY}
-    )
+def counting(keys: Collection[str], horizon_ms: int | None = None) -> Statement:
+    limits = {"limits": list(map(values.id_of, keys))}
+    return Statement("count_permits", limits | {"max_rows": MAX_CONCURRENCY, "horizon": horizon_ms})
 
 
 def parse_state(stored: object) -> LimitState | None:
@@ -53,7 +52,9 @@ def parse_state(stored: object) -> LimitState | None:
     return state if all(len(each.ends) == len(each.amounts) for each in state.windows) else None
 
 
-async def read_limits(connection: Connection, queries: Sequence[LimitQuery]) -> list[LimitReading]:
+async def read_limits(
+    connection: PostgresConnection, queries: Sequence[LimitQuery]
+) -> list[LimitReading]:
     if not (keys := [query.scope + query.limit.name for query in queries]):
         return []
     states = await values.get(connection, keys, MAX_STATE_BYTES)

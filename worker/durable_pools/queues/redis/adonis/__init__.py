@@ -1,7 +1,1 @@
-"""The AdonisJS engine's `queue` transport: the Redis adapter of @boringnode/queue."""
-
-from pathlib import Path
-
-
-def lua(*names: str) -> str:
-    return "\n".join(Path(__file__).with_name(f"{name}.lua").read_text() for name in names)
+"""The `adonis-queue` transport on Redis, in the format of the adapter's Redis version."""

@@ -1,25 +1,26 @@
--- The adapter's formats. Versions 0.6 and 0.9 share them all but the lease token.
+-- The formats of the adapter's Redis keys. Its versions 0.6 and 0.9 differ only in the lease token.
+-- queues/adonis.py explains the constants.
 
-local BAND, USUAL_PRIORITY = 1e13, 5 -- a score is priority * BAND + time, and the lowest goes first
+local PRIORITY_BAND = {{adonis.PRIORITY_BAND}}
+local DEFAULT_PRIORITY = {{adonis.DEFAULT_PRIORITY}}
+local EARLIEST_TIME_MS = {{adonis.EARLIEST_TIME_MS}}
+local SCORES_PER_ROUND = {{adonis.SCORES_PER_ROUND}}
 
--- A score whose time is earlier than this is not a time. It is a place in the rounds of `fair_by`.
-local EARLIEST_TIME, ROUND = 1e12, 4096
-
--- The adapter writes it after the payload, so it can be found without parsing that.
+-- The adapter writes `createdAt` after the payload, so it can be found without parsing the payload.
 local function created_at(envelope)
   return tonumber(string.match(string.sub(envelope, -256), '"createdAt":%s*(%d+)[^{}]*}%s*$') or "")
 end
 
--- Redis's parser refuses some valid JSON, such as half a surrogate pair.
+-- Gives an empty table for JSON that Redis's parser refuses, such as half a surrogate pair.
 local function parsed(text)
   local ok, value = pcall(cjson.decode, text)
   return ok and type(value) == "table" and value or {}
 end
 
--- Queues the payloads, each in an envelope with the id in the same place. One command makes them
--- all pending, so either all are or none is.
+-- Queues each payload in an envelope, under the id at the same index. One command makes them all
+-- pending, so either all are queued or none is.
 local function push(q, ids, name, payloads, now, priority)
-  local score = string.format("%d", (priority or USUAL_PRIORITY) * BAND + now)
+  local score = string.format("%d", (priority or DEFAULT_PRIORITY) * PRIORITY_BAND + now)
   local middle = '","name":"' .. name .. '","payload":'
   local ending = ',"attempts":0,"createdAt":' .. now .. (priority and ',"priority":' .. priority or "") .. "}"
   local envelopes, scored = {}, {}
@@ -36,15 +37,13 @@ local function push(q, ids, name, payloads, now, priority)
   end
 end
 
--- An engine that has stopped reading beats has no use for more.
 local function takes_beats(q)
-  return redis.call("ZCARD", q .. "pending") < 10000
+  return redis.call("ZCARD", q .. "pending") < {{adonis.MAX_UNREAD_BEATS}}
 end
 
--- Our claims say how long they last. A Node worker's do not, so it gets its own default: two
--- minutes on 0.9, and thirty without a token, since the engine's early releases never renew.
-local function has_run_out(claim, now, peer_ms)
-  local usual = claim.leaseToken and 120000 or 1800000
-  local lasts = tonumber(claim.leaseMs) or (peer_ms > 0 and peer_ms or usual)
-  return (tonumber(claim.acquiredAt) or 0) + lasts < now
+-- Our claims say how long they last. A Node worker's claim lasts for `peer_lease_ms`, unless that is 0.
+local function has_run_out(claim, now, peer_lease_ms)
+  local default_ms = claim.leaseToken and {{adonis.PEER_LEASE_MS}} or {{adonis.UNRENEWED_PEER_LEASE_MS}}
+  local lease_ms = tonumber(claim.leaseMs) or (peer_lease_ms > 0 and peer_lease_ms or default_ms)
+  return (tonumber(claim.acquiredAt) or 0) + lease_ms < now
 end

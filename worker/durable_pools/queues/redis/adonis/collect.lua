@@ -1,4 +1,3 @@
-#!lua flags=allow-oom
 -- Takes envelopes from a queue that has one reader, and so needs no leases. ARGV: the queue.
 
 local q, envelopes = ARGV[1], {}

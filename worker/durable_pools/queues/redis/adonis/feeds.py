@@ -3,9 +3,9 @@
 from durable_pools.queues.inbox import Inbox
 from durable_pools.queues.layout import Layout
 from durable_pools.queues.options import LeaseOptions
-from durable_pools.queues.redis.adonis import lua
+from durable_pools.queues.redis import scripts
 from durable_pools.queues.redis.adonis.registrar import Registrar
-from durable_pools.queues.redis.connection import Connection, Script
+from durable_pools.queues.redis.connection import RedisConnection
 from durable_pools.queues.redis.endpoint import Endpoint
 from durable_pools.wire.messages import Json
 
@@ -15,15 +15,14 @@ class RedisInbox(Inbox):
         self, endpoint: Endpoint, layout: Layout, options: LeaseOptions, tenant: str | None
     ) -> None:
         super().__init__(layout, options, tenant)
-        self._connection = Connection(endpoint, options.timeout)
+        self._connection = RedisConnection(endpoint, options.timeout)
         self._registrar = Registrar(self._connection, self._registrations)
-        self._script = Script(lua("collect"))
 
     async def _register(self, message: Json) -> None:
         await self._registrar.send([message])
 
     async def _collect(self) -> list[bytes]:
-        return list(await self._connection.run(self._script, self._queue))
+        return list(await self._connection.run(scripts.ADONIS_COLLECT, self._queue))
 
     async def _discard(self) -> None:
         await self._connection.call("DEL", f"{self._queue}pending", f"{self._queue}data")

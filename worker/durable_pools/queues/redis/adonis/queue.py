@@ -1,73 +1,60 @@
-"""Consumes the adapter's queues. Nothing announces a new job, so it polls."""
+"""Implements Queue on the adapter's Redis keys. Nothing announces a new job there, so it polls."""
 
-import asyncio
 import math
-import time
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
 
-from durable_pools.queues.errors import BrokerRefused
+from durable_pools.queues import adonis
 from durable_pools.queues.jobs import (
-    ClaimRequest,
     ExchangeResult,
     Job,
     LimitUpdates,
     Message,
+    QueueRequest,
     Settlement,
     SweepResult,
 )
 from durable_pools.queues.options import LeaseOptions
+from durable_pools.queues.polling import Poller
+from durable_pools.queues.redis import scripts
 from durable_pools.queues.redis.endpoint import Endpoint
 from durable_pools.queues.redis.queue import RedisQueue
 
 
 class AdonisQueue(RedisQueue):
-    operations = tuple(f"adonis/{name}" for name in ("adapter", "add", "claim", "settle", "stalls"))
-    fairness = "adonis/fairness"
-    default_max_stalls = 3
-    recheck_every = math.inf  # there is no wake-up to lose
+    lua = scripts.ADONIS_LUA
+    recheck_every = math.inf  # polling finds every job
 
     def __init__(self, endpoint: Endpoint, queues: Sequence[str], options: LeaseOptions) -> None:
         super().__init__(endpoint, queues, options)
-        self._interrupted = asyncio.Event()
-        self._pause = options.poll_interval
-        self._polled_at = time.monotonic()
+        self._poller = Poller(options)
 
     @property
     def stalled_too_often(self) -> str:
-        return f"stalled more than {self.max_stalls} times"
+        return adonis.stalled_too_often(self.max_stalls)
 
     def was_claimed_before(self, job: Job) -> bool:
-        return job.receipt != b"0 0"  # its counts of attempts and stalls
+        return job.receipt != b"0 0"  # the receipt has the counts of attempts and of stalls
 
     async def exchange(
         self,
         settlements: Sequence[Settlement],
-        claims: Sequence[ClaimRequest],
-        limit: int,
+        requests: Sequence[QueueRequest],
+        max_jobs: int,
         messages: Sequence[Message] = (),
         updates: LimitUpdates | None = None,
     ) -> ExchangeResult:
-        reply = await super().exchange(settlements, claims, limit, messages, updates)
-        if reply.jobs and self._pause > self.options.poll_interval:
-            self._pause = self.options.poll_interval
-            self._interrupted.set()
+        reply = await super().exchange(settlements, requests, max_jobs, messages, updates)
+        if reply.jobs:
+            self._poller.found_jobs()
         return reply
 
     async def wait(self, queues: Sequence[str]) -> Collection[str]:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(self._polled_at + self._pause - time.monotonic()):
-                await self._interrupted.wait()
-            self._interrupted.clear()
-            return ()
-        self._polled_at = time.monotonic()
-        self._pause = min(
-            2 * self._pause, self.options.poll_interval * self.options.idle_backoff_max
-        )
-        return queues if await self._any_exists(queues, "pending", "delayed") else ()
+        if await self._poller.is_time() and await self._any_exists(queues, "pending", "delayed"):
+            return queues
+        return ()
 
     async def interrupt_wait(self) -> None:
-        self._interrupted.set()
+        self._poller.interrupt()
 
     async def return_wakeups(self, queues: Iterable[str]) -> None:
         """Polling takes nothing from other workers."""
@@ -77,9 +64,7 @@ class AdonisQueue(RedisQueue):
             return await super().sweep()
         return SweepResult()
 
-    async def _any_exists(self, queues: Sequence[str], *parts: str) -> bool:
-        """An idle queue has no keys, so one command does for them all."""
-        (reply,) = await self._connection.attempt(
-            [("EXISTS", *(q + p for q in queues for p in parts))]
-        )
-        return isinstance(reply, BrokerRefused) or bool(reply)  # a hand-made user may lack EXISTS
+    async def _any_exists(self, queues: Sequence[str], *endings: str) -> bool:
+        """An idle queue has no keys, so one command checks all of the queues."""
+        keys = (queue + ending for queue in queues for ending in endings)
+        return bool(await self._connection.call("EXISTS", *keys))

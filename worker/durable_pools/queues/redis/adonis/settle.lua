@@ -2,61 +2,65 @@
 
 -- A job that is back in `pending` is taken again if its counts show that nobody has claimed it
 -- since: a sweep has requeued it, or Redis has lost our claim in a failover.
-function ops.hold(q, id, lease, receipt)
+function transport.hold(q, id, lease, receipt)
   local claim = call("HGET", q .. "active", id)
   if claim then
-    -- Decoding is needed only for a record that is not as `claim_record` left it.
+    -- A record from `claim_record` ends in "TOKEN"}, so only any other has to be decoded.
     if string.sub(claim, -#lease - 3, -3) == '"' .. lease or parsed(claim).leaseToken == lease then
       return
     end
     return "taken"
   end
   local attempts_then, stalls_then = string.match(receipt, "(%S+) (%S+)")
-  local attempts, stalls = counts(q, id)
+  local attempts, stalls, note = counts(q, id)
   if attempts ~= tonumber(attempts_then) or stalls > stalls_then + 1 then
-    -- A release counts as an attempt, so just one more is most likely our own release.
+    -- A release counts as an attempt, so a count that is just one higher is most likely our own doing.
     local released = attempts == attempts_then + 1
     return not released and call("HGET", q .. "data", id) and "taken" or "gone"
   end
   if call("ZREM", q .. "pending", id) == 0 then return "gone" end
-  set_counts(q, id, attempts, tonumber(stalls_then))
+  set_counts(q, id, attempts, tonumber(stalls_then), note)
   call("HSET", q .. "active", id, claim_record(lease))
 end
 
-function ops.renew(q, id, lease, stalls)
+function transport.renew(q, id, lease, record)
   call("HSET", q .. "active", id, claim_record(lease))
-  -- The stalls that a worker has counted itself are stored, so that they outlive it.
-  if stalls ~= "0" then set_counts(q, id, (counts(q, id)), tonumber(stalls)) end
+  if record == "0" then return end
+  local stalls, note = read_record(record)
+  set_counts(q, id, (counts(q, id)), tonumber(stalls), note)
 end
 
-function ops.complete(q, ids)
+function transport.complete(q, ids)
   call("HDEL", q .. "active", unpack(ids))
   call("HDEL", q .. "data", unpack(ids))
   call("HDEL", q .. "metadata", unpack(ids))
 end
 
 -- The adapter keeps no failed jobs, so the key is our own.
-function ops.fail(q, id, reason)
-  call("HDEL", q .. "active", id) -- first, or after an error the job would be run and answered again
+function transport.fail(q, id, reason)
+  -- The lease ends first. If a later command fails, the job must not be run and answered again.
+  call("HDEL", q .. "active", id)
   local kept, data = q .. "dead:" .. id, call("HGET", q .. "data", id)
-  ops.complete(q, {id})
+  transport.complete(q, {id})
   call("HSET", kept, "data", data or "", "reason", reason)
-  call("PEXPIRE", kept, DAY_MS)
+  call("PEXPIRE", kept, {{jobs.FAILED_JOB_TTL_MS}})
 end
 
-local function requeue(q, id, attempts, stalls)
+local function requeue(q, id, attempts, stalls, note)
   enqueue(q, id)
-  set_counts(q, id, attempts, stalls)
+  set_counts(q, id, attempts, stalls, note)
   call("HDEL", q .. "active", id)
 end
 
-function ops.release(q, id, _, own_count)
-  local attempts, stalls = counts(q, id)
-  requeue(q, id, attempts + 1, tonumber(own_count) or stalls)
+function transport.release(q, id, _, record)
+  local attempts, stalls, note = counts(q, id)
+  if record then stalls, note = read_record(record) end
+  requeue(q, id, attempts + 1, tonumber(stalls), note)
 end
 
-function ops.delay(q, id, own_count, ms)
+function transport.delay(q, id, record, ms)
+  local stalls, note = read_record(record)
   call("ZADD", q .. "delayed", NOW + ms, id)
-  set_counts(q, id, counts(q, id) + 1, tonumber(own_count))
+  set_counts(q, id, counts(q, id) + 1, tonumber(stalls), note)
   call("HDEL", q .. "active", id)
 end

@@ -1,1 +1,1 @@
-"""The nestjs-durable transport: BullMQ queues."""
+"""The `bullmq` transport on Redis."""

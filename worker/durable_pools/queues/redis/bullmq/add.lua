@@ -1,14 +1,26 @@
 -- Adds jobs to a BullMQ queue.
 
--- A job's options, as JSON that lacks its closing brace. Retries are an option of the job, so how
--- the engine treats a result depends on these. A failed task is kept so that its ids can be read.
-local RESULT_OPTIONS = '{"removeOnComplete":true,"removeOnFail":{"age":86400},"attempts":5,"backoff":{"type":"exponential","delay":500}'
-local TASK_OPTIONS = '{"removeOnComplete":true,"removeOnFail":{"age":86400},"attempts":0'
-local OTHER_OPTIONS = '{"removeOnComplete":true,"removeOnFail":true,"attempts":0'
+-- A job's options by its kind, as JSON that lacks its closing brace. They decide how often the engine
+-- retries a job that it fails to handle, as it does while its own database is away. Without
+-- `stackTraceLimit`, BullMQ would store the stack of every attempt.
+local KEPT_IF_FAILED = '{"removeOnComplete":true,"removeOnFail":{"age":86400},'
+local ANSWER_OPTIONS = '{"removeOnComplete":true,"removeOnFail":{"age":86400},"stackTraceLimit":1,"attempts":{{jobs.ANSWER_ATTEMPTS}},"backoff":{"type":"fixed","delay":{{jobs.ANSWER_RETRY_MS}}}'
+
+local function options_of(kind)
+  if kind == "result" or kind == "decision" then return ANSWER_OPTIONS end
+  if kind == "task" then return KEPT_IF_FAILED .. '"attempts":0' end
+  if kind == "startRun" then
+    -- The start of an unknown workflow fails every time, so the pauses double. They add up to 36 hours.
+    return KEPT_IF_FAILED .. '"stackTraceLimit":1,"attempts":19,"backoff":{"type":"exponential","delay":500}'
+  end
+  return '{"removeOnComplete":true,"removeOnFail":true,"attempts":0'
+end
+
+local MIDDLE_RANK, LAST_RANK = 2 ^ 20, 2 ^ 21 - 1 -- of BullMQ's priorities
 
 -- One command queues all of the jobs, so either all are queued or none is.
 local function store_and_queue(q, kind, payloads, ids, keys, rank)
-  local options = kind == "result" and RESULT_OPTIONS or kind == "task" and TASK_OPTIONS or OTHER_OPTIONS
+  local options = options_of(kind)
   options = rank and options .. ',"priority":' .. rank .. "}" or options .. "}"
   for i = 1, #ids do
     call("HSET", keys[i], "name", kind, "data", payloads[i], "opts", options,
@@ -20,18 +32,18 @@ local function store_and_queue(q, kind, payloads, ids, keys, rank)
   call("ZADD", q .. "prioritized", unpack(scored))
 end
 
-function ops.add(q, kind, payloads, priority)
+function transport.add(q, kind, payloads, priority)
   -- For the engine a higher priority is more urgent, and for BullMQ a lower one is.
-  local rank = priority and format("%d", math.min(math.max(2 ^ 20 - priority + 0.5, 1), 2 ^ 21 - 1))
-  local count, first = #payloads, call("INCR", q .. "id")
+  local rank = priority and format("%d", math.min(math.max(MIDDLE_RANK - priority + 0.5, 1), LAST_RANK))
+  local count = #payloads
+  local last_taken = call("INCRBY", q .. "id", count) - count
   local ids, keys = {}, {}
   for i = 1, count do
-    local id = format("%d", first + i - 1)
+    local id = format("%d", last_taken + i)
     ids[i], keys[i] = id, q .. id
   end
-  if count > 1 then call("SET", q .. "id", ids[count]) end -- a worker has no right to INCRBY
 
-  settings(q) -- if they cannot be read, that must be found out before anything is queued
+  settings(q) -- if the settings cannot be read, fail now, before anything is queued
   local ok, problem = pcall(store_and_queue, q, kind, payloads, ids, keys, rank)
   if not ok then
     redis.pcall("DEL", unpack(keys))

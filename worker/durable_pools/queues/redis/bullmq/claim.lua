@@ -1,21 +1,24 @@
 -- Claims jobs from a BullMQ queue: first those with no priority, oldest first, and then the rest.
 
 local function next_due(q)
-  local score = call("ZRANGE", q .. "delayed", "0", "0", "WITHSCORES")[2]
-  return score and math.floor(score / DELAY_STEP)
+  local _, score = unpack(call("ZRANGE", q .. "delayed", "0", "0", "WITHSCORES"))
+  return score and math.floor(score / DELAY_SCALE)
 end
 
--- Queues the delayed jobs that are due. Returns when the next of the others is.
+-- Queues the delayed jobs that are due. One with a note has had its turn, and goes to the front.
+-- Returns when the next of the others is.
 local function promote(q)
   local due = next_due(q)
   if not due or due > NOW then return due end
-  local last_score = format("%d", (NOW + 1) * DELAY_STEP - 1)
+  local last_score = format("%d", (NOW + 1) * DELAY_SCALE - 1)
   for _, id in ipairs(call("ZRANGEBYSCORE", q .. "delayed", "-inf", last_score, "LIMIT", 0, 1000)) do
-    local priority = tonumber(call("HGET", q .. id, "priority")) or 0
+    local priority, note = unpack(call("HMGET", q .. id, "priority", NOTE_FIELD))
+    priority = tonumber(priority) or 0
     if priority == 0 then
-      call("LPUSH", waiting_list(q), id)
+      call(note and "RPUSH" or "LPUSH", waiting_list(q), id)
     else
-      call("ZADD", q .. "prioritized", next_priority_score(q, priority), id)
+      local score = note and format("%d", priority * PRIORITY_BAND) or next_priority_score(q, priority)
+      call("ZADD", q .. "prioritized", score, id)
     end
     call("ZREM", q .. "delayed", id)
     call("HSET", q .. id, "delay", "0")
@@ -25,13 +28,13 @@ local function promote(q)
   return next_due(q)
 end
 
-function ops.has_jobs(q)
+function transport.has_jobs(q)
   promote(q)
   return call("LLEN", q .. "wait") > 0 or call("ZCARD", q .. "prioritized") > 0
 end
 
--- When the queue's rate limit lets a job start again, if it does not now.
-local function limited_until(q, rate)
+-- If BullMQ's own rate limiter allows no job now, returns when it next will.
+local function throttled_until(q, rate)
   local limiter = q .. "limiter"
   if (tonumber(call("GET", limiter)) or 0) < rate then return end
   local left = call("PTTL", limiter)
@@ -45,27 +48,29 @@ local function count_against_rate(q, period)
   end
 end
 
--- Locks the jobs at the front of `ids` and hands them over, until this call has enough bytes.
--- Returns the ids that it has dealt with, which the caller moves to `active`.
+-- Locks the jobs at the front of `ids` and hands them over, until the call has claimed
+-- MAX_CLAIM_BYTES. Returns the ids that it has dealt with, which the caller moves to `active`.
 local function start(q, ids, count)
   local queue, events, started = settings(q), q .. "events", {}
   for i = 1, count do
     local id = ids[i]
     local key = q .. id
-    local job = redis.pcall("HMGET", key, "data", "timestamp", "ats", "stc", "defa")
+    local job = redis.pcall("HMGET", key, "data", "timestamp", "ats", "stc", "defa", NOTE_FIELD)
     if job.err then
-      report(q, job) -- its key is not a job's. It gets no lock, and so a sweep will clear it away.
+      report(q, job) -- The key does not hold a job. It gets no lock, so a sweep will remove its id.
     else
-      local lease, starts = next_lease(), job[3] and format("%d", (tonumber(job[3]) or 0) + 1) or "1"
+      local data, created, earlier_starts, stalls, doomed = job[1], job[2], job[3], job[4], job[5]
+      local lease = lease_after(claimed)
+      local starts = earlier_starts and format("%d", (tonumber(earlier_starts) or 0) + 1) or "1"
       if queue.rate then count_against_rate(q, queue.period) end
       call("SET", key .. ":lock", lease, "PX", LEASE_MS)
       call("HSET", key, "processedOn", NOW_TEXT, "ats", starts)
       notify(q, "XADD", events, "*", "event", "active", "jobId", id, "prev", "waiting")
-      hand_over(q, id, lease, starts .. " " .. NOW_TEXT .. " " .. (job[2] or ""), job[1] or "",
-                tonumber(job[2]) or NOW, job[4] and tonumber(job[4]) or 0, job[5])
+      hand_over(q, id, lease, starts .. " " .. NOW_TEXT .. " " .. (created or ""), data or "",
+                tonumber(created) or NOW, stalls and tonumber(stalls) or 0, doomed, job[6])
     end
     started[i] = id
-    if claimed_bytes >= CLAIM_BYTES then break end
+    if claimed_bytes >= MAX_CLAIM_BYTES then break end
   end
   return started
 end
@@ -86,7 +91,7 @@ local function start_prioritized(q, ids, count)
   return #started
 end
 
--- Each of these three takes up to `most` jobs, and returns how many, and whether any are left. They
+-- Each of the next three takes up to `most` jobs. It returns how many, and whether any are left. They
 -- read one id more than they need, which saves the worker a call that would find nothing.
 local function take_waiting(q, most)
   local ids = oldest_waiting(q, most + 1)
@@ -105,29 +110,29 @@ local function take_prioritized(q, most)
   return taken, #ids > taken
 end
 
--- fairness.lua replaces this one.
-local function take(q, most)
+local function take_oldest(q, most)
   local taken, has_more = take_waiting(q, most)
   if has_more then return taken, true end
-  local more_taken, any_left = take_prioritized(q, claimed_bytes < CLAIM_BYTES and most - taken or 0)
+  local more_taken, any_left = take_prioritized(q, claimed_bytes < MAX_CLAIM_BYTES and most - taken or 0)
   return taken + more_taken, any_left
 end
 
-function ops.claim(q, most)
+function transport.claim(q, most)
   local queue = settings(q)
   if queue.due == nil then
-    -- Jobs are locked before they are moved, so a list that cannot take them is found out first.
+    -- Jobs are locked before they are moved to `active`. If that key is broken, fail now.
     call("LLEN", q .. "active")
     queue.due = promote(q) or false
   end
   if queue.rate then
-    local limited = limited_until(q, queue.rate)
-    if limited then return true, limited end
-    most = 1 -- the limit is checked again for each job
+    local allowed_at = throttled_until(q, queue.rate)
+    if allowed_at then return true, allowed_at end
+    most = 1 -- the rate limiter is checked again for each job
   end
   most = math.min(most, math.ceil(room(q)))
   if most <= 0 then return true end
 
+  local take = fairness.paths[q] and fairness.take or take_oldest
   local taken, has_more = take(q, most)
   if has_more then
     wake_a_worker(q)

@@ -1,22 +1,23 @@
 -- What the operations on a BullMQ queue share.
 --
 -- These files leave the keys as BullMQ 5's own scripts would, and tests/interop/test_bullmq_oracle.py
--- holds them to that. They differ in doing each write once for a batch of jobs where they can.
+-- holds them to that. The difference is that they do each write once for a whole batch where they can.
 -- Flows, deduplication and repeatable jobs are left out, since the engines use none of them.
 
-local PRIORITY_STEP = 2 ^ 32 -- a prioritised job's score is its priority times this, plus a counter
-local DELAY_STEP = 4096 -- a delayed job's score is the time at which it is due times this, and more
+local PRIORITY_BAND = {{bullmq.PRIORITY_BAND}}
+local DELAY_SCALE = {{bullmq.DELAY_SCALE}}
+local NOTE_FIELD = "poolNote" -- a field of our own in a job's hash
 
 local settings_cache = {}
 
--- A queue's settings, read once in a call. One that is not set is false or nil.
+-- A queue's settings, which are read once in each call. A setting that is absent is false or nil.
 local function settings(q)
   local found = settings_cache[q]
   if not found then
-    local meta = call("HMGET", q .. "meta", "paused", "concurrency", "max", "duration",
-                      "opts.maxLenEvents")
-    found = {paused = meta[1], concurrency = tonumber(meta[2]), rate = tonumber(meta[3]),
-             period = meta[4], max_events = meta[5]}
+    local paused, concurrency, rate, period, max_events = unpack(
+      call("HMGET", q .. "meta", "paused", "concurrency", "max", "duration", "opts.maxLenEvents"))
+    found = {paused = paused, concurrency = tonumber(concurrency), rate = tonumber(rate),
+             period = period, max_events = max_events}
     settings_cache[q] = found
   end
   return found
@@ -29,19 +30,18 @@ local function room(q)
   return queue.concurrency and queue.concurrency - call("LLEN", q .. "active") or math.huge
 end
 
--- The list on which a job with no priority waits. To resume a queue, Node renames `paused` over
--- `wait`, and so loses whatever is in `wait`. A user made by hand may have no right to `paused`.
+-- The list on which a job with no priority waits. To resume a paused queue, Node renames `paused`
+-- to `wait`, so a job that had been put in `wait` meanwhile would be lost.
 local function waiting_list(q)
-  local is_paused = settings(q).paused and redis.acl_check_cmd("LPUSH", q .. "paused", "")
-  return q .. (is_paused and "paused" or "wait")
+  return q .. (settings(q).paused and "paused" or "wait")
 end
 
 local function next_priority_score(q, priority)
-  return format("%d", priority * PRIORITY_STEP + call("INCR", q .. "pc") % PRIORITY_STEP)
+  return format("%d", priority * PRIORITY_BAND + call("INCR", q .. "pc") % PRIORITY_BAND)
 end
 
 -- For a write that only tells others what has happened: an event or a wake-up. It comes after a
--- job has moved, so an error in it is reported and must not stop the rest.
+-- job has moved, so an error is reported and the operation goes on.
 local function notify(q, ...)
   local reply = redis.pcall(...)
   if type(reply) == "table" and reply.err then report(q, reply) end

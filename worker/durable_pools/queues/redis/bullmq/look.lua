@@ -1,5 +1,7 @@
+-- Reads one BullMQ queue for observe.lua, which describes the reply.
+
 local function due_by(q, time)
-  return call("ZCOUNT", q .. "delayed", 0, string.format("%.0f", (time + 1) * 4096 - 1))
+  return call("ZCOUNT", q .. "delayed", 0, string.format("%.0f", (time + 1) * {{bullmq.DELAY_SCALE}} - 1))
 end
 
 local function look(q, ahead_ms)
@@ -7,8 +9,8 @@ local function look(q, ahead_ms)
   local wait, paused, active, prioritized = q .. "wait", q .. "paused", q .. "active", q .. "prioritized"
   if call("EXISTS", wait, paused, active, prioritized, q .. "delayed") == 0 then return added end
 
-  -- The oldest prioritised job could be anywhere in its set. Both ends are a fair guess, and under
-  -- `fair_by` so is the start of the next round, where the keys with a backlog come first.
+  -- The oldest prioritised job could be anywhere in its set, so only likely places are tried: both
+  -- ends and, for `fair_by`, the start of the next round, where the keys with a backlog come first.
   local first, score = unpack(call("ZRANGE", prioritized, 0, 0, "WITHSCORES"))
   local second = first and call("ZRANGEBYSCORE", prioritized, math.floor(score) + 1, "+inf", "LIMIT", 0, 1)[1]
   local oldest = 0
@@ -19,7 +21,7 @@ local function look(q, ahead_ms)
   end
 
   local leases = {}
-  for i, id in ipairs(call("LRANGE", active, -MOST_ACTIVE, -1)) do
+  for i, id in ipairs(call("LRANGE", active, -MAX_ACTIVE, -1)) do
     leases[i] = short_value(q .. short_id(id) .. ":lock")
   end
   local due = due_by(q, NOW)

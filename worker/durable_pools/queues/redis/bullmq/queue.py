@@ -1,10 +1,16 @@
-"""BullMQ's queues. An idle worker blocks on their markers."""
+"""Implements Queue on BullMQ.
+
+Each queue has a `marker` key, which is set while it may have a job. An idle worker blocks on the
+markers, and taking one is a wake-up.
+"""
 
 from collections.abc import Collection, Iterable, Sequence
 
+from durable_pools.queues import bullmq
 from durable_pools.queues.jobs import Job
 from durable_pools.queues.options import LeaseOptions
-from durable_pools.queues.redis.connection import Connection
+from durable_pools.queues.redis import scripts
+from durable_pools.queues.redis.connection import RedisConnection
 from durable_pools.queues.redis.endpoint import Endpoint
 from durable_pools.queues.redis.queue import RedisQueue
 
@@ -12,23 +18,21 @@ _BLOCK_SECONDS = 4
 
 
 class BullQueue(RedisQueue):
-    operations = tuple(f"bullmq/{name}" for name in ("common", "add", "claim", "settle", "stalls"))
-    fairness = "bullmq/fairness"
-    default_max_stalls = 1
-    recheck_every = 4  # finds a job whose wake-up died with another worker
+    lua = scripts.BULLMQ_LUA
+    recheck_every = 4  # in case another worker took a job's wake-up and then died
 
     def __init__(self, endpoint: Endpoint, queues: Sequence[str], options: LeaseOptions) -> None:
         super().__init__(endpoint, queues, options)
-        self._waiting = Connection(endpoint, options.timeout)
-        self._interrupt_key = f"{queues[0]}wake:{self._holder}"
+        self._waiting = RedisConnection(endpoint, options.timeout)
+        self._interrupt_key = f"{queues[0]}wake:{self._tokens.prefix}"
         self._waits = 0
 
     @property
     def stalled_too_often(self) -> str:
-        return "job stalled more than allowable limit"
+        return bullmq.STALLED_TOO_OFTEN
 
     def was_claimed_before(self, job: Job) -> bool:
-        return not job.receipt.startswith(b"1 ")  # its count of starts
+        return not job.receipt.startswith(b"1 ")  # the receipt starts with the count of claims
 
     async def wait(self, queues: Sequence[str]) -> Collection[str]:
         # BZPOPMIN serves its keys in order, so the queues take turns at being the first.
@@ -43,7 +47,7 @@ class BullQueue(RedisQueue):
         return (key.removesuffix("marker"),)
 
     async def interrupt_wait(self) -> None:
-        # A Redis at maxmemory refuses this, and the wait then just runs its course.
+        # A Redis at maxmemory refuses this, and the wait then ends at its timeout.
         key = self._interrupt_key
         await self._connection.attempt(
             [("ZADD", key, 0, 0), ("PEXPIRE", key, _BLOCK_SECONDS * 1000)]

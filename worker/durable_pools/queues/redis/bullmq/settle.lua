@@ -1,20 +1,22 @@
 -- Checks, extends and ends the leases on a BullMQ queue's jobs. A lease is the job's lock key.
 
-local KEEP_FAILED_MS = 86400000
+local FAILED_JOB_TTL_MS = {{jobs.FAILED_JOB_TTL_MS}}
 
 -- A lease that has run out is taken again if nobody has claimed the job since. The job may still
 -- be active, a sweep may have requeued it, or Redis may have lost our claim in a failover.
--- The receipt has the job's count of starts, its start and its creation, as they were at the claim.
-function ops.hold(q, id, lease, receipt)
+-- The receipt has the job's count of starts, and when it was started and created, as of our claim.
+function transport.hold(q, id, lease, receipt)
   local holder = call("GET", q .. id .. ":lock")
   if holder == lease then return end
 
   local key = q .. id
   local starts, started, created = string.match(receipt, "(%d+) (%d+) (.*)")
-  local job = call("HMGET", key, "ats", "processedOn", "timestamp", "finishedOn", "released")
-  if job[3] ~= created or job[4] or job[5] == lease then return "gone" end
-  local unclaimed = (job[1] == starts and job[2] == started) or (tonumber(job[1]) or 0) < tonumber(starts)
-  if holder or not unclaimed then return "taken" end
+  local starts_now, started_now, created_now, finished, released_lease = unpack(
+    call("HMGET", key, "ats", "processedOn", "timestamp", "finishedOn", "released"))
+  if created_now ~= created or finished or released_lease == lease then return "gone" end
+  local is_unchanged = starts_now == starts and started_now == started
+  local lost_our_claim = (tonumber(starts_now) or 0) < tonumber(starts)
+  if holder or not (is_unchanged or lost_our_claim) then return "taken" end
   if not call("LPOS", q .. "active", id) then
     local removed = call("LREM", q .. "wait", -1, id) + call("LREM", q .. "paused", -1, id)
     if removed + call("ZREM", q .. "prioritized", id) == 0 then return "gone" end
@@ -24,15 +26,20 @@ function ops.hold(q, id, lease, receipt)
   call("SET", key .. ":lock", lease, "PX", LEASE_MS)
 end
 
--- The stalls that a worker has counted itself are stored, so that they outlive it.
-local function store_stalls(q, id, stalls)
-  if stalls and stalls ~= "0" then call("HSET", q .. id, "stc", stalls) end
+-- A worker that gives a note may have found that a stall was not the job's fault. That also undoes
+-- a sweep's verdict that the job has stalled too often.
+local function store_record(q, id, record)
+  if not record or record == "0" then return end
+  local stalls, note = read_record(record)
+  if not note then return call("HSET", q .. id, "stc", stalls) end
+  call("HSET", q .. id, "stc", stalls, NOTE_FIELD, note)
+  if tonumber(stalls) <= MAX_STALLS then call("HDEL", q .. id, "defa") end
 end
 
-function ops.renew(q, id, lease, stalls)
+function transport.renew(q, id, lease, record)
   call("SET", q .. id .. ":lock", lease, "PX", LEASE_MS)
   call("SREM", q .. "stalled", id)
-  store_stalls(q, id, stalls)
+  store_record(q, id, record)
 end
 
 local function after_finishing(q)
@@ -40,12 +47,12 @@ local function after_finishing(q)
   if call("EXISTS", q .. "wait", q .. "active", q .. "prioritized") == 0 then
     notify(q, "XADD", q .. "events", "*", "event", "drained")
   elseif settings(q).concurrency then
-    wake_a_worker(q) -- which may have been turned away for lack of room
+    wake_a_worker(q) -- one may have been refused a job because of the queue's concurrency
   end
 end
 
 -- No return value is stored: the engine reads the result, and BullMQ's events would keep a copy.
-function ops.complete(q, ids)
+function transport.complete(q, ids)
   local active, events, keys = q .. "active", q .. "events", {}
   for i = 1, #ids do
     local key = q .. ids[i]
@@ -67,14 +74,15 @@ local function deactivate(q, id)
   call("SREM", q .. "stalled", id)
 end
 
-function ops.fail(q, id, reason)
+function transport.fail(q, id, reason)
   local key, failed, events = q .. id, q .. "failed", q .. "events"
   deactivate(q, id)
   local attempts = call("HINCRBY", key, "atm", 1)
   call("HSET", key, "failedReason", reason, "finishedOn", NOW_TEXT)
   call("HDEL", key, "defa")
+  call("PEXPIRE", key, FAILED_JOB_TTL_MS) -- so its input goes even if no worker ever runs again
   call("ZADD", failed, NOW_TEXT, id)
-  for _, old in ipairs(call("ZRANGEBYSCORE", failed, "-inf", NOW - KEEP_FAILED_MS, "LIMIT", 0, 1000)) do
+  for _, old in ipairs(call("ZRANGEBYSCORE", failed, "-inf", NOW - FAILED_JOB_TTL_MS, "LIMIT", 0, 1000)) do
     call("DEL", q .. old, q .. old .. ":logs")
     call("ZREM", failed, old)
   end
@@ -86,7 +94,7 @@ end
 -- Puts an active job back, ahead of the others of its priority.
 local function requeue(q, id, priority)
   if priority > 0 then
-    call("ZADD", q .. "prioritized", format("%d", priority * PRIORITY_STEP), id)
+    call("ZADD", q .. "prioritized", format("%d", priority * PRIORITY_BAND), id)
   else
     call("RPUSH", waiting_list(q), id)
   end
@@ -97,21 +105,21 @@ end
 
 -- `released` is a field of our own. Without it, a renewal that arrived just after the release
 -- would take this for a lease that had run out, and take the job again.
-function ops.release(q, id, lease, stalls)
-  store_stalls(q, id, stalls)
+function transport.release(q, id, lease, record)
+  store_record(q, id, record)
   call("HSET", q .. id, "released", lease)
   requeue(q, id, tonumber(call("HGET", q .. id, "priority")) or 0)
   trim_events(q)
 end
 
 -- Jobs that are due in the same millisecond keep their order, by the low part of the score.
-function ops.delay(q, id, stalls, ms)
+function transport.delay(q, id, record, ms)
   local due, delayed = NOW + ms, q .. "delayed"
-  local lowest, highest = due * DELAY_STEP, (due + 1) * DELAY_STEP - 1
-  local last = call("ZREVRANGEBYSCORE", delayed, format("%d", highest), format("%d", lowest),
-                    "WITHSCORES", "LIMIT", 0, 1)[2]
+  local lowest, highest = due * DELAY_SCALE, (due + 1) * DELAY_SCALE - 1
+  local _, last = unpack(call("ZREVRANGEBYSCORE", delayed, format("%d", highest), format("%d", lowest),
+                              "WITHSCORES", "LIMIT", 0, 1))
   call("ZADD", delayed, format("%d", last and math.min(last + 1, highest) or lowest), id)
-  store_stalls(q, id, stalls)
+  store_record(q, id, record)
   call("HSET", q .. id, "delay", format("%d", ms))
   deactivate(q, id)
   notify(q, "XADD", q .. "events", "*", "event", "delayed", "jobId", id, "delay", format("%d", due))

@@ -1,6 +1,6 @@
 -- Recovers the jobs of a BullMQ queue whose workers have stopped renewing them.
 
-function ops.leases(q)
+function transport.leases(q)
   local leases = {}
   for _, id in ipairs(call("LRANGE", q .. "active", 0, -1)) do
     leases[id] = call("GET", q .. id .. ":lock") or nil
@@ -8,13 +8,17 @@ function ops.leases(q)
   return leases
 end
 
+function transport.remark(q, id, text)
+  call("HSET", q .. id, NOTE_FIELD, with_remark(call("HGET", q .. id, NOTE_FIELD), text))
+end
+
 -- The job goes to the very front, whatever its priority. One that has stalled too often is marked,
 -- and the worker that claims it next fails it without running it.
-function ops.stall(q, id)
+function transport.stall(q, id)
   local stalls = redis.pcall("HINCRBY", q .. id, "stc", 1)
-  if type(stalls) == "table" then return deactivate(q, id) end -- its key is not a job's
+  if type(stalls) == "table" then return deactivate(q, id) end -- the key does not hold a job
   if stalls > MAX_STALLS then
-    call("HSET", q .. id, "defa", "job stalled more than allowable limit")
+    call("HSET", q .. id, "defa", {{bullmq.STALLED_TOO_OFTEN}})
   end
   requeue(q, id, 0)
   notify(q, "XADD", q .. "events", "*", "event", "stalled", "jobId", id)
@@ -23,14 +27,14 @@ end
 -- All of a queue's workers, Node's too, share one sweep in each interval. It notes the active
 -- jobs in `stalled`, a renewal takes its job off that set, and the next sweep requeues those that
 -- are still there and have no lock.
-function ops.sweep(q, interval)
+function transport.sweep(q, interval_ms)
   local active, noted, requeued = q .. "active", q .. "stalled", 0
   if call("LLEN", active) == 0 then return 0 end
-  if not call("SET", q .. "stalled-check", NOW_TEXT, "PX", interval, "NX") then return 0 end
+  if not call("SET", q .. "stalled-check", NOW_TEXT, "PX", interval_ms, "NX") then return 0 end
 
   for _, id in ipairs(call("SMEMBERS", noted)) do
     if call("EXISTS", q .. id .. ":lock") == 0 and call("LPOS", active, id) then
-      ops.stall(q, id)
+      transport.stall(q, id)
       requeued = requeued + 1
     end
   end

@@ -1,22 +1,24 @@
--- Finds a job's key in its JSON, as `key_of` in wire/fairness.py does.
+-- Finds a job's key in its JSON, as `key_of` in queues/fairness.py does.
 --
--- cjson serves only for small, ordinary jobs. It refuses half a surrogate pair and deep nesting,
+-- cjson is used only for small, ordinary jobs. It refuses half a surrogate pair and deep nesting,
 -- rounds long integers, and takes time in proportion to the whole payload. `search` stops at the
--- key, and passes over long text and lists of numbers at the speed of memchr.
+-- key, and skips long text and lists of numbers at the speed of memchr.
+--
+-- What `search` does cost is counted in marks: the quotes, brackets, fields and items that it passes.
 
 local find, byte, sub, match = string.find, string.byte, string.sub, string.match
 local QUOTE, BACKSLASH, COMMA, OBJECT, LIST = byte('"\\,{[', 1, 5)
 
-local MOST_TOKENS = 10000 -- quotes, brackets and fields that may come before a key
-local MOST_DECODED_BYTES = 512
-local MOST_KEY_BYTES = 4096 -- longer keys are told apart by this much, and by their lengths
+local MAX_MARKS = 10000 -- a key that comes after more than this counts as missing
+local MAX_DECODED_BYTES = 512 -- a larger job is searched, and not decoded
+local MAX_KEY_BYTES = 4096 -- longer keys are told apart by this much, and by their lengths
 
-local text, tokens -- the JSON, and how many of its tokens have been passed
+local text, marks -- the JSON, and how many of its marks have been passed
 local found_at -- where each character was last found. The search only moves forward.
 
-local function pass_token()
-  tokens = tokens + 1
-  if tokens > MOST_TOKENS then error("too much comes before the key") end
+local function pass_mark()
+  marks = marks + 1
+  if marks > MAX_MARKS then error("too much comes before the key") end
 end
 
 local function next_of(character, after)
@@ -26,17 +28,17 @@ local function next_of(character, after)
   return found_at[character]
 end
 
--- Each of these three takes the place of a value's first character, and returns that of its last.
+-- Each of the next three is given the index of a value's first character, and returns that of its last.
 
 local function string_end(at)
   repeat
     at = find(text, '"', at + 1, true)
-    local before = at
+    local run_start = at
     repeat
-      before = before - 1
-      pass_token()
-    until byte(text, before) ~= BACKSLASH
-  until (at - before) % 2 == 1 -- an odd number of backslashes would escape the quote
+      run_start = run_start - 1
+      pass_mark()
+    until byte(text, run_start) ~= BACKSLASH
+  until (at - run_start) % 2 == 1 -- an odd number of backslashes would escape the quote
   return at
 end
 
@@ -44,8 +46,8 @@ local function container_end(at, open, close)
   local depth = 1
   repeat
     local quote, opens, closes = next_of('"', at), next_of(open, at), next_of(close, at)
-    assert(closes < math.huge)
-    pass_token()
+    assert(closes < math.huge, "a bracket is not closed")
+    pass_mark()
     if quote < opens and quote < closes then
       at = string_end(quote)
     elseif opens < closes then
@@ -83,9 +85,9 @@ local function child(at, part)
     if not is_index then
       local first, last = at, string_end(at)
       at = match(text, "^%s*:%s*()", last + 1)
-      if last - first <= MOST_KEY_BYTES and unquoted(first, last) == part then return at end
+      if last - first <= MAX_KEY_BYTES and unquoted(first, last) == part then return at end
     end
-    pass_token()
+    pass_mark()
     at, index = match(text, "^%s*()", value_end(at) + 1), index + 1
   until byte(text, at) ~= COMMA
 end
@@ -107,7 +109,7 @@ local function search(data, envelope_field, path)
   if not at then return "" end
 
   local last = value_end(at)
-  if last - at > MOST_KEY_BYTES then return sub(text, at, at + MOST_KEY_BYTES) .. last - at end
+  if last - at > MAX_KEY_BYTES then return sub(text, at, at + MAX_KEY_BYTES) .. last - at end
   if byte(text, at) == QUOTE then return unquoted(at, last) end
   local written = sub(text, at, last)
   return written == "null" and "" or written
@@ -125,13 +127,13 @@ local function decoded_key(data, envelope_field, path)
   return type(value) == "number" and value % 1 == 0 and math.abs(value) < 1e15 and format("%d", value)
 end
 
--- Returns the key, or a digest of a long one, and how many tokens were passed on the way to it.
+-- Returns the key, or a digest of a long one, and how many marks were passed on the way to it.
 -- `envelope_field` is the field of `data` that holds the task, if `data` is not the task itself.
 local function key_of(data, envelope_field, path)
-  tokens = 0
+  marks = 0
   local ok, key
-  if #data <= MOST_DECODED_BYTES then ok, key = pcall(decoded_key, data, envelope_field, path) end
+  if #data <= MAX_DECODED_BYTES then ok, key = pcall(decoded_key, data, envelope_field, path) end
   if not (ok and key) then ok, key = pcall(search, data, envelope_field, path) end
-  if not ok then return "", tokens end
-  return #key > 40 and redis.sha1hex(key) or key, tokens
+  if not ok then return "", marks end
+  return #key > 40 and redis.sha1hex(key) or key, marks
 end

@@ -1,9 +1,9 @@
--- Goes on with the sorting that an earlier call left unfinished.
+-- Continues the sorting that an earlier call left unfinished.
 --
--- ARGV after the header: the queues. Returns {time, the queues that are still unsorted}.
+-- ARGV after the header: the queues. Returns {time, errors, the queues that are still unsorted}.
 
--- A broken queue is reported by the next claim from it.
+-- An error is ignored here, since the next claim reports a broken queue.
 for i = FIRST, #ARGV do
-  pcall(function() return sort(ARGV[i]) or has_more(ARGV[i]) end)
+  pcall(function() return sort(ARGV[i]) or has_jobs_left(ARGV[i]) end)
 end
-return {NOW, unsorted}
+return {NOW, errors, fairness.unsorted}

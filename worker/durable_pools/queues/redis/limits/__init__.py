@@ -1,1 +1,1 @@
-"""Limits on Redis, for both transports. state.lua says what is stored."""
+"""Limits on Redis: a Lua translation of `queues/limits.py`. state.lua says what is stored."""

@@ -1,27 +1,41 @@
-"""Writes what permits.lua is asked, and reads its answer."""
+"""Encodes the JSON request that permits.lua reads, and decodes its answer."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
-from durable_pools.queues.jobs import ClaimRequest, ExchangeResult, Job, LimitUpdates, Permits
+from durable_pools.queues.jobs import (
+    ClaimRequest,
+    ExchangeResult,
+    Job,
+    LimitUpdates,
+    PeekRequest,
+    Permits,
+    QueueRequest,
+    ResumeRequest,
+)
 from durable_pools.wire.limits import Limit, parse_rate
 
 
-def for_exchange(scope: str, claims: Sequence[ClaimRequest], updates: LimitUpdates | None) -> bytes:
-    asks = {
-        claim.queue: {
-            "limits": [_values(limit) for limit in claim.limits],
-            "resume": [job.lease.decode() for job in claim.resume],
-        }
-        for claim in claims
-        if claim.limits or claim.resume
-    }
+def for_exchange(
+    scope: str, requests: Sequence[QueueRequest], updates: LimitUpdates | None
+) -> bytes:
+    asks: dict[str, object] = {}
+    for each in requests:
+        if isinstance(each, ResumeRequest):
+            leases = [job.lease.decode() for job in each.jobs]
+            asks[each.queue] = {"limits": list(map(_values, each.limits)), "resume": leases}
+        elif isinstance(each, ClaimRequest) and each.limits:
+            asks[each.queue] = {"limits": list(map(_values, each.limits)), "resume": []}
     request: dict[str, Any] = {"scope": scope, "asks": asks}
     if updates:
         request |= {"charges": updates.charges, "pauses": updates.pauses}
         request |= {"started": _texts(updates.started), "returned": _texts(updates.returned)}
+        request["kept"] = _texts(updates.kept)
+        if updates.horizon_ms < math.inf:
+            request["horizon_ms"] = int(updates.horizon_ms)
     return msgspec.json.encode(request)
 
 
@@ -31,13 +45,21 @@ def for_leases(scope: str, jobs: Sequence[Job] = ()) -> bytes:
 
 
 def read_answer(
-    result: ExchangeResult, claims: Sequence[ClaimRequest], limited: list[Any], resumed: list[bytes]
+    result: ExchangeResult,
+    requests: Sequence[QueueRequest],
+    limited: list[Any],
+    resumed: list[bytes],
 ) -> None:
-    """Adds it to the result, and notes on each job the permits that it was given."""
+    """Adds the answer to the result, and records on each job the permits that it was given."""
     for queue, wait_ms in zip(limited[::2], limited[1::2], strict=True):
         result.limited[queue.decode()] = wait_ms / 1000
-    result.resumed = [job for claim in claims for job in claim.resume if job.lease in resumed]
-    names = {claim.queue: tuple(limit.name for limit in claim.limits) for claim in claims}
+    asked = (job for each in requests if isinstance(each, ResumeRequest) for job in each.jobs)
+    result.resumed = [job for job in asked if job.lease in resumed]
+    names = {
+        each.queue: tuple(limit.name for limit in each.limits)
+        for each in requests
+        if not isinstance(each, PeekRequest)
+    }
     for job in (*result.jobs, *result.resumed):
         job.permits = names[job.queue]
 

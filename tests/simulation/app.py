@@ -1,0 +1,82 @@
+"""The steps' code. It tells the witness of each call, and does what each input's quirk says."""
+
+import asyncio
+from contextlib import suppress
+
+from durable_pools import RetryAfter, Worker
+
+_MEMORY = {"heavy": 0.35, "greedy": 2}  # as shares of the container's limit
+_FOREVER = 10**6
+
+
+def worker_for(fleet, runner):
+    async def one(value):
+        (output,) = await _call(fleet, runner, [value])
+        return output
+
+    async def many(values):
+        return await _call(fleet, runner, values)
+
+    worker = Worker(integrations=False)
+    for step in fleet.scenario.steps:
+        options = {"timeout": step.timeout, "limits": step.limits}
+        options["fair_by"] = "key" if step.is_fair else None
+        if step.batch_size:
+            worker.batch(step.name, max_size=step.batch_size, max_wait=step.max_wait, **options)(
+                many
+            )
+        else:
+            worker.step(step.name, **options)(one)
+    return worker
+
+
+async def _call(fleet, runner, values):
+    runs = [fleet.engine.runs[value["n"]] for value in values]
+    assert not any(value.get("is_used") for value in values), "an earlier call has had this input"
+    for value in values:
+        value["is_used"] = True
+    call = fleet.witness.began(runner, runs)
+    try:
+        await _work(fleet, runner, call)
+    except RetryAfter as error:
+        fleet.witness.deferred(call, error.seconds)
+        raise
+    finally:
+        fleet.witness.ended(call)
+    return [run.output for run in runs]
+
+
+async def _work(fleet, runner, call):
+    runs, now = call.runs, fleet.loop.now
+    quirks = [run.input.quirk for run in runs]
+    seconds = max(run.input.seconds for run in runs)
+    if now < fleet.provider_says_wait_until:
+        raise RetryAfter(1)
+    if now < fleet.provider_fails_until:
+        runs[0].may_fail |= len(runs) == 1
+        raise ConnectionError("the provider is down")
+    if deferring := [run for run in runs if run.waits and "raises" not in quirks]:
+        await asyncio.sleep(0.01)
+        raise RetryAfter(max(run.waits.pop(0) for run in deferring))
+    if "crashes" in quirks or not _MEMORY.keys().isdisjoint(quirks):
+        await asyncio.sleep(seconds := seconds / 2)
+        call.memory = sum(_MEMORY.get(each, 0) for each in quirks)
+        runner.container.check_memory()
+        if "crashes" in quirks:
+            runner.die("was killed by SIGSEGV")
+    if "ignores_timeout" in quirks:
+        await _sleep_through_cancellation(fleet, _FOREVER)
+    elif "ignores_cancel" in quirks and "hangs" not in quirks:
+        await _sleep_through_cancellation(fleet, seconds)
+    else:
+        await asyncio.sleep(_FOREVER if "hangs" in quirks else seconds)
+    if "raises" in quirks:
+        raise ValueError("a bad input")
+
+
+async def _sleep_through_cancellation(fleet, seconds):
+    """As a `def` step does that is inside a call to C."""
+    until = fleet.loop.now + seconds
+    while fleet.loop.now < until and not fleet.is_over:
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(until - fleet.loop.now)

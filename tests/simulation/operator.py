@@ -1,0 +1,160 @@
+"""Runs the operator's real plans, and carries them out as its controllers and its store would."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+
+from durable_operator.model.objects import Deployment, Pool
+from durable_operator.pools import release
+from durable_operator.pools.admission import admit
+from durable_operator.pools.observation import Observation
+from durable_operator.pools.plan import plan
+from durable_operator.pools.rollout.candidate import Candidate, candidate_for
+from durable_operator.pools.snapshot import PoolSnapshot, PoolState
+from durable_operator.pools.stages.observe import first_watch
+from durable_pools.queues.errors import BrokerError
+from durable_pools.queues.memory.backend import MemoryBackend
+from durable_pools.queues.options import LeaseOptions
+from durable_pools.wire.status import MAX_HEARTBEAT_BYTES, read_heartbeat
+from tests.simulation.loop import EPOCH
+from tests.simulation.monitor import TARGET_WAIT
+from tests.simulation.network import Link
+from tests.support.objects import INSTALLATION, body, broker, plan_broker
+
+IDLE_TIMEOUT = 2
+MAX_JUDGING_SECONDS = 22
+
+
+@cache
+def _binding():
+    return plan_broker(broker()).resolved.bind("default", "shop")
+
+
+class Operator:
+    def __init__(self, fleet):
+        self._fleet, self._cluster = fleet, fleet.cluster
+        self._link = Link(fleet)
+        self._backend = MemoryBackend(fleet.store, fleet.layout, self._link)
+        self._state = PoolState.from_status({}, EPOCH)
+        self._watch = self._guard = self._admitted = None
+        self.status = {}
+        self.why = ""
+        self.apply("v1")
+
+    @property
+    def rollout(self):
+        return self.status.get("rollout", {})
+
+    def apply(self, image):
+        scenario = self._fleet.scenario
+        spec = {"steps": [step.name for step in scenario.steps], "worker": {"image": image}}
+        spec["concurrency"] = scenario.concurrency
+        spec |= {"maxInFlightPerPod": scenario.pod_cap} if scenario.pod_cap else {}
+        spec["worker"] |= {} if scenario.max_stalls is None else {"maxStalls": scenario.max_stalls}
+        spec["scaling"] = {
+            "minReplicas": scenario.min_replicas,
+            "maxReplicas": scenario.max_replicas,
+            "targetWait": f"{TARGET_WAIT}s",
+            "idleTimeout": f"{IDLE_TIMEOUT}s",
+        }
+        spec["rollout"] = {
+            "strategy": "Guarded" if scenario.is_guarded else "Rolling",
+            "share": "20%",
+            "retryOnStable": scenario.retry_on_stable,
+            "maxJudgingTime": f"{MAX_JUDGING_SECONDS}s",
+        }
+        self._pool = Pool.of(body("pool", "shop", spec=spec))
+        self._asked = admit(self._pool, _binding(), INSTALLATION)
+        if self._admitted and scenario.is_guarded:
+            stable = self._admitted.release
+            self._guard = candidate_for(self._pool, self._asked, stable, _binding(), INSTALLATION)
+        self._admitted = self._guard.stable if self._guard else self._asked
+
+    async def run(self):
+        while True:
+            observation = None
+            with suppress(BrokerError):
+                watch = (
+                    first_watch(self._snapshot(None), self._admitted.access)
+                    if self._watch is None
+                    else self._watch
+                )
+                observation = await self._read(watch)
+            planned = plan(self._snapshot(observation))
+            self._write_to_kubernetes(planned)
+            with suppress(BrokerError):
+                await self._write_to_store(planned)
+            await asyncio.sleep(1)
+
+    def _snapshot(self, observation):
+        cluster, guard, meta = self._cluster, self._guard, self._pool.meta
+        if isinstance(guard, Candidate) and cluster.candidate_template:
+            guard = replace(
+                guard, deployment=Deployment(meta=meta, replicas=cluster.candidate_replicas)
+            )
+        return PoolSnapshot(
+            now=EPOCH + self._fleet.loop.now,
+            pool=replace(self._pool, status=self.status),
+            admission=self._admitted,
+            state=self._state,
+            deployment=Deployment(meta=meta, replicas=cluster.replicas),
+            pods=[pod.as_object() for pod in cluster.pods],
+            observation=observation,
+            guard=guard,
+        )
+
+    async def _read(self, watch):
+        observer = self._backend.observer()
+        queues = await observer.read(watch.queries)
+        keys = [*watch.heartbeat_keys, *watch.starting_keys]
+        values = dict(zip(keys, await observer.values(keys, MAX_HEARTBEAT_BYTES), strict=True))
+        limits = await observer.read_limits(watch.limits) if watch.limits else []
+        return Observation(
+            at=EPOCH + self._fleet.loop.now,
+            queues={query.queue: each for query, each in zip(watch.queries, queues, strict=True)},
+            heartbeats={x: read_heartbeat(values[x]) for x in watch.heartbeat_keys if values[x]},
+            starting=frozenset(key for key in watch.starting_keys if values[key]),
+            asked=frozenset(watch.heartbeat_keys),
+            limits={q.limit.name: each for q, each in zip(watch.limits, limits, strict=True)},
+        )
+
+    def _write_to_kubernetes(self, planned):
+        cluster = self._cluster
+        phase = self.rollout.get("phase")
+        self._state, self._watch, self.status = planned.state, planned.watch, planned.status
+        self.why = planned.status.get("scalingReason", "")
+        if planned.replicas != cluster.replicas:
+            self._fleet.note(f"scaled to {planned.replicas}", self.why)
+        if self.rollout.get("phase") != phase:
+            self._fleet.note("rollout", self.rollout["phase"], self.rollout["message"])
+        for pod in cluster.pods:
+            if pod.name in planned.annotations:
+                pod.annotate(planned.annotations[pod.name])
+        cluster.template = self._admitted.deployment["spec"]["template"]
+        cluster.replicas = planned.replicas
+        cluster.candidate_template = planned.candidate and planned.candidate["spec"]["template"]
+        cluster.candidate_replicas = planned.candidate_replicas
+        if (
+            self._guard
+            and self._state.rollout.phase_of(release.revision(self._pool.spec)) == "Promoting"
+        ):
+            self._guard, self._admitted = None, self._asked
+
+    async def _write_to_store(self, planned):
+        document = planned.direction.directives.to_wire()
+        store = self._fleet.store
+        await self._link(
+            lambda: [store.put(key, document, 10**6) for key in planned.direction.keys]
+        )
+        if dead := planned.dead:
+            options = LeaseOptions(
+                instance="operator",
+                lease=3,
+                max_stalls=dead.max_stalls,
+                max_bytes=0,
+                limit_scope=dead.limit_scope,
+            )
+            queue = self._backend.queue(dead.queues, options)
+            for holder in sorted(dead.holders):
+                await queue.requeue_jobs_of(holder, dead.remark_on(holder))

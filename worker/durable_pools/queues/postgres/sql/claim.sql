@@ -1,2 +1,0 @@
-WITH {claim_rows}
-SELECT * FROM claimed
