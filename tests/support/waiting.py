@@ -1,10 +1,13 @@
 """Waiting on conditions."""
 
-import os
+import atexit
 import socket
 import time
 from contextlib import suppress
-from itertools import count
+from functools import cache
+from itertools import cycle
+
+_BLOCK = 400  # ports
 
 
 def until(condition, timeout=30, what=None, every=0.02):
@@ -29,12 +32,18 @@ def throughout(seconds, condition, every=0.05):
 
 def free_port():
     """Below the range that the kernel hands out, so that no outgoing connection can take it."""
-    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
     while True:
-        port = 20_000 + worker * 1000 + next(_ports) % 1000
+        port = next(_own_ports())
         with socket.socket() as probe, suppress(OSError):
             probe.bind(("", port))
             return port
 
 
-_ports = count(os.getpid())
+@cache
+def _own_ports():
+    """A block of ports that no other test process uses, since this one listens on its first."""
+    for first in range(30_000 - _BLOCK, 20_000, -_BLOCK):
+        with suppress(OSError):
+            atexit.register(socket.create_server(("127.0.0.1", first)).close)
+            return cycle(range(first + 1, first + _BLOCK))
+    raise OSError("Other test processes hold every block of ports from 20000 to 30000.")
