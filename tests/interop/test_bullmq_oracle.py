@@ -84,7 +84,7 @@ class BullMQ:
             return self.run("moveJobFromActiveToWait", TASKS, keys, *arguments) >= 0
         if action is Action.DELAY:
             keys = f"marker active prioritized delayed {job_id} events meta stalled wait limiter"
-            arguments = TASKS, now, job_id, job.lease, HOUR_MS, "1", "", "0"
+            arguments = TASKS, now, job_id, job.lease, HOUR_MS + 1, "1", "", "0"  # see `delay_ms`
             return self.run("moveToDelayed", TASKS, f"{keys} paused pc", *arguments) == 0
         state, field, value, keep = ("completed", "returnvalue", "null", {"count": 0})
         if action is Action.FAIL:

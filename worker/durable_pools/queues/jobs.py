@@ -72,6 +72,11 @@ class Settlement(Struct):
     reason: str = ""  # for Action.FAIL
     delay: float = 0  # seconds, for Action.DELAY
 
+    @property
+    def delay_ms(self) -> int:
+        """One more, since a store adds it to a time that it has rounded down."""
+        return math.ceil(self.delay * 1000) + 1
+
 
 class LeaseOutcome(StrEnum):
     """What became of a settlement or a renewal."""

@@ -225,7 +225,7 @@ class Leasing:
             return outcome
         del backlog.active[job.id]
         if settlement.action is Action.DELAY:
-            backlog.delay(stored, self._store.now_ms() + math.ceil(settlement.delay * 1000))
+            backlog.delay(stored, self._store.now_ms() + settlement.delay_ms)
             self._store.wake_a_worker(job.queue)
         else:
             del backlog.jobs[job.id]

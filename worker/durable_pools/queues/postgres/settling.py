@@ -1,6 +1,5 @@
 """The statements that end claims."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,7 +24,7 @@ class Settling:
             if action is Action.FAIL and explains:
                 self.statements.append(Statement("explain_failure", values))
             if action is Action.DELAY:
-                values["delays"] = [math.ceil(settlements[n].delay * 1000) for n in numbers]
+                values["delays"] = [settlements[n].delay_ms for n in numbers]
             self._numbers[len(self.statements)] = numbers
             self.statements.append(Statement(action.value, values))
         self.statements += expiry_of_replies(s.message for s in settlements.values() if s.message)

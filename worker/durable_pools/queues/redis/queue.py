@@ -269,7 +269,7 @@ def _add_settlements(arguments: list[Argument], settlements: Sequence[Settlement
             each = settlements[index]
             job, message = each.job, each.message
             detail = b"" if each.action is complete else _detail(each)
-            payload = message.payload if message else math.ceil(each.delay * 1000)
+            payload = message.payload if message else each.delay_ms
             arguments += (job.id, job.lease, job.receipt, detail, payload)
     return order
 
