@@ -4,6 +4,8 @@ BIN := $(CURDIR)/.venv/bin
 CLUSTER := $(BIN)/python -m tests.cluster
 SUITE := $(BIN)/python -m tests.suite --began $(shell date +%s)
 export UV := $(CURDIR)/.uv/bin/uv
+# The tests start over a thousand processes, each of which would compile our source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help demo test test-all check lint integration e2e simulate chaos bench images wheel push cluster-up cluster-down load shell crds
 
