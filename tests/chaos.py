@@ -16,13 +16,19 @@ STEP_SECONDS = 3
 RATE = 15  # starts a second
 CONCURRENCY = 40  # which a backlog reaches, since the rate alone would let 45 run
 CANCEL_EVERY = 20  # runs, each soon after it has queued its step
+SAVES_EVERY = 3  # runs, whose step works in units, saves after each, and hands over in a drain
 ENGINE_OUTAGE_SECONDS = 10
 # A step may still start this long after its cancellation, which is then on its way. One sent
 # while Redis restarts reaches nobody, and the pods may take longer than that to listen again.
 NEWS_SECONDS, RECONNECT_SECONDS = 2, 15
 HARM = (
     *("lost", "repeated without a kill", "started after its cancellation"),
-    *("starts over the rate", "over the concurrency"),
+    *(
+        "units repeated without a kill",
+        "units skipped",
+        "starts over the rate",
+        "over the concurrency",
+    ),
 )
 
 
@@ -126,7 +132,13 @@ def run(kube, admin, teams, seed, rounds, pause, on_postgres=None):
     }
     options["connection"] = {"maxRetriesPerRequest": None}  # as `kubectl durable connect` has it
     engines = [
-        team.engine(8000, team.pool()["spec"]["steps"][0], options, seconds=STEP_SECONDS)
+        team.engine(
+            8000,
+            team.pool()["spec"]["steps"][0],
+            options,
+            seconds=STEP_SECONDS,
+            savesEvery=SAVES_EVERY,
+        )
         for team in teams
     ]
 
@@ -164,9 +176,25 @@ def run(kube, admin, teams, seed, rounds, pause, on_postgres=None):
                 if not by_a_kill:
                     print(f"repeated: {step} of {team.name}, on {last_pod[step]} and then {pod}")
             last_pod[step] = pod
+        counts.update(_units_of(team, faults.killed))
     for team in limited:
         counts.update(_beyond_the_limit(team))
     return {**counts, **done}
+
+
+def _units_of(team, killed):
+    counts, last = Counter(), {}
+    for step, unit, pod in team.units():
+        last_unit, last_pod = last.get(step, (-1, pod))
+        last[step] = int(unit), pod
+        counts["steps that went on from a checkpoint"] += pod != last_pod and int(unit) > 0
+        counts["units skipped"] += max(int(unit) - last_unit - 1, 0)
+        if (repeated := last_unit + 1 - int(unit)) > 0:
+            print(f"repeated: {repeated} units of {step} of {team.name}, on {last_pod} and {pod}")
+            counts[f"units repeated {'after' if last_pod in killed else 'without'} a kill"] += (
+                repeated
+            )
+    return counts
 
 
 def _beyond_the_limit(team):

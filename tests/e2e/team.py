@@ -97,6 +97,10 @@ class Team(Tenant):
         """The step id and the pod of each start."""
         return [tuple(line.split()) for line in self.witness.lrange(f"{self.name}:starts", 0, -1)]
 
+    def units(self):
+        """The step id, the number and the pod of each unit of work that was followed by a save."""
+        return [tuple(line.split()) for line in self.witness.lrange(f"{self.name}:units", 0, -1)]
+
     def release(self):
         self.witness.set(f"{self.name}:released", 1)
 

@@ -28,7 +28,7 @@ class Container:
         self.link = Link(fleet, self._heard)
         self.runners = []
         self.cancellations = {}  # when each was heard, by run
-        self.is_draining = False
+        self.is_draining = self.has_exited_cleanly = False
         self._lease_prefix = None
         self._frozen_until = -math.inf
         self._given_up_until = -math.inf  # while others may have taken its jobs and permits
@@ -142,6 +142,7 @@ class Container:
         except Exception as error:
             self.fleet.fail("exception", f"the supervisor of {self} raised {error!r}", error)
         else:
+            self.has_exited_cleanly = is_clean
             if not is_clean:
                 self._strand_jobs(is_loss=True, is_evidence=False)
             self._silences.append((self._loop.now, math.inf))

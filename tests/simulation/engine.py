@@ -4,6 +4,7 @@ import json
 import math
 
 from durable_pools.wire.payloads import dumps
+from tests.simulation.saves import Saves
 from tests.simulation.scenario import BAD
 
 _DEFAULT_MAX_STALLS = 3  # as the manual has it
@@ -14,6 +15,7 @@ class Run:
         self.number, self.id, self.input = number, f"r{number}", drawn
         self.output = f"output of {self.id}"
         self.waits = list(drawn.waits)
+        self.saves = Saves()
         self.attempt = 0
         self.job = None  # in the store, for the latest attempt
         self.result = None
@@ -56,6 +58,8 @@ class Engine:
         self._fleet.store.publish(self._fleet.layout.control_channel, message)
 
     def died_with(self, run, *, is_loss, is_evidence):
+        if run.saves.has_stored_progress(self._fleet):
+            run.deaths = 0
         run.deaths += 1
         run.losses += is_loss
         run.is_suspect |= is_evidence or run.deaths >= min(2, self._max_stalls)

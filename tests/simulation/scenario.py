@@ -12,14 +12,14 @@ FAULTS = (
 )
 # What an input can do, besides taking its time and returning.
 BAD = ("raises", "hangs", "ignores_timeout", "crashes", "greedy")  # its run is expected to fail
-ODD = ("defers", "heavy", "ignores_cancel")  # its run must complete
+ODD = ("defers", "heavy", "ignores_cancel", "saves")  # its run must complete
 
 # A rare fault needs several features at once, so some seeds favour quirks and faults that interact.
 _THEMES = {
     "any": ((*BAD, *ODD, "defers"), FAULTS),
     "limits": (("defers", "ignores_timeout", "ignores_cancel"), FAULTS[4:10]),
     "batches": (("raises", "raises", "defers", "defers", "hangs"), FAULTS[-3:]),
-    "deaths": (("greedy", "heavy", "crashes", "defers"), FAULTS[:4]),
+    "deaths": (("greedy", "heavy", "crashes", "defers", "saves"), FAULTS[:4]),
 }
 
 
@@ -165,7 +165,7 @@ def _inputs(draw, scenario, step, quirks):
             seconds=draw.choice(step.durations),
             key=draw.choice([0, 0, 0, 1, 2]),
             quirk=odd.get(n, ""),
-            waits=draw.choice([(1,), (0, 0.5), (9,)]) if odd.get(n) == "defers" else (),
+            waits=draw.choice([(1,), (0, 0.5), (9,)]) if odd.get(n) in ("defers", "saves") else (),
         )
         for n in range(count)
     ]

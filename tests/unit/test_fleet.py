@@ -2,6 +2,7 @@
 
 import pytest
 
+from durable_pools.supervisor.checkpoints import HeldCheckpoints
 from durable_pools.supervisor.permits import HeldPermits
 from tests.simulation.fleet import simulate
 from tests.simulation.scenario import Fault, Input, Scenario, Step
@@ -23,6 +24,16 @@ def test_a_seed_always_has_the_same_history():
 def test_a_worker_that_forgets_to_report_pauses_is_caught(monkeypatch):
     monkeypatch.setattr(HeldPermits, "pause", lambda *_: None)
     assert any(simulate(seed).broken == "pause" for seed in SEEDS)
+
+
+def test_a_worker_that_hands_a_job_over_before_its_checkpoint_is_caught(monkeypatch):
+    monkeypatch.setattr(HeldCheckpoints, "delays", lambda *_: False)
+    step = Step(name="a", durations=(1,))
+    inputs = [Input(at=2 + n / 20, step=step, seconds=1, quirk="saves") for n in range(16)]
+    scenario = Scenario(
+        steps=[step], inputs=inputs, faults=[Fault(at=3.2, kind="drain", seconds=0)]
+    )
+    assert simulate(0, scenario).broken == "lost checkpoint"
 
 
 def history_of(scenario):

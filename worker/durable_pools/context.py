@@ -23,6 +23,11 @@ class StepReporter(Protocol):
     @property
     def draining(self) -> bool: ...
 
+    @property
+    def saved(self) -> Any: ...
+
+    def save(self, value: Any) -> None: ...
+
     def record(self, event: Json) -> None: ...
 
     def report_progress(self, value: Any) -> None: ...
@@ -54,8 +59,17 @@ class StepContext(Generic[State]):
 
     @property
     def draining(self) -> bool:
-        """True once the worker has been told to stop: a good time to save a checkpoint."""
+        """True once the worker has been told to stop: a good time to raise HandOver."""
         return self._reporter.draining
+
+    @property
+    def saved(self) -> Any:
+        """A new copy of what the step last gave to `save`, in any pod or attempt, or else None."""
+        return self._reporter.saved
+
+    def save(self, value: Any) -> None:
+        """Set the step's checkpoint. It never waits, and the latest is stored within a second."""
+        self._reporter.save(value)
 
     def raise_if_cancelled(self) -> None:
         if self.cancelled:

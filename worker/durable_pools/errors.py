@@ -57,6 +57,13 @@ def _seconds_in(value: Any) -> float:
     return _seconds_in(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
 
 
+class HandOver(Exception):
+    """Stores the step's checkpoint now, and frees its job for another pod. It uses no attempt."""
+
+    def __str__(self) -> str:
+        return "the step handed its job over"
+
+
 class Cancelled(Exception):
     """The step's run was cancelled."""
 

@@ -15,6 +15,7 @@ from pathlib import Path
 import durable_worker
 from redis.asyncio import Redis
 
+import durable_pools
 from durable_pools import Worker
 
 POD = os.environ.get("DURABLE_POD_NAME")
@@ -50,10 +51,15 @@ async def misbehave(task):
 async def work(task, ctx):
     began = time.time()
     await misbehave(task)
-    await ctx.state.rpush(f"{BOOK}:starts", f"{ctx.step_id} {POD}")
+    is_saving = task.get("savesEvery") and task["n"] % task["savesEvery"] == 0
+    if not (is_saving and ctx.saved):
+        await ctx.state.rpush(f"{BOOK}:starts", f"{ctx.step_id} {POD}")
     await ctx.state.rpush(f"{BOOK}:times", began)
     await ctx.state.hset(f"{BOOK}:began", ctx.run_id, began)
-    await asyncio.sleep(task.get("seconds", 0))
+    if is_saving:
+        await do_units(ctx, 6, task["seconds"] / 6)
+    else:
+        await asyncio.sleep(task.get("seconds", 0))
     await ctx.state.rpush(f"{BOOK}:spans", f"{began} {time.time()}")
     if "badEvery" in task and task["n"] % task["badEvery"] == 0:
         raise ValueError("this input fails on every release")
@@ -63,6 +69,24 @@ async def work(task, ctx):
 
 
 worker.step("other")(work)
+
+
+async def do_units(ctx, units, seconds):
+    """A test may say how many are allowed so far."""
+    while (unit := ctx.saved or 0) < units:
+        await asyncio.sleep(seconds)
+        if unit < int(await ctx.state.get(f"{BOOK}:may-reach") or units):
+            await ctx.state.rpush(f"{BOOK}:units", f"{ctx.step_id} {unit} {POD}")
+            ctx.save(unit + 1)
+        if ctx.draining:
+            raise durable_pools.HandOver  # which the earlier releases that run this file lack
+
+
+@worker.step("long")
+async def long(task, ctx):
+    await ctx.state.rpush(f"{BOOK}:starts", f"{ctx.step_id} {POD}")
+    await do_units(ctx, task["units"], task["seconds"])
+    return ctx.saved
 
 
 @worker.batch("work-in-batches", max_size=8, max_wait=0.3)

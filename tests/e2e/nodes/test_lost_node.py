@@ -6,39 +6,14 @@ from collections import Counter
 import pytest
 
 from tests.e2e.nodes import faults
+from tests.e2e.nodes.placement import node_of, operators_nodes, restart_the_operators
 from tests.support import chart
-from tests.support.kube import condition, kubectl
+from tests.support.kube import condition
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.timeout(500)
 
 FULL_STRENGTH_SECONDS = 90
-
-
-def node_of(pod):
-    return pod["spec"].get("nodeName")
-
-
-def operators_nodes(kube):
-    return {name: node_of(pod) for name, pod in chart.operators(kube).items()}
-
-
-def restart_the_operators():
-    operators = "deployment/durable-operator", f"--namespace={chart.NAMESPACE}"
-    kubectl("rollout", "restart", *operators)
-    kubectl("rollout", "status", *operators, "--timeout=2m")
-
-
-@pytest.fixture(autouse=True)
-def whole_cluster(kube, installed):
-    yield
-    kubectl("wait", "--for=condition=Ready", "nodes", "--all", "--timeout=2m")
-    until(lambda: sum(bool(node["spec"].get("taints")) for node in kube.items("nodes")) == 1)
-    if len(set(operators_nodes(kube).values())) == 1:  # a drain has moved one
-        restart_the_operators()
-    pods = "pods", "--selector=app.kubernetes.io/name=durable-operator", "-n", chart.NAMESPACE
-    until(lambda: all(condition(p)["status"] == "True" for p in chart.operators(kube).values()), 90)
-    print(kubectl("get", *pods, "-o", "wide").stdout)
 
 
 def test_the_two_operators_are_on_different_nodes_after_an_install_and_after_a_rollout(kube):

@@ -4,7 +4,7 @@ These records are made for every job, so they are msgspec Structs with positiona
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from enum import StrEnum
 
 from msgspec import Struct, field
@@ -39,6 +39,7 @@ class Job(Struct, eq=False):
     # has only small letters and digits. A worker that lowers `stalls` must also give a note.
     note: bytes = b""
     permits: tuple[str, ...] = ()  # the names of the limits from which it holds a permit
+    may_have_checkpoint: bool = False  # its queue's marker is set: see checkpoints.py
 
     @property
     def label(self) -> str:
@@ -160,6 +161,7 @@ class ExchangeResult(Struct):
 class RenewResult(Struct):
     outcomes: list[LeaseOutcome]  # one for each job
     errors: list[str] = field(default_factory=list)
+    checkpoints: Sequence[bytes | None] = ()  # one for each that was to be read
 
 
 class SweepResult(Struct):

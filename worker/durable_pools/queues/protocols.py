@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Protocol
 
 from durable_pools.queues.backlog import Backlog
+from durable_pools.queues.checkpoints import CheckpointRequests
 from durable_pools.queues.jobs import (
     ExchangeResult,
     Job,
@@ -88,12 +89,16 @@ class Queue(Protocol):
         this call.
         """
 
-    async def renew(self, jobs: Sequence[Job]) -> RenewResult:
+    async def renew(
+        self, jobs: Sequence[Job], checkpoints: CheckpointRequests | None = None
+    ) -> RenewResult:
         """Extend the jobs' leases, and store their counts of stalls and their notes.
 
         No other call can hold this one up, however large its payloads. Call it even with no jobs,
         because it also extends the claims of an `exchange` whose reply is still arriving. A lease
         that has run out is taken again if nobody has claimed the job since.
+
+        A checkpoint is written only if its job's outcome is DONE. Reads and removals need no lease.
         """
 
     async def sweep(self) -> SweepResult:

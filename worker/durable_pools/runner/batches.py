@@ -12,11 +12,12 @@ from types import TracebackType
 from typing import Any
 
 from durable_pools.context import BatchContext, StepContext
+from durable_pools.errors import FatalError
 from durable_pools.logs import current_step
 from durable_pools.runner.batch_outputs import MemberOutcome, bad_outputs
 from durable_pools.runner.binding import Binding
 from durable_pools.runner.execution import Execution
-from durable_pools.runner.failures import message_of, retry_after
+from durable_pools.runner.failures import is_hand_over, message_of, retry_after
 from durable_pools.runner.messages import Split
 from durable_pools.steps import Step
 from durable_pools.wire.messages import Head, Json
@@ -24,6 +25,10 @@ from durable_pools.wire.messages import Head, Json
 log = logging.getLogger(__name__)
 
 SPLIT = b"split"  # in the place of an output, for a member that is to run again
+_NO_CHECKPOINT = (
+    "a batch has no checkpoint, since its members may not run together again: use `saved` and "
+    "`save` of each member's own context, in ctx.steps"
+)
 
 
 class _Member:
@@ -70,6 +75,13 @@ class _Call(Execution):
         self._is_one_run = self.context.run_id == first.head.run_id
         for member in members:
             member.call = self
+
+    @property
+    def saved(self) -> Any:
+        raise FatalError(_NO_CHECKPOINT, "invalid_checkpoint")
+
+    def save(self, value: Any) -> None:
+        raise FatalError(_NO_CHECKPOINT, "invalid_checkpoint")
 
     def record(self, event: Json) -> None:
         self.log(event)
@@ -126,7 +138,8 @@ class Batcher:
         size = len(call.members)
         if not isinstance(result := await self._call(call), BaseException):
             return result
-        if size == 1 or call.cancelled or retry_after(result) is not None:
+        is_for_all = retry_after(result) is not None or (call.draining and is_hand_over(result))
+        if size == 1 or call.cancelled or is_for_all:
             return [result] * size
         log.warning("splitting a batch of %d: %s", size, message_of(result))
         call.shared.report(Split([member.execution.ticket for member in call.members]))

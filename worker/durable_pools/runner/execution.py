@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 from durable_pools.logs import about
+from durable_pools.runner.checkpoints import Checkpoint
 from durable_pools.runner.failures import left_out
-from durable_pools.runner.messages import Charge, Event, InnerStep, Progress, Report
+from durable_pools.runner.messages import Charge, Event, InnerStep, Progress, Report, Save
 from durable_pools.runner.threads import ThreadInterrupter, Threads
 from durable_pools.values.writing import encode
 from durable_pools.wire.messages import Head, Json, now_ms
@@ -56,6 +57,7 @@ class Execution:
     cancelled = False
     deadline = math.inf  # by the monotonic clock, while the handler runs
     interruptible: Interruptible | None = None  # what a cancellation should interrupt
+    checkpoint: Checkpoint | None = None
     _events_bytes = _dropped = _live_second = _live_count = 0
     unfinished_line = ""  # of what it has printed
 
@@ -68,6 +70,16 @@ class Execution:
     @property
     def draining(self) -> bool:
         return self.shared.draining
+
+    @property
+    def saved(self) -> Any:
+        return self.checkpoint and self.checkpoint.value
+
+    def save(self, value: Any) -> None:
+        checkpoint = self.checkpoint = self.checkpoint or Checkpoint(self.data, self.shared.bounds)
+        stored = checkpoint.as_stored(value)
+        self.shared.report(Save(self.ticket, stored))
+        checkpoint.stored = stored
 
     def cancel(self) -> None:
         already, self.cancelled = self.cancelled, True

@@ -5,7 +5,7 @@ import traceback
 from contextlib import suppress
 from typing import Any
 
-from durable_pools.errors import FatalError, RetryAfter
+from durable_pools.errors import FatalError, HandOver, RetryAfter
 from durable_pools.wire.payloads import PayloadError
 
 MAX_MESSAGE_CHARACTERS = 8192
@@ -16,6 +16,10 @@ def retry_after(error: BaseException) -> float | None:
     leaves = _leaves(error)
     waits = [each.seconds for each in leaves if isinstance(each, RetryAfter)]
     return max(waits) if len(waits) == len(leaves) else None
+
+
+def is_hand_over(error: BaseException) -> bool:
+    return all(isinstance(each, HandOver) for each in _leaves(error))
 
 
 def fatal_error_in(error: BaseException) -> BaseException | None:

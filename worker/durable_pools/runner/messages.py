@@ -22,6 +22,7 @@ class Start(_Message):
     """If these are steps of a batch function, they are one call of it."""
 
     jobs: list[tuple[int, bytes]]  # each ticket, with its job's data
+    checkpoints: dict[int, bytes] | None = None  # by ticket, as they are stored
 
 
 class Cancel(_Message):
@@ -105,6 +106,17 @@ class Deferred(_Message):
     failure: Finished  # for a job that may not be put off any longer
 
 
+class Save(_Message):
+    ticket: int
+    checkpoint: bytes  # as it is to be stored
+
+
+class HandedOver(_Message):
+    """The step raised HandOver."""
+
+    ticket: int
+
+
 class BadTask(_Message):
     """The job's data cannot be read."""
 
@@ -136,6 +148,8 @@ Report = (
     | Split
     | Charge
     | Deferred
+    | Save
+    | HandedOver
     | BadTask
     | Event
     | Progress

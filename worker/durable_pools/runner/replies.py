@@ -9,7 +9,7 @@ from durable_pools.errors import RetryAfter
 from durable_pools.logs import log_failure
 from durable_pools.runner import failures
 from durable_pools.runner.execution import Execution
-from durable_pools.runner.messages import Deferred, Finished
+from durable_pools.runner.messages import Deferred, Finished, HandedOver
 from durable_pools.values.problems import InvalidValue
 from durable_pools.values.writing import encode
 from durable_pools.wire.limits import retry_after_exceeded
@@ -17,6 +17,13 @@ from durable_pools.wire.messages import Json, Kind, cancellation
 from durable_pools.wire.payloads import PayloadBounds, PayloadError, dumps
 
 log = logging.getLogger(__name__)
+
+Reply = Finished | Deferred | HandedOver
+
+_ENDLESS_HAND_OVER = (
+    "the step raised HandOver with nothing new saved, in a pod that is not draining, so it would "
+    "never end: call ctx.save first, or raise RetryAfter to wait"
+)
 
 
 class Replies:
@@ -43,7 +50,11 @@ class Replies:
             return self.failed(execution, base, error, "InvalidOutput")
         return _finished(execution, payload, True)
 
-    def raised(self, execution: Execution, base: Json, error: BaseException) -> Finished | Deferred:
+    def raised(self, execution: Execution, base: Json, error: BaseException) -> Reply:
+        if failures.is_hand_over(error) and execution.head.step_id is not None:
+            if execution.draining or (execution.checkpoint and execution.checkpoint.has_changed):
+                return HandedOver(execution.ticket)
+            return self.failed(execution, base, {"message": _ENDLESS_HAND_OVER}, "HandOver")
         seconds = failures.retry_after(error)
         if seconds is not None and execution.head.step_id is not None:
             if execution.cancelled:
@@ -75,7 +86,7 @@ def _finished(execution: Execution, payload: bytes, ok: bool, error_type: str = 
 
 def _type_of(error: BaseException) -> str:
     if isinstance(error, InvalidValue):
-        return "InvalidInput" if error.code == "invalid_input" else "InvalidOutput"
+        return str(error.code).title().replace("_", "")  # such as InvalidInput
     return type(error).__name__
 
 

@@ -11,6 +11,7 @@ from contextlib import AsyncExitStack
 from durable_pools.logs import current_step, log_failure
 from durable_pools.runner.app import App
 from durable_pools.runner.batches import SPLIT
+from durable_pools.runner.checkpoints import Checkpoint
 from durable_pools.runner.execution import Execution, Shared
 from durable_pools.runner.failures import stack_of
 from durable_pools.runner.loading import one_line
@@ -23,13 +24,13 @@ from durable_pools.runner.messages import (
     Command,
     Deferred,
     Drain,
-    Finished,
+    HandedOver,
     Ready,
     Report,
     Start,
     Started,
 )
-from durable_pools.runner.replies import Replies
+from durable_pools.runner.replies import Replies, Reply
 from durable_pools.runner.tracing import span_maker
 from durable_pools.wire.messages import Json, no_handler_failure, now_ms, read_task, sealed_failure
 from durable_pools.wire.payloads import PayloadError
@@ -48,9 +49,9 @@ class Runner:
         """`report` is called from any thread. `on_error` is given what each step raises."""
         self._on_error = on_error
         self._app = app
-        self._shared = Shared(report, app.bounds)
+        self.shared = Shared(report, app.bounds)
         self._replies = Replies(app.bounds)
-        self.threads = self._shared.threads
+        self.threads = self.shared.threads
         self._running: dict[int, Execution] = {}
         self._closed = asyncio.Event()
 
@@ -61,32 +62,32 @@ class Runner:
             stack.callback(self.threads.shutdown, wait=False)
             await self._app.enter(stack)
             stack.enter_context(containing_exits(self._loop))
-            self._shared.variables = contextvars.copy_context()
-            self._shared.report(Ready(self._app.manifest))
+            self.shared.variables = contextvars.copy_context()
+            self.shared.report(Ready(self._app.manifest))
             try:
                 await self._closed.wait()
             finally:
                 # The steps are cancelled to stop them. Their runs are not, so nothing is reported.
-                self._shared.report = lambda _: None
+                self.shared.report = lambda _: None
                 for execution in self._running.values():
                     execution.cancel()
 
     def handle(self, command: Command) -> None:
         match command:
-            case Start():
-                batch = command.jobs[0][0]
-                for ticket, data in command.jobs:
-                    self._running[ticket] = execution = Execution(ticket, data, self._shared)
+            case Start(jobs, checkpoints):
+                batch = jobs[0][0]
+                for ticket, data in jobs:
+                    self._running[ticket] = execution = Execution(ticket, data, self.shared)
                     execution.batch = batch
-                    execution.task = asyncio.Task(
-                        self._run(execution), loop=self._loop, context=self._shared.variables.copy()
-                    )
+                    run = self._run(execution, checkpoints.get(ticket) if checkpoints else None)
+                    variables = self.shared.variables.copy()
+                    execution.task = asyncio.Task(run, loop=self._loop, context=variables)
             case Cancel(ticket) if ticket in self._running:
                 self._running[ticket].cancel()
             case AskStarted(tickets):  # answered after each of their tasks has had its first turn
-                self._loop.call_soon(self._shared.report, Started(tickets))
+                self._loop.call_soon(self.shared.report, Started(tickets))
             case Drain():
-                self._shared.draining = True
+                self.shared.draining = True
             case Close():
                 self._closed.set()
 
@@ -99,12 +100,14 @@ class Runner:
 
     def break_overdue_threads(self) -> None:
         """Raises CancelledError in each thread that runs a `def` step past its timeout."""
-        for execution in list(self._shared.on_threads):
+        for execution in list(self.shared.on_threads):
             if time.monotonic() >= execution.deadline:
                 execution.interrupt_thread()
 
-    async def _run(self, execution: Execution) -> None:
+    async def _run(self, execution: Execution, checkpoint: bytes | None) -> None:
         try:
+            if checkpoint:
+                execution.checkpoint = Checkpoint(execution.data, self._app.bounds, checkpoint)
             report: Report | None = await self._answer(execution)
         except PayloadError as error:
             report = BadTask(execution.ticket, f"the task {error}")
@@ -114,9 +117,9 @@ class Runner:
             report = BadTask(execution.ticket, f"the runner raised {one_line(error)}")
         del self._running[execution.ticket], execution.task
         if report is not None:
-            self._shared.report(report)
+            self.shared.report(report)
 
-    async def _answer(self, execution: Execution) -> Finished | Deferred | None:
+    async def _answer(self, execution: Execution) -> Reply | None:
         """None for a member of a batch that has been split, which is reported as a whole."""
         head, task = read_task(execution.data, self._app.bounds)
         execution.head = head
@@ -162,7 +165,9 @@ class Runner:
         return reply
 
 
-def _verb(reply: Finished | Deferred) -> str:
+def _verb(reply: Reply) -> str:
+    if isinstance(reply, HandedOver):
+        return "handed its job over"
     if isinstance(reply, Deferred):
         return f"asked to wait {reply.seconds:g}s"
     return "completed" if reply.ok else "failed"

@@ -8,7 +8,7 @@ from typing import Any
 
 from durable_pools.context import StepContext
 from durable_pools.errors import Cancelled
-from durable_pools.runner.failures import retry_after
+from durable_pools.runner.failures import is_hand_over, retry_after
 
 # The packages through which a step's input passes on its way to the step's own code.
 _CARRIERS = ("durable_pools", "durable_worker", "pydantic")
@@ -31,7 +31,7 @@ def middleware(ctx: StepContext, name: str) -> Iterator[None]:
             yield
         except BaseException as error:
             was_stopped = ctx.cancelled and isinstance(error, asyncio.CancelledError | Cancelled)
-            if not was_stopped and retry_after(error) is None:
+            if not was_stopped and retry_after(error) is None and not is_hand_over(error):
                 hide_our_variables()
                 sentry_sdk.capture_exception(error)
             raise

@@ -5,6 +5,7 @@
   memory, or it has stalled twice. It is also one when another stall would fail it.
 - Suspects run in groups, apart from other jobs. When a group dies, none of it gets a stall, and it
   runs again in two halves. So a job is blamed only for a death in which it was alone.
+- A step that saves a new checkpoint starts its count of stalls again.
 - A job that waits, as after RetryAfter, gets no stall.
 - A suspect that runs out of memory alone, in a new runner, fails for good.
 

@@ -29,6 +29,7 @@ from durable_pools.runner.messages import (
     Cancel,
     Deferred,
     Finished,
+    Save,
     Split,
     Start,
 )
@@ -77,6 +78,8 @@ class JobTable(Transitions):
         for job, ticket in zip(jobs, self._tickets, strict=False):
             name = self.names[job.queue]
             entry = Entry(order=ticket, job=job, name=name, bounds=bounds, claimed_at=now)
+            if job.may_have_checkpoint:
+                self._read_checkpoint(entry)
             if (job.stalls or job.note or job.doomed) and not self._read_history(entry, now):
                 continue
             if self.draining or (self.rollout.is_active and self.rollout.declines(entry, now)):
@@ -115,7 +118,11 @@ class JobTable(Transitions):
             return
         first = entries[0]
         tickets = list(zip(entries, self._tickets, strict=False))
-        runner.send(Start([(ticket, entry.job.data) for entry, ticket in tickets]))
+        start = Start([(ticket, entry.job.data) for entry, ticket in tickets])
+        if (checkpoints := self.leases.checkpoints).known:
+            values = {ticket: checkpoints.starting(entry.job) for entry, ticket in tickets}
+            start.checkpoints = {ticket: value for ticket, value in values.items() if value}
+        runner.send(start)
         runner.steps_left -= len(entries)
         runner.has_run_a_step = True
         runner.isolation = first.isolation
@@ -170,6 +177,19 @@ class JobTable(Transitions):
             entry.note = replace(entry.note, resume_ms=resume_ms, deferred_ms=deferred_ms)
             self._set_aside(entry, now + seconds, now)
         return None
+
+    def save(self, runner: RunnerState, report: Save) -> None:
+        entry = runner.jobs.get(report.ticket)
+        if entry and entry.head and entry.head.step_id and self.leases.is_open(job := entry.job):
+            stalls = self.leases.checkpoints.save(job, entry.head.step_id, report.checkpoint)
+            if stalls != job.stalls:
+                job.stalls = stalls
+                # Progress also ends a suspicion that rested on nothing but stalls.
+                self._annotate(entry, among=entry.note.among if entry.note.group else 0)
+
+    def hand_over(self, runner: RunnerState, ticket: int, now: float) -> None:
+        if entry := self._stopped(runner, ticket, now):
+            self._hand_back([entry], now)
 
     def resume(self, jobs: Sequence[Job], now: float) -> None:
         """These deferred jobs have their permits, and the scheduler has found them slots."""

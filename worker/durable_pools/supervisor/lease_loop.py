@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import NoReturn, Protocol
 
 from durable_pools.logs import ThrottledLog
+from durable_pools.queues.checkpoints import CheckpointRequests
 from durable_pools.queues.errors import BrokerError, BrokerUnsupported
 from durable_pools.queues.jobs import (
     Action,
@@ -58,12 +59,13 @@ class LeaseLoop:
         queue: Queue,
         leases: Leases,
         consumer: Consumer,
-        on_notes_stored: Callable[[], None] = lambda: None,
+        on_renewed: Callable[[], None] = lambda: None,
     ) -> None:
+        """`on_renewed` is called when a renewal has stored a note or handled a checkpoint."""
         self._queue = queue
         self._leases = leases
         self._consumer = consumer
-        self._on_notes_stored = on_notes_stored
+        self._on_renewed = on_renewed
         self._contact = Contact(now_ms() - 1000 * time.monotonic(), queue.options.timeout + 1)
         self.store_ms = self._contact.store_ms
         self._throttled = ThrottledLog(log)
@@ -86,7 +88,7 @@ class LeaseLoop:
 
         self._work, self._watch, self._renewal = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self.wake = self._work.set  # there may be something to settle, or room to claim
-        self.store_notes = self._renewal.set  # those of `Leases.unstored`
+        self.renew_early = self._renewal.set  # for new notes, and for checkpoints
         self._leases_end_at = self._sweep_at = self._recheck_at = 0.0
 
     @property
@@ -94,6 +96,7 @@ class LeaseLoop:
         """Whether nothing would be stranded or lost if the process ended now."""
         unsent = self._leases.permits.unsent
         is_busy = self._messages or self._calling or self._watched or self._woken or unsent
+        is_busy = is_busy or self._leases.checkpoints.removals
         return not (self._leases.held or (self.connected and is_busy))
 
     @property
@@ -151,8 +154,11 @@ class LeaseLoop:
                 if time.monotonic() + _TIMER_SLACK_SECONDS >= renew_at:
                     await self._renew()
                     renew_at = time.monotonic() + self._queue.options.renew_every
-                elif jobs := self._leases.with_new_notes():
-                    await self._renew_some(jobs)
+                # Only this task carries checkpoints, so that one write cannot overtake another.
+                jobs = self._leases.to_renew_early()
+                checkpoints = self._leases.checkpoints.requests(jobs, time.monotonic())
+                if jobs or checkpoints:
+                    await self._renew_some(jobs, checkpoints)
             except BrokerError as error:
                 self._note_outage(error)
                 await asyncio.sleep(_RETRY_SECONDS)
@@ -214,21 +220,27 @@ class LeaseLoop:
             # After an outage every worker's leases may have run out. Let them renew first.
             self._sweep_at = time.monotonic() + self._queue.options.lease
 
-    async def _renew_some(self, jobs: list[Job]) -> None:
+    async def _renew_some(
+        self, jobs: list[Job], checkpoints: CheckpointRequests | None = None
+    ) -> None:
         leases = self._leases
         notes = {job: job.note for job in leases.with_new_notes()}
         permits = {job: job.permits for job in jobs if job.permits}
-        reply = await self._queue.renew(jobs)
+        reply = await self._queue.renew(jobs, checkpoints)
         self._warn_of(reply.errors, "a renewal on")
+        if checkpoints:
+            leases.checkpoints_answered(jobs, checkpoints, reply)
         if lost := leases.renewed(jobs, reply.outcomes):
             self._consumer.lost(lost)
         done = [job for job, x in zip(jobs, reply.outcomes, strict=True) if x is LeaseOutcome.DONE]
         for job in filter(permits.__contains__, done):
             leases.permits.renewed(job, permits[job])
-        if stored := [job for job in done if notes.get(job) == job.note]:
-            for job in stored:
+        stored = [job for job in done if notes.get(job) == job.note]
+        for job in stored:
+            if job not in leases.checkpoints.unread:
                 leases.unstored.pop(job, None)
-            self._on_notes_stored()
+        if stored or checkpoints:
+            self._on_renewed()
 
     async def _do_what_is_due(self, now: float) -> bool:
         """Returns whether it exchanged anything with the store, after which more may be due."""

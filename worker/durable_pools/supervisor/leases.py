@@ -12,7 +12,9 @@ import logging
 from collections import deque
 from collections.abc import Iterable, Sequence
 
-from durable_pools.queues.jobs import Job, LeaseOutcome, Settlement
+from durable_pools.queues.checkpoints import CheckpointRequests
+from durable_pools.queues.jobs import Job, LeaseOutcome, RenewResult, Settlement
+from durable_pools.supervisor.checkpoints import HeldCheckpoints
 from durable_pools.supervisor.permits import HeldPermits
 
 log = logging.getLogger(__name__)
@@ -30,7 +32,9 @@ class Leases:
     def __init__(self) -> None:
         self.held: dict[Job, Settlement | None] = {}
         self.permits = HeldPermits()
-        self.unstored: dict[Job, None] = {}  # the jobs whose latest notes the store may not have
+        self.checkpoints = HeldCheckpoints()
+        # The jobs that may not start until a renewal has stored a note, or read a checkpoint.
+        self.unstored: dict[Job, None] = {}
         self.lost = 0
         self._unsent: deque[Settlement] = deque()
         self._refused: list[Settlement] = []
@@ -48,15 +52,20 @@ class Leases:
         self.unstored = dict.fromkeys(filter(self.is_open, self.unstored))
         return list(self.unstored)
 
+    def to_renew_early(self) -> list[Job]:
+        return list(dict.fromkeys([*self.with_new_notes(), *self.checkpoints.unwritten]))
+
     def settle(self, settlement: Settlement) -> None:
         """Does nothing if the lease has been lost, or has a settlement already."""
         if self.held.get(settlement.job, settlement) is None:
             self.held[settlement.job] = settlement
-            self._unsent.append(settlement)
+            if not (self.checkpoints.known and self.checkpoints.delays(settlement)):
+                self._unsent.append(settlement)
 
     def unsettled(self) -> list[str]:
         """The queue of each job whose step has ended, but whose settlement is not on its way."""
-        return [each.job.queue for each in (*self._unsent, *self._refused)]
+        delayed = filter(None, self.checkpoints.unwritten.values())
+        return [each.job.queue for each in (*self._unsent, *self._refused, *delayed)]
 
     def next_batch(self, now: float) -> list[Settlement]:
         if self._refused and now >= self._resend_at:
@@ -79,6 +88,8 @@ class Leases:
         for settlement, outcome in zip(batch, outcomes, strict=True):
             if outcome is done:
                 del self.held[settlement.job]
+                if self.checkpoints.known:
+                    self.checkpoints.forget(settlement.job, is_settled=True)
             elif outcome is LeaseOutcome.REFUSED:
                 self._refused.append(settlement)
                 self._resend_at = now + _RESEND_AFTER_SECONDS
@@ -100,8 +111,14 @@ class Leases:
                 lost.add(job)
         return lost
 
+    def checkpoints_answered(
+        self, jobs: Sequence[Job], requests: CheckpointRequests, reply: RenewResult
+    ) -> None:
+        self._unsent.extend(self.checkpoints.answered(jobs, requests, reply))
+
     def _lose(self, job: Job, outcome: LeaseOutcome) -> None:
         del self.held[job]
+        self.checkpoints.forget(job, is_settled=False)
         self.lost += 1
         fate = "another worker has it" if outcome is LeaseOutcome.TAKEN else "it is finished"
         log.warning("lost the lease on job %s: %s", job.label, fate)

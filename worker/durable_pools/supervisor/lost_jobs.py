@@ -18,6 +18,7 @@ from typing import Any
 
 import msgspec
 
+from durable_pools.queues.checkpoints import CheckpointRequests
 from durable_pools.queues.errors import BrokerError
 from durable_pools.queues.jobs import (
     ExchangeResult,
@@ -74,7 +75,9 @@ class KeepingLostJobs:
         await self._look_for_restart(held)
         return await self._queue.release_unknown(held)
 
-    async def renew(self, jobs: Sequence[Job]) -> RenewResult:
+    async def renew(
+        self, jobs: Sequence[Job], checkpoints: CheckpointRequests | None = None
+    ) -> RenewResult:
         held = self._held()
         leases_end_at = time.monotonic() + self._queue.options.lease
         is_of_all = len(jobs) == len(held)
@@ -83,15 +86,20 @@ class KeepingLostJobs:
         settled = [*self._settling]  # each settlement that may overtake this renewal
         self._overtaking.append(settled)
         try:
-            reply = await self._renew(jobs, settled)
+            reply = await self._renew(jobs, checkpoints, settled)
         finally:
             self._overtaking = [each for each in self._overtaking if each is not settled]
         if is_of_all:
             self._leases_end_at = leases_end_at
         return reply
 
-    async def _renew(self, jobs: Sequence[Job], settled: Sequence[Settlement]) -> RenewResult:
-        reply = await self._queue.renew(jobs)
+    async def _renew(
+        self,
+        jobs: Sequence[Job],
+        checkpoints: CheckpointRequests | None,
+        settled: Sequence[Settlement],
+    ) -> RenewResult:
+        reply = await self._queue.renew(jobs, checkpoints)
         had_run_out = time.monotonic() >= self._leases_end_at
         if had_run_out and LeaseOutcome.GONE in reply.outcomes:
             await self._look_for_restart(list(self._held()))

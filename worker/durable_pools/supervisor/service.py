@@ -18,10 +18,12 @@ from durable_pools.runner.messages import (
     Deferred,
     Event,
     Finished,
+    HandedOver,
     InnerStep,
     Manifest,
     Progress,
     Report,
+    Save,
     Split,
     Started,
 )
@@ -156,8 +158,8 @@ class Service:
         if table.states.waiting and (at := scheduler.next_batch_at(table, now)) < self._batch_at:
             self._batch_at = at
             asyncio.get_running_loop().call_later(at - now, self._start_batches)
-        if table.leases.unstored:
-            self.lease_loop.store_notes()
+        if table.leases.unstored or table.leases.checkpoints.is_due(now):
+            self.lease_loop.renew_early()
         self.lease_loop.wake()
 
     # What the lease loop asks and tells.
@@ -213,6 +215,10 @@ class Service:
                     permits.charge(entry.job if entry else None, limit, amount)
                 case Deferred():
                     self.table.retry_after(runner, report, now)
+                case Save():
+                    self.table.save(runner, report)
+                case HandedOver(ticket):
+                    self.table.hand_over(runner, ticket, now)
                 case Split():
                     self.table.split(runner, report, now)
                 case BadTask():

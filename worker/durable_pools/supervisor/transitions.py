@@ -71,6 +71,12 @@ class Transitions:
         job.note = entry.note.to_wire()
         self.leases.unstored[job] = None
 
+    def _read_checkpoint(self, entry: Entry) -> None:
+        """The job does not start until the store has answered."""
+        if entry.head and entry.head.step_id:
+            self.leases.checkpoints.read(entry.job, entry.head.step_id)
+            self.leases.unstored[entry.job] = None
+
     def _give_slot(self, entry: Entry, now: float) -> None:
         self._move(entry, WAITING, now)
         if entry.isolation:

@@ -15,18 +15,19 @@ from durable_pools.errors import HandlerMissing
 from durable_pools.launch.spawn import runner_options
 from durable_pools.runner import loops
 from durable_pools.runner.app import App
-from durable_pools.runner.messages import Drain
 from durable_pools.settings import SETTINGS, Settings
 from durable_pools.steps import Step
 from durable_pools.testing.local_pool import LocalPool
 from durable_pools.testing.outcome import StepOutcome
 from durable_pools.testing.recorder import Recorder
+from durable_pools.testing.saves import Saves
 from durable_pools.values.writing import encode
 from durable_pools.wire.messages import ABSENT, Json
 from durable_pools.wire.payloads import PayloadBounds, PayloadError, dumps
 from durable_pools.worker import Worker
 
 _FROM_LIFESPAN: Any = object()
+_Task = tuple[bytes, Saves]
 _LARGEST = PayloadBounds(max_bytes=2**30, max_depth=1000)
 
 
@@ -51,13 +52,12 @@ class Harness:
         self._worker = worker
         self._settings = Settings(**{"event_loop": _event_loop_setting(), **settings})
         self._draining = draining
-        self._joining: dict[str, tuple[list[bytes], asyncio.Task[list[StepOutcome]]]] = {}
+        self._joining: dict[str, tuple[list[_Task], asyncio.Task[list[StepOutcome]]]] = {}
         self._unfinished: set[asyncio.Task[list[StepOutcome]]] = set()
 
     async def __aenter__(self) -> Self:
-        self._recorder = Recorder(App([self._worker], runner_options(self._settings)))
-        if self._draining:
-            self._recorder.runner.handle(Drain())
+        app = App([self._worker], runner_options(self._settings))
+        self._recorder = Recorder(app, is_draining=self._draining)
         await self._recorder.open()
         return self
 
@@ -92,9 +92,18 @@ class Harness:
         context: Json | None = None,
         attempt: int = 1,
         run_id: str = "test-run",
+        saved: Any = None,
+        drain_at_save: int | None = None,
+        kill_at_save: int | None = None,
     ) -> StepOutcome:
-        """Run one step once, with its middleware, its types checked and its timeout applied."""
-        task = _task(name, input, run_id, attempt=attempt, context=context)
+        """Run one step once, with its middleware, its types checked and its timeout applied.
+
+        `saved` is its checkpoint at the start. At save number `drain_at_save`, `ctx.draining` turns
+        true. At `kill_at_save` the step is stopped, and that save is lost. A step that is killed or
+        hands over then starts again, as it would in another pod.
+        """
+        saves = Saves(first=saved, drain_at=drain_at_save, kill_at=kill_at_save)
+        task = _task(name, input, run_id, attempt=attempt, context=context), saves
         # Steps that are asked for in one turn of the loop start together, and so may be a batch.
         if name not in self._joining:
             self._joining[name] = [], asyncio.create_task(self._run_together(self._step(name)))
@@ -103,7 +112,10 @@ class Harness:
         running.add_done_callback(self._unfinished.discard)
         tasks.append(task)
         place = len(tasks) - 1
-        return (await asyncio.shield(running))[place]
+        outcome = (await asyncio.shield(running))[place]
+        if outcome.status == "completed":
+            saves.check_all_were_reached()
+        return outcome
 
     async def arun_many(self, name: str, inputs: Iterable[Any]) -> list[StepOutcome]:
         """Work through a backlog as one worker would, and return the outcomes in its order.
@@ -112,7 +124,7 @@ class Harness:
         RetryAfter runs again. Those waits are simulated, and show in each outcome's `started_at`.
         """
         step = self._step(name)
-        tasks = [_task(name, value, f"test-run-{n}") for n, value in enumerate(inputs)]
+        tasks = [(_task(name, value, f"test-run-{n}"), Saves()) for n, value in enumerate(inputs)]
         pool = LocalPool(self._recorder, step, self._settings, self._slots(), is_one_try=False)
         return await pool.run(tasks)
 
@@ -148,10 +160,22 @@ async def arun_step(
     attempt: int = 1,
     run_id: str = "test-run",
     draining: bool = False,
+    saved: Any = None,
+    drain_at_save: int | None = None,
+    kill_at_save: int | None = None,
 ) -> StepOutcome:
     """Run one step in a Harness of its own."""
     async with Harness(worker, state=state, draining=draining, steps=[name]) as harness:
-        return await harness.arun(name, input, context=context, attempt=attempt, run_id=run_id)
+        return await harness.arun(
+            name,
+            input,
+            context=context,
+            attempt=attempt,
+            run_id=run_id,
+            saved=saved,
+            drain_at_save=drain_at_save,
+            kill_at_save=kill_at_save,
+        )
 
 
 def _event_loop_setting() -> str:

@@ -5,13 +5,16 @@ jumps when every job is waiting for a limit or after a RetryAfter. Only timeouts
 """
 
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from durable_pools.queues import checkpoints
 from durable_pools.queues.jobs import ClaimRequest, Message, ResumeRequest, Settlement
 from durable_pools.queues.memory.leasing import Leasing
 from durable_pools.queues.memory.store import MemoryStore
-from durable_pools.runner.messages import BadTask, Deferred, Finished, Split
+from durable_pools.runner.checkpoints import Checkpoint
+from durable_pools.runner.messages import BadTask, Deferred, Finished, HandedOver, Save, Split
 from durable_pools.settings import Settings
 from durable_pools.steps import Step
 from durable_pools.supervisor import scheduler
@@ -20,7 +23,8 @@ from durable_pools.supervisor.jobs import JobTable
 from durable_pools.supervisor.records import Entry, Phase, RunnerState, ServedName
 from durable_pools.testing.outcome import StepOutcome
 from durable_pools.testing.recorder import Ending, Recorder, Recording
-from durable_pools.wire.messages import Json, worker_failure
+from durable_pools.testing.saves import Saves
+from durable_pools.wire.messages import Json, Kind, read_task, worker_failure
 
 _QUEUE = "tasks"
 _START_MS = 3_600_000  # on a whole hour, since a limit's window rounds its times
@@ -33,6 +37,7 @@ class LocalPool:
         self, recorder: Recorder, step: Step, settings: Settings, slots: int, *, is_one_try: bool
     ) -> None:
         self._recorder = recorder
+        self._bounds = settings.bounds
         self._timeout = step.timeout
         self._is_one_try = is_one_try
         self._capacity = scheduler.Capacity(slots)
@@ -60,9 +65,13 @@ class LocalPool:
         self._refused: ClaimRequest | ResumeRequest | None = None
         self._running: list[tuple[Entry, Recording]] = []
         self._outcomes: dict[bytes, StepOutcome] = {}  # by job, in the order of their last starts
+        self._saves: dict[bytes, Saves] = {}  # by job
 
-    async def run(self, tasks: Sequence[bytes]) -> list[StepOutcome]:
-        ids = [self._store.add(_QUEUE, task).id for task in tasks]
+    async def run(self, tasks: Sequence[tuple[bytes, Saves]]) -> list[StepOutcome]:
+        for data, saves in tasks:
+            self._saves[self._store.add(_QUEUE, data).id] = saves
+            if saves.first is not None:
+                self._put_checkpoint(data, saves.first)
         while self._store.queues[_QUEUE].jobs:
             if self._exchange() | self._start():
                 continue
@@ -71,17 +80,32 @@ class LocalPool:
             else:
                 self._move_the_clock()
         orders = {job: number for number, job in enumerate(self._outcomes)}
-        return [replace(self._outcomes[job], start_order=orders[job]) for job in ids]
+        return [
+            replace(self._outcomes[job], start_order=orders[job], saves=saves.values)
+            for job, saves in self._saves.items()
+        ]
+
+    def _put_checkpoint(self, data: bytes, value: object) -> None:
+        head, _ = read_task(data, self._bounds)
+        stored = Checkpoint(data, self._bounds).as_stored(value)
+        self._store.put(checkpoints.key_of(_QUEUE, str(head.step_id)), stored, math.inf)
+        self._store.put(_QUEUE + checkpoints.MARKER, b"1", math.inf)
 
     def _ready(self) -> list[str]:
         return [_QUEUE] if self._store.queues[_QUEUE] else []
+
+    def _renew(self) -> None:
+        leases = self._table.leases
+        while requests := leases.checkpoints.requests(jobs := leases.to_renew_early(), self._now):
+            leases.checkpoints_answered(jobs, requests, self._leasing.renew(jobs, requests))
+        self._leasing.renew(jobs)
+        leases.unstored.clear()
 
     def _exchange(self) -> bool:
         """Returns whether any job has been settled, claimed or resumed."""
         table, now = self._table, self._now
         permits = table.leases.permits
-        self._leasing.renew(table.leases.with_new_notes())
-        table.leases.unstored.clear()
+        self._renew()
         settlements = table.leases.next_batch(now)
         requests, max_jobs, _ = scheduler.what_to_claim(
             self._ready(), (), table, [self._runner], self._capacity, now
@@ -105,7 +129,9 @@ class LocalPool:
             table.start(runner, entries, now)
             for entry in (each for each in entries if each.runner):
                 table.leases.permits.started(entry.job)
-                self._running.append((entry, self._recorder.record(entry.ticket, self._timeout)))
+                saves = self._saves[entry.job.id]
+                recording = self._recorder.record(entry.ticket, self._timeout, saves)
+                self._running.append((entry, recording))
         return bool(starts)
 
     async def _wait_for_steps(self) -> None:
@@ -116,7 +142,14 @@ class LocalPool:
             outcome = replace(recording.so_far, started_at=round(self._now, 3))
             for limit, amount in outcome.charges.items():
                 self._table.leases.permits.charge(entry.job, limit, amount)
-            if isinstance(ending, Deferred) and self._is_one_try:
+            if recording.checkpoint:
+                self._table.save(self._runner, Save(entry.ticket, recording.checkpoint))
+            if recording.is_killed:
+                ending = HandedOver(entry.ticket)
+            elif isinstance(ending, HandedOver) and self._recorder.is_draining:  # with no other pod
+                outcome = replace(outcome, is_handed_over=True)
+                ending = Finished(entry.ticket, Kind.RESULT, b"{}", ok=True)
+            elif isinstance(ending, Deferred) and self._is_one_try:
                 outcome = replace(outcome, retry_after=ending.seconds)
                 ending = ending.failure
             self._outcomes.pop(entry.job.id, None)
@@ -130,6 +163,8 @@ class LocalPool:
                 table.finish(runner, ending, now)
             case Deferred():
                 table.retry_after(runner, ending, now)
+            case HandedOver(ticket):
+                table.hand_over(runner, ticket, now)
             case BadTask():
                 table.reject(runner, ending, now)
             case Split():
@@ -140,7 +175,7 @@ class LocalPool:
 
     def _note_result(self, settlement: Settlement) -> None:
         outcome = self._outcomes.get(settlement.job.id, StepOutcome())
-        if outcome.retry_after is None:
+        if outcome.retry_after is None and not outcome.is_handed_over:
             unreadable: Json = {"error": worker_failure(settlement.reason, retryable=False)}
             result = json.loads(settlement.message.payload) if settlement.message else unreadable
             outcome = replace(

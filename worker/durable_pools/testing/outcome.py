@@ -24,6 +24,10 @@ class StepOutcome:
     """The seconds that it asked for with RetryAfter, if that is how it ended."""
     charges: dict[str, int] = field(default_factory=dict)
     """What it gave to `ctx.charge`, by limit."""
+    is_handed_over: bool = False
+    """Whether it ended by HandOver, as it can only with `draining=True`."""
+    saves: list[Any] = field(default_factory=list)
+    """What it gave to `ctx.save`, in all of its starts. A save at which it was killed is lost."""
     started_at: float = 0
     """In `run_many`, the simulated second at which its limits let it start."""
     start_order: int = 0
@@ -33,6 +37,8 @@ class StepOutcome:
     def status(self) -> str:
         if self.retry_after is not None:
             return "deferred"
+        if self.is_handed_over:
+            return "handed over"
         return "completed" if self.error is None else "failed"
 
     @property
@@ -41,7 +47,7 @@ class StepOutcome:
 
     def result(self) -> Any:
         """The output. If there is none, this raises the step's own exception."""
-        if self.error is None and self.retry_after is None:
+        if self.status == "completed":
             return self.output
         if self.exception is not None:
             raise self.exception

@@ -14,16 +14,19 @@ from durable_pools.runner.messages import (
     Deferred,
     Event,
     Finished,
+    HandedOver,
     Progress,
     Ready,
     Report,
+    Save,
     Split,
 )
 from durable_pools.runner.runner import Runner
 from durable_pools.testing.outcome import StepOutcome
+from durable_pools.testing.saves import Killed, Saves
 from durable_pools.values.problems import InvalidValue
 
-Ending = Finished | Deferred | BadTask | Split
+Ending = Finished | Deferred | HandedOver | BadTask | Split
 
 
 @dataclass(kw_only=True)
@@ -32,11 +35,16 @@ class Recording:
 
     ending: asyncio.Future[Ending | None]  # None if it has timed out
     so_far: StepOutcome = field(default_factory=StepOutcome)
+    saves: Saves
+    checkpoint: bytes | None = None  # the latest of this start
+    is_drained: bool = False
+    is_killed: bool = False
 
 
 class Recorder:
-    def __init__(self, app: App) -> None:
+    def __init__(self, app: App, *, is_draining: bool) -> None:
         self.runner = Runner(app, self._on_report, self._raised)
+        self.runner.shared.draining = self.is_draining = is_draining
         self.tickets = count()
         self._recordings: dict[int, Recording] = {}
         self._ready = asyncio.Event()
@@ -53,9 +61,9 @@ class Recorder:
         self.runner.handle(Close())
         await self._serving
 
-    def record(self, ticket: int, timeout: float | None) -> Recording:
+    def record(self, ticket: int, timeout: float | None, saves: Saves) -> Recording:
         loop = asyncio.get_running_loop()
-        recording = self._recordings[ticket] = Recording(ending=loop.create_future())
+        recording = self._recordings[ticket] = Recording(ending=loop.create_future(), saves=saves)
         if timeout:
             timer = loop.call_later(timeout, self._end, ticket, None)
             recording.ending.add_done_callback(lambda _: timer.cancel())
@@ -73,6 +81,10 @@ class Recorder:
                 self._ready.set()
             case Finished(ticket) | BadTask(ticket) | Deferred(_, Finished(ticket)):
                 self._end(ticket, report)
+            case HandedOver(ticket):
+                self._end(ticket, report)
+            case Save(ticket, checkpoint) if recording := self._recordings.get(ticket):
+                self._save(recording, checkpoint)
             case Split(tickets):
                 for ticket in tickets:
                     self._end(ticket, report)
@@ -84,7 +96,23 @@ class Recorder:
                 charges = recording.so_far.charges
                 charges[limit] = charges.get(limit, 0) + amount
 
+    def _save(self, recording: Recording, checkpoint: bytes) -> None:
+        """It is called from inside `ctx.save`."""
+        saves = recording.saves
+        if not recording.is_killed:
+            saves.count += 1
+            recording.is_killed = saves.count == saves.kill_at
+        if recording.is_killed:
+            raise Killed(f"the test has killed the step at save {saves.kill_at}")
+        saves.stored.append(checkpoint)
+        recording.checkpoint = checkpoint
+        if saves.count == saves.drain_at:
+            recording.is_drained = self.runner.shared.draining = True
+
     def _end(self, ticket: int, ending: Ending | None) -> None:
         recording = self._recordings.pop(ticket, None)
+        if recording and recording.is_drained:
+            others = any(each.is_drained for each in self._recordings.values())
+            self.runner.shared.draining = self.is_draining or others
         if recording and not recording.ending.cancelled():
             recording.ending.set_result(ending)

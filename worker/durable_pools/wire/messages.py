@@ -7,6 +7,7 @@ from contextlib import suppress
 from enum import StrEnum
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from durable_pools.wire.payloads import PayloadBounds, PayloadError, decode, dumps
@@ -178,6 +179,22 @@ def cancellation(run_id: str) -> Json:
 def run_has_failed(run_id: str) -> Json:
     message = f"the step was not started, since run {run_id} had failed"
     return {"message": message, "code": "run_failed", "retryable": False}
+
+
+class _Error(Struct):
+    retryable: Any = None
+
+
+class _Result(Struct):
+    error: _Error | None = None
+
+
+def is_last_answer(result: bytes) -> bool:
+    """Whether a result is a success, or a failure that the engine will not retry."""
+    with suppress(ValueError, RecursionError):
+        error = msgspec.json.decode(result, type=_Result).error
+        return error is None or error.retryable is False
+    return False
 
 
 def created_at(data: bytes) -> int | None:

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Collection, Iterable, Sequence
 
 from durable_pools.queues import bullmq
+from durable_pools.queues.checkpoints import MARKER, TTL_MS, CheckpointRequests
 from durable_pools.queues.jobs import (
     DEFAULT_MAX_STALLS,
     MAX_CLAIM_BYTES,
@@ -81,6 +82,8 @@ class Leasing:
             reply.resumed += (self._with_permits(job, request) for job in request.jobs[:count])
         others = [each for each in requests if not isinstance(each, ResumeRequest)]
         self._claim(others, max_jobs, allocator, reply)
+        for job in reply.jobs:
+            job.may_have_checkpoint = self._store.get(job.queue + MARKER) is not None
         reply.limited = {x: s for x, s in allocator.held_back.items() if x not in reply.empty}
         reply.errors = list(dict.fromkeys(reply.errors))
         return reply
@@ -96,7 +99,9 @@ class Leasing:
         if path := self._options.fair_by.get(queue):
             backlog.sort(path)
 
-    def renew(self, jobs: Sequence[Job]) -> RenewResult:
+    def renew(
+        self, jobs: Sequence[Job], checkpoints: CheckpointRequests | None = None
+    ) -> RenewResult:
         ends_ms = self._store.now_ms() + self._options.lease_ms
         outcomes = []
         for job in jobs:
@@ -105,7 +110,14 @@ class Leasing:
                 self._annotate(job).lease_ends_ms = ends_ms
                 if job.permits:
                     self._limits.renew(Permits(job.lease, job.permits), ends_ms)
-        return RenewResult(outcomes)
+        checkpoints = checkpoints or CheckpointRequests()
+        for key in checkpoints.removals:
+            self._store.remove(key)
+        for write in checkpoints.writes:
+            if outcomes[write.job] is LeaseOutcome.DONE:
+                self._store.put(write.key, write.value, TTL_MS / 1000)
+                self._store.put(jobs[write.job].queue + MARKER, b"1", TTL_MS / 1000)
+        return RenewResult(outcomes, checkpoints=list(map(self._store.get, checkpoints.reads)))
 
     def sweep(self) -> SweepResult:
         reply = SweepResult()

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from msgspec.structs import replace
 
+from durable_pools.queues.checkpoints import CheckpointRequests
 from durable_pools.queues.errors import BrokerRefused
 from durable_pools.queues.jobs import (
     ExchangeResult,
@@ -83,11 +84,13 @@ class MemoryQueue:
         await self._link(lambda: list(map(self._leasing.sort, queues)))
         return ()
 
-    async def renew(self, jobs: Sequence[Job]) -> RenewResult:
-        if not jobs:
+    async def renew(
+        self, jobs: Sequence[Job], checkpoints: CheckpointRequests | None = None
+    ) -> RenewResult:
+        if not (jobs or checkpoints):
             return RenewResult([])
         as_sent = [replace(job) for job in jobs]
-        return await self._link(lambda: self._leasing.renew(as_sent))
+        return await self._link(lambda: self._leasing.renew(as_sent, checkpoints))
 
     async def sweep(self) -> SweepResult:
         now_ms = self._store.now_ms

@@ -7,9 +7,11 @@
 --   3. The most jobs to claim in all. Then each queue's name and the most to claim from it. A count
 --      of 0 is a peek.
 --
--- Returns {time, errors, unsettled, jobs, empty, unsorted}, and what `limits.after_claims` returns.
+-- Returns {time, errors, unsettled, jobs, empty, unsorted, marked}, and then what
+-- `limits.after_claims` returns.
 --   unsettled   pairs of the number of a settlement that was not carried out, and the reason
 --   empty       pairs of a queue that has no more to give, and when it next will, or 0
+--   marked      the queues whose jobs may have checkpoints: see checkpoints.py
 
 -- The arguments of one settlement, as offsets from its first.
 local ID, LEASE, RECEIPT = 0, 1, 2
@@ -129,7 +131,7 @@ while at <= #ARGV do
 end
 
 -- Each pass gives the queues equal shares, so that a long queue cannot use up all of `max_jobs`.
-local claim_from = limits.claim or transport.claim
+local claim_from, gave_jobs = limits.claim or transport.claim, {}
 while #asking > 0 and claimed < max_jobs do
   local share, again = math.max(math.floor((max_jobs - claimed) / #asking), 1), {}
   for _, request in ipairs(asking) do
@@ -138,6 +140,7 @@ while #asking > 0 and claimed < max_jobs do
       local most = math.min(share, request.left, MAX_JOBS_PER_CLAIM)
       local ok, is_empty, due = pcall(claim_from, request.queue, most)
       request.left = request.left - (claimed - claimed_before)
+      if claimed > claimed_before then gave_jobs[request.queue] = true end
       if not ok then
         report(request.queue, is_empty) -- which is the error
         mark_empty(request.queue)
@@ -151,7 +154,12 @@ while #asking > 0 and claimed < max_jobs do
   asking = again
 end
 
-if limits.after_claims then
-  return {NOW, errors, unsettled, jobs, empty, fairness.unsorted, limits.after_claims()}
+local marked = {}
+for queue in pairs(gave_jobs) do
+  if redis.pcall("EXISTS", queue .. {{checkpoints.MARKER}}) == 1 then marked[#marked + 1] = queue end
 end
-return {NOW, errors, unsettled, jobs, empty, fairness.unsorted}
+
+if limits.after_claims then
+  return {NOW, errors, unsettled, jobs, empty, fairness.unsorted, marked, limits.after_claims()}
+end
+return {NOW, errors, unsettled, jobs, empty, fairness.unsorted, marked}

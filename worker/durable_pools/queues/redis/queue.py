@@ -10,6 +10,7 @@ from typing import Any, ClassVar, TypeVar
 
 from msgspec import Struct
 
+from durable_pools.queues.checkpoints import CheckpointRequests
 from durable_pools.queues.errors import BrokerRefused
 from durable_pools.queues.jobs import (
     DEFAULT_MAX_STALLS,
@@ -145,7 +146,7 @@ class RedisQueue(ABC):
         finally:
             self._pending_claim = None
 
-        unsettled, fields, empty, unsorted, *of_limits = reply
+        unsettled, fields, empty, unsorted, marked, *of_limits = reply
         outcomes = [LeaseOutcome.DONE] * len(settlements)
         for at in range(0, len(unsettled), 2):
             outcomes[order[unsettled[at] - 1]] = _OUTCOMES[unsettled[at + 1]]
@@ -156,6 +157,9 @@ class RedisQueue(ABC):
         result = ExchangeResult(
             outcomes, _jobs(fields), seconds_until_due, errors, now, unsorted=_texts(unsorted)
         )
+        if marked := _texts(marked):
+            for job in result.jobs:
+                job.may_have_checkpoint = job.queue in marked
         if of_limits:
             limit_requests.read_answer(result, requests, *of_limits)
         return result
@@ -166,21 +170,24 @@ class RedisQueue(ABC):
         )
         return _texts(unsorted)
 
-    async def renew(self, jobs: Sequence[Job]) -> RenewResult:
+    async def renew(
+        self, jobs: Sequence[Job], checkpoints: CheckpointRequests | None = None
+    ) -> RenewResult:
         arguments: list[Argument] = [len(jobs)]
         for job in jobs:
             arguments += (job.queue, job.id, job.lease, job.receipt, _record(job))
+        _add_checkpoints(arguments, checkpoints or CheckpointRequests())
         pending = self._pending_claim
         if pending and time.monotonic() - pending.sent_at > _SLOW_REPLY_SECONDS:
             arguments += (pending.lease_prefix, *(each.queue for each in pending.requests))
-        elif not jobs:
+        elif not (jobs or checkpoints):
             return RenewResult([])
         has_permits = any(job.permits for job in jobs)
         limits = limit_requests.for_leases(self.options.limit_scope, jobs) if has_permits else b""
-        _, errors, (outcomes,) = await self._run(
+        _, errors, (outcomes, values) = await self._run(
             self._renewing, "renew.lua", arguments, limits=limits
         )
-        return RenewResult([_OUTCOMES[outcome] for outcome in outcomes], errors)
+        return RenewResult([_OUTCOMES[outcome] for outcome in outcomes], errors, values)
 
     async def sweep(self) -> SweepResult:
         deadline_ms = now_ms() + self._clock_offset_ms + self.options.max_sweep_delay_ms
@@ -272,6 +279,14 @@ def _add_settlements(arguments: list[Argument], settlements: Sequence[Settlement
             payload = message.payload if message else each.delay_ms
             arguments += (job.id, job.lease, job.receipt, detail, payload)
     return order
+
+
+def _add_checkpoints(arguments: list[Argument], requests: CheckpointRequests) -> None:
+    """The second section of renew.lua's arguments."""
+    arguments += (len(requests.removals), *requests.removals, len(requests.writes))
+    for each in requests.writes:
+        arguments += (each.job + 1, each.key, each.value)
+    arguments += (len(requests.reads), *requests.reads)
 
 
 def _detail(settlement: Settlement) -> bytes:

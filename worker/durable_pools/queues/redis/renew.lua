@@ -1,10 +1,12 @@
--- Extends leases.
+-- Extends leases, and keeps checkpoints: see checkpoints.py.
 --
 -- ARGV after the header: the number of jobs, and for each: queue, id, lease, receipt, record.
+-- Then three lists of checkpoints, each after its length: the keys to remove; for each write, its
+-- job's number, its key and its value; and the keys to read.
 -- If an exchange is still waiting for its reply, there follow that call's lease prefix and the
 -- queues that it asked. The leases that it has taken are then extended too.
 --
--- Returns {time, errors, an outcome for each job}.
+-- Returns {time, errors, an outcome for each job, a value for each read}.
 
 local RENEWAL_FIELDS = 5
 
@@ -25,6 +27,38 @@ for i = 1, tonumber(ARGV[FIRST]) do
   at = at + RENEWAL_FIELDS
 end
 
+local function read()
+  at = at + 1
+  return ARGV[at - 1]
+end
+
+local function write_checkpoint(queue, key, value)
+  redis.call("SET", queue .. {{checkpoints.MARKER}}, "1", "PX", {{checkpoints.TTL_MS}})
+  redis.call("SET", key, value, "PX", {{checkpoints.TTL_MS}})
+end
+
+for _ = 1, tonumber(read()) do redis.pcall("DEL", read()) end -- or else it expires
+
+for _ = 1, tonumber(read()) do
+  local job, key, value = tonumber(read()), read(), read()
+  if outcomes[job] == "done" then
+    local queue = ARGV[FIRST + 1 + (job - 1) * RENEWAL_FIELDS]
+    local ok, problem = pcall(write_checkpoint, queue, key, value)
+    if not ok then
+      report(queue, problem)
+      outcomes[job] = "refused"
+    end
+  end
+end
+
+local values = {}
+for i = 1, tonumber(read()) do
+  local key = read()
+  local ok, value = pcall(redis.call, "GET", key)
+  if not ok then report(key, value) end
+  values[i] = ok and value
+end
+
 local pending_prefix = ARGV[at]
 
 local function renew_pending(queue)
@@ -37,4 +71,4 @@ end
 
 -- An error is ignored here, since the exchange reports a broken queue.
 for i = at + 1, #ARGV do pcall(renew_pending, ARGV[i]) end
-return {NOW, errors, outcomes}
+return {NOW, errors, outcomes, values}
