@@ -47,6 +47,20 @@ def times(history, start):
     return [at for at, text in history if text.startswith(start)]
 
 
+def test_a_step_that_saves_survives_any_number_of_lost_nodes():
+    step = Step(name="a", durations=(80,))
+    scenario = Scenario(
+        steps=[step],
+        inputs=[Input(at=0, step=step, seconds=80, quirk="saves")],
+        faults=[Fault(at=25 * n, kind="lose_node", seconds=0) for n in range(1, 7)],
+        min_replicas=1,
+        max_replicas=1,
+    )
+    history = history_of(scenario)
+    assert len(times(history, "began a(r0)")) == 7
+    assert [text for _, text in history if text.startswith("result r0")] == ["result r0 "]
+
+
 def test_the_long_steps_of_a_lost_node_run_again_together():
     step = Step(name="a", durations=(60,))
     scenario = Scenario(
