@@ -23,7 +23,7 @@ from tests.support.sites import in_memory_too, on_redis, on_servers
 
 pytestmark = in_memory_too
 
-DONE, GONE, TAKEN, REFUSED = LeaseOutcome
+DONE, GONE, TAKEN, REFUSED, _ = LeaseOutcome
 
 
 async def test_jobs_are_claimed_by_priority_and_then_by_age(store):

@@ -80,6 +80,8 @@ class LeaseOutcome(StrEnum):
     GONE = "gone"  # the claim has ended, perhaps by a call of ours whose reply was lost
     TAKEN = "taken"  # another worker has claimed the job
     REFUSED = "refused"  # the store gave an error and did nothing, so it can be asked again
+    # Someone else has locked this one job. Its settlement can be sent again, and others go ahead.
+    LOCKED = "locked"
 
 
 class ClaimRequest(Struct):
@@ -150,6 +152,7 @@ class ExchangeResult(Struct):
     limited: dict[str, float] = field(default_factory=dict)
     resumed: list[Job] = field(default_factory=list)  # the ResumeRequests' jobs that got permits
     unsorted: Collection[str] = ()  # the queues that need Queue.reorder
+    updates_refused: bool = False  # the store applied none of the LimitUpdates, so send them again
 
 
 class RenewResult(Struct):

@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 _MAX_UNSENT_MESSAGES = 10_000
 _TICK_SECONDS = 0.1
 _RETRY_SECONDS = 0.25
+_RESEND_UPDATES_SECONDS = 1  # after the store has refused them
 _TIMER_SLACK_SECONDS = 0.002  # uvloop's timers can be a millisecond early
 
 
@@ -87,7 +88,7 @@ class LeaseLoop:
         self._work, self._watch, self._renewal = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self.wake = self._work.set  # there may be something to settle, or room to claim
         self.store_notes = self._renewal.set  # those of `Leases.unstored`
-        self._leases_end_at = self._sweep_at = self._recheck_at = 0.0
+        self._leases_end_at = self._sweep_at = self._recheck_at = self._resend_updates_at = 0.0
 
     @property
     def is_quiet(self) -> bool:
@@ -270,8 +271,9 @@ class LeaseLoop:
         """Settle and claim. Removes from `woken` each queue whose wake-up has been put to use."""
         batch, claims = self._leases.next_batch(now), self._what_to_claim(now)
         permits = self._leases.permits
-        updates = permits.take_unsent()
-        if updates or any(not isinstance(x, PeekRequest) and x.limits for x in claims.requests):
+        asks_limits = any(not isinstance(x, PeekRequest) and x.limits for x in claims.requests)
+        updates = permits.take_unsent() if asks_limits or now >= self._resend_updates_at else None
+        if updates or asks_limits:
             updates = updates or LimitUpdates()
             updates.horizon_ms = self._contact.horizon_ms(now)
         if not (batch or claims.requests or self._messages or updates):
@@ -293,6 +295,9 @@ class LeaseLoop:
         self._leases.answered(batch, reply.outcomes, now)
         if reply.limited:
             self._note_limited(reply.limited, woken)
+        if updates and reply.updates_refused:
+            permits.unanswered(updates)
+            self._resend_updates_at = answered_at + _RESEND_UPDATES_SECONDS
         if reply.resumed:
             self._consumer.resumed(reply.resumed)
         self._note_queues(reply, claims.requests, woken)

@@ -34,6 +34,7 @@ class Leases:
         self.lost = 0
         self._unsent: deque[Settlement] = deque()
         self._refused: list[Settlement] = []
+        self._locked: list[Settlement] = []  # unlike the refused, these are no reason to claim less
         self._resend_at = 0.0
 
     def hold(self, jobs: Iterable[Job]) -> None:
@@ -59,9 +60,9 @@ class Leases:
         return [each.job.queue for each in (*self._unsent, *self._refused)]
 
     def next_batch(self, now: float) -> list[Settlement]:
-        if self._refused and now >= self._resend_at:
-            self._unsent.extend(self._refused)
-            self._refused = []
+        if (self._refused or self._locked) and now >= self._resend_at:
+            self._unsent.extend(self._refused + self._locked)
+            self._refused, self._locked = [], []
         batch, size, unsent = [], 0, self._unsent
         for _ in range(min(len(unsent), MAX_JOBS_IN_A_CALL)):
             batch.append(settlement := unsent.popleft())
@@ -79,8 +80,9 @@ class Leases:
         for settlement, outcome in zip(batch, outcomes, strict=True):
             if outcome is done:
                 del self.held[settlement.job]
-            elif outcome is LeaseOutcome.REFUSED:
-                self._refused.append(settlement)
+            elif outcome in (LeaseOutcome.REFUSED, LeaseOutcome.LOCKED):
+                waiting = self._refused if outcome is LeaseOutcome.REFUSED else self._locked
+                waiting.append(settlement)
                 self._resend_at = now + _RESEND_AFTER_SECONDS
             else:
                 self._lose(settlement.job, outcome)
