@@ -166,13 +166,14 @@ spec:
                 properties:
                   url:
                     description: The app's database, as postgresql://host:port/database. Pods use the
-                      same address.
+                      same address. With ?sslmode=require the server's certificate is checked, and with
+                      no-verify it is not.
                     maxLength: 500
                     type: string
                     x-kubernetes-validations:
                     - message: must be postgresql://host[:port]/database, with no option but sslmode;
                         a login goes in credentialsSecretRef
-                      rule: self.matches(r'^postgres(ql)?://([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?(,([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?)*/[A-Za-z0-9_.$%-]+([?]sslmode=(disable|prefer|require|verify-ca|verify-full))?$')
+                      rule: self.matches(r'^postgres(ql)?://([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?(,([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?)*/[A-Za-z0-9_.$%-]+([?]sslmode=(disable|prefer|require|verify-ca|verify-full|no-verify))?$')
                     - message: 'MySQL and SQLite are not supported: the database must be PostgreSQL'
                       rule: '!self.matches(r''^(?i)[a-z0-9+-]*(mysql|mariadb|sqlite|libsql)'')'
                   credentialsSecretRef:

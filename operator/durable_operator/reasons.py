@@ -181,6 +181,7 @@ class Reason(StrEnum):
     ACL_REFUSED = "AclRefused", "Redis does not let the operator's user make other users."
     TABLE_MISSING = "TableMissing", "The broker's database has no usable jobs table."
     GRANT_MISSING = "GrantMissing", "The operator's PostgreSQL role lacks a privilege on a table."
+    JOBS_HIDDEN = "JobsHidden", "Row-level security or a view hides jobs from the operator's role."
 
     # A broker's condition Safe, and its warnings.
     NO_WARNINGS = "NoWarnings", "The broker has no warnings."

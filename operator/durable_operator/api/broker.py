@@ -38,7 +38,7 @@ DatabaseUrl = Annotated[
         500,
         matches(
             f"^postgres(ql)?://{_ADDRESS}(,{_ADDRESS})*/[A-Za-z0-9_.$%-]+"
-            "([?]sslmode=(disable|prefer|require|verify-ca|verify-full))?$",
+            "([?]sslmode=(disable|prefer|require|verify-ca|verify-full|no-verify))?$",
             "must be postgresql://host[:port]/database, with no option but sslmode; a login goes "
             "in credentialsSecretRef",
         ),
@@ -115,7 +115,8 @@ class ControlPlaneRedis(Redis):
 
 class Postgres(Model):
     url: DatabaseUrl
-    """The app's database, as postgresql://host:port/database. Pods use the same address."""
+    """The app's database, as postgresql://host:port/database. Pods use the same address. With
+    ?sslmode=require the server's certificate is checked, and with no-verify it is not."""
     credentials_secret_ref: SecretRef
     """The operator's own login, in the keys username and password. It never reaches a pod."""
     ca_secret_ref: SecretRef | None = None

@@ -34,6 +34,7 @@ _RESYNC_SECONDS = 600  # after which a pool is reconciled even if nothing seems 
 _POOL_REASONS = {
     Reason.ACL_REFUSED: Reason.BROKER_AUTH_FAILED,
     Reason.GRANT_MISSING: Reason.BROKER_AUTH_FAILED,
+    Reason.JOBS_HIDDEN: Reason.BROKER_AUTH_FAILED,
     Reason.BROKER_UNSUPPORTED: Reason.BROKER_UNREACHABLE,
     Reason.TABLE_MISSING: Reason.BROKER_UNREACHABLE,
 }
