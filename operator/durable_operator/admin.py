@@ -52,7 +52,7 @@ async def run_command(api: Api, home: str, request: Json) -> Json:
             return await driver.waiting(grant.database) | {"sealed": sealed}
         if request["action"] == "login":
             workers = worker_endpoint(endpoint, grant, await _secrets(api, home, broker))
-            return await _try_login(driver, workers)
+            return await _try_login(driver, workers, grants.address_of(broker, grant))
 
         driver.check_can_purge()
         if why := grants.unusable_name(grant.name):
@@ -79,12 +79,12 @@ async def _traffic(namespace: str, pool: str) -> Json:
         ) from None
 
 
-async def _try_login(driver: StoreDriver, workers: QueueServer | Problem) -> Json:
+async def _try_login(driver: StoreDriver, workers: QueueServer | Problem, address: Address) -> Json:
     if isinstance(workers, Problem):
         return {"findings": [("problem", workers.message)]}
     if workers.username is None:
         raise CommandRefused("the broker does not list this namespace, so it has no login to try.")
-    return await driver.try_login(workers)
+    return await driver.try_login(workers, address)
 
 
 async def _all(api: Api, resource: Resource) -> list[Any]:

@@ -102,7 +102,7 @@ class StoreDriver(Protocol):
     async def sealed(self, address: Address, database: int | None) -> list[str]:
         """The namespace's groups to which the engine sends sealed tasks."""
 
-    async def try_login(self, workers: QueueServer) -> Json:
+    async def try_login(self, workers: QueueServer, address: Address) -> Json:
         """What a worker would find with this login, as verdicts with their messages."""
 
     def check_can_purge(self) -> None: ...

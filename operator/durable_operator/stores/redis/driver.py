@@ -49,7 +49,7 @@ class RedisDriver:
         backend = RedisBackend(self._endpoint.in_database(database), layout_of(address))
         return await sealed_groups(backend, layout_of(address))
 
-    async def try_login(self, workers: QueueServer) -> Json:
+    async def try_login(self, workers: QueueServer, address: Address) -> Json:
         raise CommandRefused("on Redis, each worker checks its own rights as it starts.")
 
     def check_can_purge(self) -> None:
