@@ -25,6 +25,7 @@ GROUPS = {
     "redis-7": ["redis-server=7.0"],
     "valkey": ["valkey-server=9.1"],
     "postgres": ["postgresql=18", "libevent=2.1", "c-ares=1"],  # the last two are for PgBouncer
+    "postgres-14": ["postgresql=14"],  # the oldest that is supported
     "node": ["nodejs=24"],
     "clients": [f"kubernetes-client={KUBERNETES}", "kubernetes-helm=4.2"],
     "linters": ["actionlint=1.7", "shellcheck=0.11"],
@@ -46,7 +47,7 @@ DEBIAN_GROUPS = {
     ],
 }
 # These refuse to run as root, and the user that they run as instead cannot read root's home.
-NOT_FOR_ROOT = ("postgres", "pgbouncer")
+NOT_FOR_ROOT = ("postgres", "postgres-14", "pgbouncer")
 
 
 def install(group):
