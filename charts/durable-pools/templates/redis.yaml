@@ -1,4 +1,4 @@
-{{- if .Values.redis.enabled }}
+{{- if include "durable-pools.hasRedis" . }}
 {{- include "durable-pools.checkStorage" . }}
 apiVersion: v1
 kind: Service
