@@ -29,12 +29,16 @@ rbac:
 # The DurableBroker named "default". Apart from `create`, this is its spec: see docs/reference.md.
 broker:
   create: true
-  transport: bullmq
+  transport: auto  # bullmq, or adonis-queue with postgres
   prefix: durable
-  isolation: ACL
+  isolation: auto  # ACL, or External with postgres
   # To use your own Redis, set redis.enabled to false and give its url (or sentinel) here, with
   # credentialsSecretRef and caSecretRef as it needs.
   redis: {}
+  # For queues in an AdonisJS app's database, give its url and credentialsSecretRef here: see
+  # docs/postgres.md. No engineSecret is made then, and a namespace that names no
+  # workerCredentialsSecretRef gets its workers' login from the Secret durable-worker.
+  postgres: {}
   namespaces:
     - name: default
       allowFrom: [default]
@@ -42,7 +46,7 @@ broker:
 
 # The bundled Redis: one server, with an append-only file, no eviction and no open default user.
 redis:
-  enabled: true
+  enabled: auto  # true, unless broker.postgres is set
   image:
     repository: docker.io/library/redis
     tag: "8.2"

@@ -24,9 +24,28 @@ def test_an_outside_redis_replaces_the_bundled_one():
     assert ("StatefulSet", "durable-redis") not in made
 
 
+POSTGRES = "broker.postgres.url=postgresql://db/shop,broker.postgres.credentialsSecretRef.name=op"
+
+
+@pytest.mark.parametrize("more", ["networkPolicy.enabled=true", "redis.enabled=false"])
+def test_a_broker_on_postgresql_is_installed_with_no_redis(more):
+    workers = {"workerCredentialsSecretRef": {"name": "durable-worker"}}
+    assert objects(POSTGRES, more)["DurableBroker", "default"]["spec"] == {
+        "transport": "adonis-queue",
+        "isolation": "External",
+        "prefix": "durable",
+        "postgres": {"url": "postgresql://db/shop", "credentialsSecretRef": {"name": "op"}},
+        "namespaces": [{"name": "default", "allowFrom": ["default"], **workers}],
+    }
+    assert "durable-redis" not in render(POSTGRES, more).stdout
+
+
 @pytest.mark.parametrize(
     ("value", "message"),
     [
+        ("broker.postgres.url=postgresql://db/shop", "needs url and credentialsSecretRef"),
+        (f"{POSTGRES},broker.isolation=ACL", "broker.isolation must be External"),
+        (f"{POSTGRES},broker.redis.url=redis://r", "not both"),
         ("redis.enabled=false", "set broker.redis.url"),
         ("broker.redis.url=redis://r", "also set redis.enabled to false"),
         ("operator.replcas=1", "replcas"),

@@ -1,13 +1,4 @@
 {{- if .Values.broker.create }}
-{{- $spec := omit .Values.broker "create" }}
-{{- if and .Values.redis.enabled $spec.redis }}
-{{- fail "broker.redis names an outside Redis: also set redis.enabled to false" }}
-{{- else if .Values.redis.enabled }}
-{{- $url := printf "redis://durable-redis.%s.svc:6379" .Release.Namespace }}
-{{- $_ := set $spec "redis" (dict "url" $url "credentialsSecretRef" (dict "name" "durable-redis-admin")) }}
-{{- else if not (or $spec.redis.url $spec.redis.sentinel) }}
-{{- fail "with redis.enabled false, set broker.redis.url or broker.redis.sentinel" }}
-{{- end }}
 apiVersion: durablepools.dev/v1alpha1
 kind: DurableBroker
 metadata:
@@ -24,5 +15,5 @@ metadata:
     meta.helm.sh/release-namespace: {{ .Release.Namespace }}
     {{- end }}
 spec:
-  {{- toYaml $spec | nindent 2 }}
+  {{- include "durable-pools.brokerSpec" . | nindent 2 }}
 {{- end }}

@@ -13,7 +13,7 @@ spec:
     - from: {{ toJson . }}
       ports: [{port: http}]
   {{- end }}
-{{- if .Values.redis.enabled }}
+{{- if include "durable-pools.hasRedis" . }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

@@ -34,7 +34,7 @@ spec:
       {{ $field }}: {{ toJson . }}
       {{- end }}
       {{- end }}
-      {{- if .Values.redis.enabled }}
+      {{- if include "durable-pools.hasRedis" . }}
       # The password is made here, not in a template, so that rendering always gives the same text.
       # It is not made in Redis's own pod, which an upgrade of this image would then restart.
       initContainers:
