@@ -1,9 +1,11 @@
 """What is particular to keeping the rounds of `fair_by` in the jobs table."""
 
 import json
+import re
 
 import pytest
 
+from durable_pools.queues.jobs import ClaimRequest
 from durable_pools.queues.readings import Query
 from tests.integration import test_fairness_contract
 from tests.integration.stores import claim
@@ -54,3 +56,13 @@ async def test_a_job_that_is_nested_too_deeply_to_run_has_no_key_and_is_handed_o
     for name in "AAB":
         fair.add(name, customer(f'"{name}"', f'"before":{"[" * 100_000}{"]" * 100_000},'))
     assert await fair.starts(3) == ["A0", "A1", "B0"]
+
+
+async def test_a_sort_that_is_refused_is_reported_and_tried_again(fair, database):
+    database("ALTER TABLE {jobs} ADD CONSTRAINT no_rounds CHECK (queue NOT LIKE '%:rounds:%')")
+    fair.add("AAB")
+    reply = await fair.queue.exchange([], [ClaimRequest(fair.store.a, 1)], 1)
+    assert re.match(f"{fair.store.a} could not be sorted .*no_rounds", *reply.errors)
+    database("ALTER TABLE {jobs} DROP CONSTRAINT no_rounds")
+    assert sorted(await fair.starts(2)) == ["A1", "B0"]
+    assert remembered_keys(database) == 2

@@ -10,6 +10,7 @@ from durable_pools.queues.errors import BrokerError
 from durable_pools.queues.jobs import ClaimRequest
 from durable_pools.queues.postgres.limits.transaction import LimitTransaction
 from tests.integration import test_limits_contract
+from tests.support.waiting import until
 
 store = test_limits_contract.store
 
@@ -52,3 +53,20 @@ async def test_a_permit_that_ran_out_counts_again_once_its_job_is_renewed(store)
     store.bus.sql("DELETE FROM {jobs} WHERE id = %s", jobs[0].lease.decode())
     await holder.renew(jobs)
     assert len((await store.ask(other, limit)).jobs) == 1
+
+
+def test_a_limits_update_that_is_refused_is_reported_and_sent_again(launch, bus, journal, database):
+    def permits():
+        return database("SELECT id FROM {jobs} WHERE queue LIKE '%:limit:three'")
+
+    run = bus.dispatch("few", "hold")
+    worker = launch("few", app="tests.apps.flow:worker", lease_duration="10m")
+    until(lambda: journal.starts() and permits())
+    database("ALTER TABLE {jobs} ADD CONSTRAINT frozen CHECK (id NOT LIKE '%:limit:%') NOT VALID")
+    journal.open()
+    assert bus.result(run)["status"] == "completed"
+    until(lambda: "frozen" in worker.log)
+    assert permits()
+
+    database("ALTER TABLE {jobs} DROP CONSTRAINT frozen")
+    until(lambda: not permits())

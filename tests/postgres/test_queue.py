@@ -2,19 +2,17 @@
 
 import asyncio
 import json
-from dataclasses import replace
 
 import psycopg
 import pytest
-import trustme
 
 from durable_pools.queues.errors import BrokerAuthFailed, BrokerError, BrokerUnsupported
 from durable_pools.queues.jobs import Action, ClaimRequest, LeaseOutcome, Message, Settlement
-from durable_pools.queues.postgres.connection import NoConnectionsLeft, PostgresConnection
+from durable_pools.queues.postgres.connection import PostgresConnection
 from durable_pools.queues.postgres.database import Database
+from durable_pools.queues.postgres.errors import NoConnectionsLeft
 from durable_pools.wire.messages import Kind
 from tests.integration.stores import claim, run_of, settle
-from tests.support.postgres_server import PostgresServer
 from tests.support.waiting import until
 
 
@@ -85,36 +83,6 @@ async def test_a_wrong_password_and_a_wrong_encoding_are_named(database, postgre
         assert "hunter2" not in str(raised.value)
 
 
-@pytest.mark.parametrize("statistics", ["none", "of an idle table", "fresh"])
-async def test_a_backlog_is_not_read_whatever_the_planner_believes(store, database, statistics):
-    """It counts the rows that were read, which does not depend on the machine's speed."""
-    database("ALTER TABLE {jobs} SET (autovacuum_enabled = false)")
-    if statistics == "of an idle table":
-        for _ in range(50):
-            store.bus.insert("default", "the app's own")
-        database("UPDATE {jobs} SET status = 'completed'")
-        database("ANALYZE {jobs}")
-    store.bus.flood("a", ['{"runId":"r","seq":0,"stepId":"s"}'] * 10_000)
-    if statistics == "fresh":
-        database("ANALYZE {jobs}")
-    queue = store.queue()
-    await queue.release_unknown([])
-    jobs = await claim(queue, 8)
-    await queue.renew(jobs)
-    store.bus.expire_lease("a", jobs[0].id)
-    await queue.sweep()
-    await settle(queue, *map(store.result, jobs[:4]), Settlement(Action.RELEASE, jobs[4]))
-    await queue.wait([store.a, store.b])
-    await queue.close()
-
-    def rows_read():
-        read = "SELECT sum(idx_tup_read) FROM pg_stat_user_indexes"
-        return database(f"SELECT seq_tup_read + ({read}) FROM pg_stat_user_tables ORDER BY 1 DESC")
-
-    await asyncio.to_thread(until, lambda: not database.worker_connections())
-    assert 8 < rows_read()[0][0] < 1000
-
-
 async def test_step_events_keep_their_order_within_a_millisecond(store):
     queue, events = store.queue(), store.layout.queue(Kind.STEP_EVENT)
     for at in (0, 500):
@@ -147,20 +115,6 @@ async def test_with_one_connection_left_leases_are_renewed_and_an_idle_worker_gi
         await asyncio.to_thread(until, lambda: not database.worker_connections())
     finally:
         database("ALTER ROLE worker CONNECTION LIMIT -1")
-
-
-async def test_with_a_ca_the_hosts_name_is_checked_unless_the_url_says_verify_ca():
-    async def connect(mode):
-        url = f"{server.url('postgres', 'worker:secret')}?sslmode={mode}"
-        database = replace(Database.parse(url), ca_text=authority.cert_pem.bytes().decode())
-        async with PostgresConnection(database) as connection:
-            await connection.connect()
-
-    with PostgresServer(authority := trustme.CA(), "another.example") as server:
-        await connect("verify-ca")
-        for mode in ("disable", "prefer", "require"):
-            with pytest.raises(BrokerError, match="does not match host name"):
-                await connect(mode)
 
 
 async def test_the_server_allows_a_large_reply_its_time_on_a_slow_link(store):

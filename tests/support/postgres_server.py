@@ -40,17 +40,19 @@ class PostgresServer:
     """`admin` logs in with no password. The role `worker` has the password `secret`.
 
     With `tls`, a certificate authority from trustme, it offers a certificate for `host`, which is
-    how pods know this machine. The role `operator` is like `worker`.
+    how pods know this machine. The role `operator` is like `worker`. `group` is the group of
+    tools that has its version, which POSTGRES=14 in the environment changes for all tests.
     """
 
-    def __init__(self, tls=None, host="127.0.0.1", **settings):
+    def __init__(self, tls=None, host="127.0.0.1", group=None, **settings):
+        self._group = group or ("postgres-14" if os.environ.get("POSTGRES") == "14" else "postgres")
         self.port, self.folder = free_port(), private_folder()
         self._settings = {"fsync": "off", "port": self.port, "listen_addresses": "127.0.0.1"}
         self.host = host
         self._settings |= {"unix_socket_directories": "", **settings}
         self._databases, self._process = count(), None
         options = "--no-sync", "--encoding=UTF8", "--locale=C.UTF-8", "--username=admin"
-        initdb = [tools.program("postgres", "initdb"), *options, "--auth=trust", "data"]
+        initdb = [tools.program(self._group, "initdb"), *options, "--auth=trust", "data"]
         subprocess.run(initdb, cwd=self.folder, check=True, capture_output=True, **NOT_ROOT)
         (self.folder / "data" / "pg_hba.conf").write_text(
             "host all admin 127.0.0.1/32 trust\nhost all worker,operator all scram-sha-256\n"
@@ -62,12 +64,16 @@ class PostgresServer:
             os.chown(pem, self.folder.stat().st_uid, -1)
             self._settings |= {"ssl": "on", "ssl_cert_file": pem, "ssl_key_file": pem}
 
+    @property
+    def log(self):
+        return (self.folder / "log").read_text()
+
     def url(self, database, login="admin", port=None):
         return f"postgresql://{login}@127.0.0.1:{port or self.port}/{database}"
 
     def start(self):
         settings = [f"--{name}={value}" for name, value in self._settings.items()]
-        command = [tools.program("postgres", "postgres"), "-D", "data", *settings]
+        command = [tools.program(self._group, "postgres"), "-D", "data", *settings]
         with (self.folder / "log").open("a") as log:
             self._process = subprocess.Popen(command, cwd=self.folder, stderr=log, **NOT_ROOT)
         until(lambda: answers(self.url("postgres")), what=f"PostgreSQL; see {self.folder}/log")
@@ -85,6 +91,12 @@ class PostgresServer:
             yield
         finally:
             self.start()
+
+    def restart_as_standby(self):
+        """Of no primary. `SELECT pg_promote()` makes it one again."""
+        self.stop()
+        (self.folder / "data" / "standby.signal").touch()
+        self.start()
 
     def new_database(self):
         """With the jobs table as the adapter's own migration makes it, and the engine's table."""
@@ -146,6 +158,13 @@ class TestDatabase:
         text = "".join(file.read_text() for file in Path(sql.__file__).parent.glob("*.sql"))
         words = set(re.findall(r"\b[a-z_]+\b", re.sub("--.*", "", text)))
         self("ALTER TABLE {jobs} " + ",".join(f'ADD IF NOT EXISTS "{w}" point' for w in words))
+
+    def isolate_with(self, word):
+        """Runs the manual's recipe that has this word. Returns what to name as the jobs table."""
+        manual = (tools.ROOT / "docs" / "postgres.md").read_text()
+        (recipe,) = [x for x in re.findall(r"```sql\n(.*?)```", manual, re.DOTALL) if word in x]
+        self(recipe.replace("shop_app", "admin").replace("shop_", ""))
+        return "durable_jobs" if "durable_jobs" in recipe else "queue_jobs"
 
     def worker_connections(self):
         mine = "datname = current_database() AND usename = 'worker'"

@@ -17,7 +17,7 @@ URL = "postgresql://app:hunter2@db/shop"
         ("postgresql://one,two:1/my%20db", "postgresql://one:5432,two:1/my%20db"),
         ("postgresql://db/b?user=a&password=p+q&pgbouncer=true", "postgresql://a:p%2Bq@db:5432/b"),
         ("postgresql://db/b?ssl=true", "postgresql://db:5432/b?sslmode=require"),
-        ("postgresql://db/b?sslmode=no-verify", "postgresql://db:5432/b?sslmode=require"),
+        ("postgresql://db/b?sslmode=no-verify", "postgresql://db:5432/b?sslmode=no-verify"),
         ("postgresql:///b?host=/run/pg", "postgresql:///b?host=%2Frun%2Fpg"),
     ],
 )

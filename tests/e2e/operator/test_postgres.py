@@ -5,9 +5,11 @@ import re
 from contextlib import closing
 
 import pytest
+import yaml
 
 from tests.e2e.postgres_tenant import PostgresTenant
-from tests.support.kube import condition
+from tests.support import chart
+from tests.support.kube import condition, kubectl
 from tests.support.operator import HOME
 from tests.support.postgres_server import PostgresServer
 from tests.support.waiting import until
@@ -60,6 +62,28 @@ def test_a_missing_table_is_named_and_the_pool_wakes_once_it_is_there(tenant):
 
     until(lambda: tenant.replicas() == 1)
     assert re.fullmatch(r"postgresql 18\.\d+", tenant.broker()["status"]["version"])
+
+
+def test_row_level_security_is_named_and_the_pool_wakes_once_it_has_its_policy(tenant):
+    tenant.bus.sql("ALTER TABLE {jobs} ENABLE ROW LEVEL SECURITY")
+    tenant.bus.dispatch("mail.send")
+    assert "row-level security" in tenant.says("BrokerAuthFailed")
+    ready = condition(tenant.broker())
+    assert ready["reason"] == "JobsHidden"
+
+    for message in (ready["message"], *problems(tenant, "login")):
+        tenant.bus.sql(re.search(r"CREATE POLICY .*\)", message)[0])
+
+    until(lambda: tenant.replicas() == 1)
+    assert tenant.bus.sql("SELECT count(*) FROM pg_policy") == [(2,)]
+    assert problems(tenant, "login") == []
+
+
+def test_the_charts_broker_is_one_that_the_api_server_accepts(operator):
+    values = "url=postgresql://db/shop?sslmode=no-verify", "credentialsSecretRef.name=operator"
+    documents = chart.render(*(f"broker.postgres.{each}" for each in values)).stdout
+    (broker,) = [x for x in yaml.safe_load_all(documents) if x and x["kind"] == "DurableBroker"]
+    kubectl("apply", "--dry-run=server", "-f", "-", stdin=json.dumps(broker))
 
 
 def test_the_verbs_that_are_for_redis_are_refused_by_name(tenant):

@@ -12,11 +12,12 @@ from durable_pools.queues.errors import BrokerError
 from durable_pools.queues.postgres.backend import PostgresBackend
 from durable_pools.queues.postgres.connection import PostgresConnection
 from durable_pools.queues.postgres.database import Database
-from durable_pools.queues.postgres.layout import PostgresLayout
+from durable_pools.queues.postgres.layout import PostgresLayout, own_queue
 from durable_pools.queues.postgres.observer import PostgresObserver
-from durable_pools.queues.postgres.tables import Tables, look_at_tables
+from durable_pools.queues.postgres.tables import Tables, look_at_tables, why_unusable
 from durable_pools.queues.readings import Query
 from durable_pools.queues.servers import QueueServer
+from durable_pools.wire.messages import Kind
 from durable_pools.wire.names import ADONIS_QUEUE, Address
 
 _MAX_QUEUES = 2000
@@ -56,11 +57,16 @@ class PostgresDriver:
         layout = PostgresLayout(address)
         return await sealed_groups(PostgresBackend(self._database, layout, None), layout)
 
-    async def try_login(self, workers: QueueServer) -> Json:
+    async def try_login(self, workers: QueueServer, address: Address) -> Json:
         assert isinstance(workers, Database)
+        layout = PostgresLayout(address)
+        results = layout.queue(Kind.RESULT)
+        queues = [layout.task_queue("any"), results, own_queue(results)]
         try:
             async with PostgresConnection(workers) as connection:
-                return {"findings": list(_findings(await look_at_tables(connection)))}
+                tables = await look_at_tables(connection)
+                problem = await why_unusable(connection, tables, queues)
+                return {"findings": list(_findings(tables, problem))}
         except BrokerError as error:
             return {"findings": [("problem", f"With the workers' login, {error}")]}
 
@@ -71,11 +77,11 @@ class PostgresDriver:
         raise CommandRefused(_NO_PURGE)
 
 
-def _findings(tables: Tables) -> Iterator[tuple[str, str]]:
-    jobs, keys = tables.jobs, tables.worker_keys
-    if problem := tables.missing_jobs_table or jobs.missing_grant:
+def _findings(tables: Tables, problem: str | None) -> Iterator[tuple[str, str]]:
+    jobs = tables.jobs
+    if problem:
         yield "problem", f"Workers can take no job, since {problem}"
     else:
         yield "ok", f"The workers' role {jobs.role} may use the table {jobs.name}."
-    if keys.missing_grant:
-        yield "warning", f"The engine will not see the workers, since {keys.missing_grant}"
+    if unusable := tables.unusable_worker_keys:
+        yield "warning", f"The engine will not see the workers, since {unusable}"

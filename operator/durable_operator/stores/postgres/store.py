@@ -1,12 +1,13 @@
 """What the operator does on one broker's PostgreSQL, besides the loops that every store has."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
 from durable_operator.brokers.status import Health
+from durable_operator.model.objects import Key
 from durable_operator.model.problems import Problem
 from durable_operator.model.users import FoundUser
-from durable_operator.pools.observation import DeadWorkers
+from durable_operator.pools.observation import DeadWorkers, Watch
 from durable_operator.reasons import Reason
 from durable_operator.stores.control import ControlListener, not_listening
 from durable_operator.stores.directives import EMPTY, UNWANTED_TTL_SECONDS, Documents
@@ -18,11 +19,14 @@ from durable_pools.queues.errors import BrokerAuthFailed, BrokerError, BrokerUns
 from durable_pools.queues.options import LeaseOptions
 from durable_pools.queues.postgres import values
 from durable_pools.queues.postgres.backlog import PostgresBacklog
-from durable_pools.queues.postgres.connection import PostgresConnection, TableUnusable
 from durable_pools.queues.postgres.database import Database
+from durable_pools.queues.postgres.errors import TableUnusable
+from durable_pools.queues.postgres.layout import prefix_of
 from durable_pools.queues.postgres.observer import PostgresObserver
 from durable_pools.queues.postgres.queue import PostgresQueue
+from durable_pools.queues.postgres.sharing import ConnectionGroup, SharedConnection
 from durable_pools.queues.protocols import Queue
+from durable_pools.queues.readings import Query, QueueReading
 from durable_pools.queues.redis.endpoint import Endpoint
 from durable_pools.wire.directives import MAX_DIRECTIVES_BYTES
 
@@ -31,14 +35,22 @@ _FOREVER_SECONDS = 100 * 365 * 24 * 3600  # each of our rows must have some expi
 _MAX_SERVER_IDS = 16  # that are remembered, since the id changes at each restart
 
 
-class _OneDatabase:
-    """Implements Observers."""
+class _OneDatabase(PostgresObserver):
+    """Implements Observers. A queue that is hidden from it is unreadable, and not just empty."""
 
-    def __init__(self, database: Database) -> None:
-        self.connection = PostgresConnection(database, _TIMEOUT_SECONDS)
+    def __init__(self, connections: ConnectionGroup) -> None:
+        super().__init__(SharedConnection(connections, _TIMEOUT_SECONDS))
+        self.hidden: Mapping[str, Problem] = {}  # see PostgresSurvey
 
     def of(self, database: int) -> PostgresObserver:
-        return PostgresObserver(self.connection)
+        return self
+
+    async def read(self, queries: Sequence[Query]) -> list[QueueReading]:
+        readings = await super().read(queries)
+        for at, query in enumerate(queries if self.hidden else ()):
+            if problem := self.hidden.get(prefix_of(query.queue)):
+                readings[at] = QueueReading(error=problem.message)
+        return readings
 
 
 class PostgresStore(StoreLoops):
@@ -56,9 +68,10 @@ class PostgresStore(StoreLoops):
         may_write: Callable[[], bool],
     ) -> None:
         super().__init__(settings, listener, may_write)
-        self._database = database
-        self._for_waking = _OneDatabase(self._database)
-        self._for_reading = _OneDatabase(self._database)
+        self._connections = ConnectionGroup(database)
+        self._a_queue_of: dict[Key, str] = {}  # each pool
+        self._for_waking = _OneDatabase(self._connections)
+        self._for_reading = _OneDatabase(self._connections)
         self._backlog = PostgresBacklog(self._for_waking.connection)
         plane = settings.control_plane
         self._control = ControlListener(plane) if isinstance(plane, Endpoint) else None
@@ -67,6 +80,13 @@ class PostgresStore(StoreLoops):
 
     async def run(self) -> None:
         await self._run(*self._listening_with(self._control) if self._control else ())
+
+    def watch(self, pool: Key, watch: Watch | None) -> None:
+        super().watch(pool, watch)
+        if watch and watch.queries:
+            self._a_queue_of[pool] = watch.queries[0].queue
+        else:
+            self._a_queue_of.pop(pool, None)
 
     def has_user(self, name: str) -> bool:
         return True
@@ -79,8 +99,10 @@ class PostgresStore(StoreLoops):
 
     async def _survey_server(self) -> Problem | None:
         before = self._survey
-        found = await survey(self._for_reading.connection)
+        by_prefix = {prefix_of(queue): queue for queue in self._a_queue_of.values()}
+        found = await survey(self._for_reading.connection, sorted(by_prefix.values()))
         self._survey = found
+        self._for_waking.hidden = self._for_reading.hidden = found.hidden
         if found.id not in self._ids:
             self._ids.append(found.id)
         if before and found != before:  # it may be another server now
@@ -90,12 +112,13 @@ class PostgresStore(StoreLoops):
 
     def _health_with(self, problem: Problem | None) -> Health:
         facts = self._survey.facts if self._survey else None
+        hidden = self._survey.hidden.values() if self._survey else ()
         return Health(
             problem=problem,
             facts=facts,
             server_ids=frozenset(self._ids),
             identified=not self._problems["survey"],
-            node_problems=tuple(filter(None, [self._control_problem()])),
+            node_problems=(*hidden, *filter(None, [self._control_problem()])),
         )
 
     def _control_problem(self) -> Problem | None:
@@ -130,7 +153,7 @@ class PostgresStore(StoreLoops):
         await connection.run([values.put(texts, ttl) for texts, ttl in ttls if texts])
 
     def _open_queue(self, dead: DeadWorkers, options: LeaseOptions) -> Queue:
-        return PostgresQueue(self._database, dead.queues, options)
+        return PostgresQueue(self._connections, dead.queues, options)
 
     def _backlog_of(self, database: int) -> Backlog:
         return self._backlog

@@ -9,6 +9,7 @@ from durable_pools.queues.postgres.inbox import PostgresInbox
 from durable_pools.queues.postgres.inspector import PostgresInspector
 from durable_pools.queues.postgres.presence import PostgresPresence
 from durable_pools.queues.postgres.queue import PostgresQueue
+from durable_pools.queues.postgres.sharing import ConnectionGroup
 from durable_pools.queues.protocols import ControlPlane, Feed, Inspector, Presence, Queue
 
 
@@ -23,14 +24,17 @@ class PostgresBackend:
     ) -> None:
         """PostgreSQL carries no control messages."""
         self._database = database
+        self._connections = ConnectionGroup(database)
         self._layout = layout
         self._open_control_plane = open_control_plane
 
     def queue(self, queues: Sequence[str], options: LeaseOptions) -> Queue:
-        return PostgresQueue(self._database, queues, options)
+        return PostgresQueue(self._connections, queues, options)
 
     def presence(self, options: LeaseOptions) -> Presence:
-        return PostgresPresence(self._database, self.control_plane(options), self._layout, options)
+        return PostgresPresence(
+            self._connections, self.control_plane(options), self._layout, options
+        )
 
     def control_plane(self, options: LeaseOptions) -> ControlPlane | None:
         return self._open_control_plane(options) if self._open_control_plane else None

@@ -14,8 +14,9 @@ WORKER_KEYS_TABLE = "durable_transport_worker_keys"
 _PORT = 5432
 _FORM = "write it as postgresql://user:password@host[:port]/database, percent-encoding the password"
 _OTHER_DATABASES = {"mysql": "MySQL", "mariadb": "MySQL", "sqlite": "SQLite", "libsql": "SQLite"}
-_SSL_MODES = ("disable", "allow", "prefer", "require", "verify-ca", "verify-full")
-# The options of a URL that go to libpq.
+_SSL_MODES = ("disable", "allow", "prefer", "require", "verify-ca", "verify-full", "no-verify")
+_MODE_OF_SSL = {"0": "disable", "false": "disable", "no-verify": "no-verify"}
+# The options of a URL that go to libpq. connecting.py first translates those about TLS.
 _OPTIONS = (
     *("sslmode", "sslrootcert", "sslcert", "sslkey", "channel_binding"),
     *("host", "port", "user", "password", "options", "application_name"),
@@ -23,7 +24,7 @@ _OPTIONS = (
 # An app often shares its URL with us. These options tune its own client, and must not tune ours.
 _IGNORED = {
     *("connect_timeout", "connection_limit", "pgbouncer", "pool_timeout", "statement_timeout"),
-    *("target_session_attrs", "uselibpqcompat"),
+    "target_session_attrs",
 }
 
 
@@ -112,12 +113,15 @@ class Database:
 
 def _read_options(query: str) -> dict[str, str]:
     found: dict[str, str] = {}
+    means_what_libpq_does = False
     # To libpq, a + is itself and not a space.
     for name, text in parse_qsl(query.replace("+", "%2B"), keep_blank_values=True):
         if name == "ssl":  # as node-postgres spells it
-            found.setdefault("sslmode", "disable" if text in ("0", "false") else "require")
+            found.setdefault("sslmode", _MODE_OF_SSL.get(text, "require"))
+        elif name == "uselibpqcompat":
+            means_what_libpq_does = text == "true"
         elif name in _OPTIONS:
-            found[name] = "require" if (name, text) == ("sslmode", "no-verify") else text
+            found[name] = text
         elif name not in _IGNORED:
             # The name is not shown, since it may be the end of a password that was not encoded.
             raise ValueError(
@@ -126,4 +130,14 @@ def _read_options(query: str) -> dict[str, str]:
             )
     if found.get("sslmode", "prefer") not in _SSL_MODES:
         raise ValueError(f"the database URL's sslmode is one of {', '.join(_SSL_MODES)}")
-    return found
+    return _from_libpq(found) if means_what_libpq_does else found
+
+
+def _from_libpq(options: dict[str, str]) -> dict[str, str]:
+    """Respells an sslmode that has libpq's meaning, so that it means the same to node-postgres."""
+    mode = options.get("sslmode")
+    if mode == "require" and "sslrootcert" in options:
+        return options | {"sslmode": "verify-ca"}
+    if mode in ("prefer", "require"):
+        return options | {"sslmode": "no-verify"}
+    return options

@@ -33,19 +33,30 @@ class _UnsortedJob(NamedTuple):
 
 async def reorder(
     connection: PostgresConnection, fair_by: Mapping[str, Path], queues: Iterable[str]
-) -> list[str]:
-    """Sorts a slice of each queue that has a path. Returns those that have more to sort."""
-    unsorted = []
+) -> tuple[list[str], list[str]]:
+    """Sorts a slice of each queue that has a path. Returns those that have more, and any errors."""
+    unsorted, errors = [], []
     for queue in filter(fair_by.__contains__, queues):
         try:
             if await _sort_slice(connection, queue, fair_by[queue]):
                 unsorted.append(queue)
-        except BrokerRefused:  # the next claim reports a broken queue
-            continue
-    return unsorted
+        except BrokerRefused as refusal:
+            errors.append(f"{queue} could not be sorted for fair_by: {refusal}")
+    return unsorted, errors
 
 
-def forget_closed_rounds(queue: str) -> list[Statement]:
+async def forget_closed_rounds(connection: PostgresConnection, queues: Iterable[str]) -> list[str]:
+    """Returns any errors."""
+    errors = []
+    for queue in queues:
+        try:
+            await connection.run(_forgetting(queue))
+        except BrokerRefused as refusal:
+            errors.append(f"{queue} {refusal}")
+    return errors
+
+
+def _forgetting(queue: str) -> list[Statement]:
     """These also keep any other worker from sorting the queue until the transaction ends."""
     return [Statement("lock_rounds", _names(queue)), Statement("forget_rounds", _names(queue))]
 
@@ -53,9 +64,11 @@ def forget_closed_rounds(queue: str) -> list[Statement]:
 async def _sort_slice(connection: PostgresConnection, queue: str, path: Path) -> bool:
     """Returns whether another call could sort more."""
     size = {"max_rows": _MAX_JOBS_PER_SLICE, "max_bytes": MAX_READ_BYTES}
-    _, rows = await connection.run(
-        [Statement("promote", {"queues": [queue]}), Statement("unsorted", {"queue": queue, **size})]
-    )
+    read = Statement("unsorted", {"queue": queue, **size})
+    # The large reply comes before any row is locked, since a frozen worker would never take it.
+    rows, promoted = await connection.run([read, Statement("promote", {"queues": [queue]})])
+    if promoted:
+        (rows,) = await connection.run([read])
     if not rows:
         return False
     jobs = [_UnsortedJob(job, band, _stored_key(band, text, path)) for job, band, text, _ in rows]
@@ -67,7 +80,7 @@ async def _sort_slice(connection: PostgresConnection, queue: str, path: Path) ->
         *_, open_rounds, still_unsorted = found
         return [Statement("sort", names | _place(jobs, open_rounds, still_unsorted))]
 
-    (placed,) = await connection.read_then_write([*forget_closed_rounds(queue), *reads], decide)
+    (placed,) = await connection.read_then_write([*_forgetting(queue), *reads], decide)
     *_, total_bytes = rows[-1]
     # If none was placed, either another worker has sorted them or the band has run out of rounds.
     return bool(placed) and (len(rows) == _MAX_JOBS_PER_SLICE or total_bytes >= MAX_READ_BYTES)

@@ -7,6 +7,7 @@ from durable_pools.queues.options import LeaseOptions
 from durable_pools.queues.postgres.connection import PostgresConnection, Statement
 from durable_pools.queues.postgres.database import Database
 from durable_pools.queues.postgres.messages import Ids, envelope_start
+from durable_pools.queues.postgres.payloads import Payloads
 from durable_pools.queues.worker_keys import HEARTBEAT_TTL_SECONDS
 from durable_pools.wire.messages import Json
 from durable_pools.wire.payloads import dumps
@@ -31,7 +32,7 @@ class PostgresInbox(Inbox):
             "stale_ms": HEARTBEAT_TTL_SECONDS * 1000,
         }
         start = envelope_start(self._last_id, "inboxRegistration", dumps(message))
-        new = {"ids": ids, "queues": [queue], "starts": [start], "priorities": [None]}
+        new = {"ids": ids, "queues": [queue], "starts": Payloads([start]), "priorities": [None]}
         retract = Statement("retract", {"queue": queue, **old})
         await self._connection.run([retract, Statement("add", {**new, "keep_order": [False]})])
 

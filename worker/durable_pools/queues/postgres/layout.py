@@ -50,7 +50,12 @@ class PostgresLayout(AdonisNames):
         return set(TABLE_RIGHTS)
 
 
+def prefix_of(queue: str) -> str:
+    """What all the queues of one namespace start with, up to the first colon."""
+    return queue.partition(":")[0]
+
+
 def own_queue(name: str) -> str:
     """The queue that holds our own rows, in the namespace that this key or queue belongs to."""
-    prefix = re.sub("-worker-(heartbeat|descriptor)$", "", name.partition(":")[0])
+    prefix = re.sub("-worker-(heartbeat|descriptor)$", "", prefix_of(name))
     return f"{prefix}:{_OWN_QUEUE}"

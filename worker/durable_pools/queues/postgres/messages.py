@@ -11,6 +11,7 @@ from durable_pools.queues.adonis import DEFAULT_PRIORITY, LAST_PRIORITY, MAX_UNR
 from durable_pools.queues.jobs import SEND_REPLY_TTL_MS, Message
 from durable_pools.queues.postgres import values
 from durable_pools.queues.postgres.connection import PostgresConnection, Statement
+from durable_pools.queues.postgres.payloads import Payloads
 from durable_pools.wire.messages import Kind
 
 
@@ -42,19 +43,18 @@ class BeatGate:
         return self._is_open
 
 
-def envelope_start(job_id: str, kind: str, payload: bytes) -> str:
+def envelope_start(job_id: str, kind: str, payload: bytes) -> bytes:
     """An envelope up to its time of creation, which the server adds."""
-    return (
-        f'{{"id":"{job_id}","name":"{kind}","payload":{payload.decode()},"attempts":0,"createdAt":'
-    )
+    head = f'{{"id":"{job_id}","name":"{kind}","payload":'.encode()
+    return b"".join((head, payload, b',"attempts":0,"createdAt":'))
 
 
 def add(messages: Sequence[Message], ids: Sequence[str]) -> Statement:
     starts = [envelope_start(i, m.kind, m.payload) for i, m in zip(ids, messages, strict=True)]
     queues, priorities = [each.queue for each in messages], list(map(_priority, messages))
-    values = {"ids": list(ids), "queues": queues, "starts": starts, "priorities": priorities}
+    values = {"ids": list(ids), "queues": queues, "priorities": priorities}
     keep_order = [each.kind is Kind.STEP_EVENT for each in messages]
-    return Statement("add", {**values, "keep_order": keep_order})
+    return Statement("add", {**values, "starts": Payloads(starts), "keep_order": keep_order})
 
 
 def expiry_of_replies(messages: Iterable[Message]) -> list[Statement]:

@@ -11,7 +11,8 @@ from durable_pools.queues.adonis import UNRENEWED_PEER_LEASE_MS
 from durable_pools.queues.errors import BrokerRefused
 from durable_pools.queues.lease_tokens import parse_holder
 from durable_pools.queues.postgres import values
-from durable_pools.queues.postgres.connection import PostgresConnection, TableUnusable
+from durable_pools.queues.postgres.connection import PostgresConnection
+from durable_pools.queues.postgres.errors import TableUnusable
 from durable_pools.queues.postgres.limits.rows import read_limits
 from durable_pools.queues.readings import LimitQuery, LimitReading, Query, QueueReading
 

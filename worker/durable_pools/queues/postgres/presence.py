@@ -12,11 +12,12 @@ from durable_pools.queues.layout import Layout
 from durable_pools.queues.options import LeaseOptions
 from durable_pools.queues.postgres import values
 from durable_pools.queues.postgres.backlog import PostgresBacklog
-from durable_pools.queues.postgres.connection import PostgresConnection, Statement, TableUnusable
-from durable_pools.queues.postgres.database import Database
+from durable_pools.queues.postgres.connection import Statement
+from durable_pools.queues.postgres.errors import TableUnusable
 from durable_pools.queues.postgres.layout import own_queue
 from durable_pools.queues.postgres.messages import BeatGate, Ids, add
 from durable_pools.queues.postgres.second_server import SECOND_SERVER_TIMEOUT_SECONDS
+from durable_pools.queues.postgres.sharing import ConnectionGroup, SharedConnection
 from durable_pools.queues.postgres.worker_keys import WorkerKeys
 from durable_pools.queues.protocols import ControlPlane
 from durable_pools.queues.worker_keys import HEARTBEAT_TTL_SECONDS, STARTING_TTL_SECONDS
@@ -33,14 +34,14 @@ class PostgresPresence:
 
     def __init__(
         self,
-        database: Database,
+        connections: ConnectionGroup,
         control_plane: ControlPlane | None,
         layout: Layout,
         options: LeaseOptions,
     ) -> None:
         self._layout = layout
         self._instance = options.instance
-        self._connection = PostgresConnection(database, options.timeout)
+        self._connection = SharedConnection(connections, options.timeout, is_spare=True)
         self._worker_keys = WorkerKeys(self._connection, layout, options.instance)
         self.backlog = PostgresBacklog(self._connection)
         self._beats = BeatGate(self._connection)
@@ -56,7 +57,10 @@ class PostgresPresence:
 
     async def announce_starting(self, group: str) -> None:
         key = self._layout.starting_key(group, self._instance)
-        await self._connection.run([values.put({key: b"1"}, STARTING_TTL_SECONDS)])
+        try:
+            await self._connection.run([values.put({key: b"1"}, STARTING_TTL_SECONDS)])
+        finally:  # an app can take minutes to load, and a pod that is ready may need the connection
+            await self._connection.close_when_idle()
 
     async def advertise(self, heartbeats: Mapping[str, bytes], descriptor: bytes | None) -> None:
         """The operator reads our own rows, because the engine's table of workers may not exist."""

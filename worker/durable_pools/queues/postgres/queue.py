@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 
 from durable_pools.queues.adonis import UNRENEWED_PEER_LEASE_MS
 from durable_pools.queues.errors import BrokerRefused, BrokerUnsupported
@@ -33,21 +32,18 @@ from durable_pools.queues.postgres import claims as stored
 from durable_pools.queues.postgres import fairness
 from durable_pools.queues.postgres.claiming import Claiming, as_claims
 from durable_pools.queues.postgres.claims import Claim
-from durable_pools.queues.postgres.connection import (
-    NoConnectionsLeft,
-    PostgresConnection,
-    Rows,
-    Statement,
-    TableUnusable,
-)
+from durable_pools.queues.postgres.connection import PostgresConnection, Rows, Statement
 from durable_pools.queues.postgres.database import Database
 from durable_pools.queues.postgres.envelopes import counts_in
+from durable_pools.queues.postgres.errors import LockTimedOut, TableUnusable
 from durable_pools.queues.postgres.layout import MAX_NAME_LENGTH
 from durable_pools.queues.postgres.limits import rows as permit_rows
 from durable_pools.queues.postgres.limits.transaction import LimitTransaction, needs_permits
+from durable_pools.queues.postgres.locks import LOCK_TIMEOUT_MS, LockedClaims, LockedSettlements
 from durable_pools.queues.postgres.messages import BeatGate, Ids, add
 from durable_pools.queues.postgres.settling import Settling
-from durable_pools.queues.postgres.tables import Tables, look_at_tables
+from durable_pools.queues.postgres.sharing import ConnectionGroup, SharedConnection
+from durable_pools.queues.postgres.tables import Tables, look_at_tables, why_unusable
 from durable_pools.queues.readings import Holder
 from durable_pools.wire.messages import Kind, now_ms
 
@@ -58,12 +54,15 @@ class PostgresQueue:
     server = Database.product
     recheck_every = math.inf  # polling finds every job
 
-    def __init__(self, database: Database, queues: Sequence[str], options: LeaseOptions) -> None:
+    def __init__(
+        self, connections: ConnectionGroup, queues: Sequence[str], options: LeaseOptions
+    ) -> None:
         self.queues = queues
         self.options = options
+        self._connections = connections
         # Each connects only once it is used. The second carries only small calls.
-        self._connection = PostgresConnection(database, options.timeout)
-        self._renewing = PostgresConnection(database, options.timeout)
+        self._connection = SharedConnection(connections, options.timeout)
+        self._renewing = SharedConnection(connections, options.timeout)
         self._poller = Poller(options)
         self._beats = BeatGate(self._connection)
         self._tokens = LeaseTokens(options.instance)
@@ -72,6 +71,9 @@ class PostgresQueue:
         self.max_stalls = self._claiming.max_stalls
         self.stalled_too_often = self._claiming.stalled_too_often
         self._tables: Tables | None = None
+        self._locked = LockedSettlements(self._connection)
+        self._locked_claims = LockedClaims(self._connection, options.lease)
+        self._sort_errors: list[str] = []  # for the next exchange to report
         self._clock_offset_ms = 0  # how far the server's clock is ahead of ours
 
     def was_claimed_before(self, job: Job) -> bool:
@@ -79,9 +81,7 @@ class PostgresQueue:
 
     async def check_access(self) -> None:
         self._check_names()
-        self._tables = tables = await look_at_tables(self._connection)
-        if problem := tables.missing_jobs_table or tables.jobs.missing_grant:
-            raise TableUnusable(f"in PostgreSQL at {self._connection.database}, {problem}")
+        await self._check_table(self._connection)
 
     async def send(self, messages: Iterable[Message]) -> None:
         await self._connection.drop_if_dead()
@@ -105,6 +105,9 @@ class PostgresQueue:
         if self.options.fair_by:
             queues = [each.queue for each in requests if isinstance(each, ClaimRequest)]
             reply.unsorted = await self.reorder(queues)
+            reply.errors += dict.fromkeys(self._sort_errors)
+            self._sort_errors = []
+        numbered = await self._locked.leave_out_known(numbered, reply)
         # The limits' rows are locked during their call, so the settlements go in an earlier one.
         asks_limits = updates is not None or any(map(needs_permits, requests))
         plain_claims = () if asks_limits else as_claims(requests)
@@ -123,34 +126,35 @@ class PostgresQueue:
         return reply
 
     async def reorder(self, queues: Collection[str]) -> Collection[str]:
-        return await fairness.reorder(self._connection, self.options.fair_by, queues)
+        unsorted, errors = await fairness.reorder(self._connection, self.options.fair_by, queues)
+        self._sort_errors += errors
+        return unsorted
 
     async def renew(self, jobs: Sequence[Job]) -> RenewResult:
         if not (jobs or self._claiming.arriving):
-            await self._reserve_connection()
+            await self._connections.reserve(self._renewing, self._connection)
             return RenewResult([])
         statements = [stored.renewal([*jobs, *self._claiming.arriving])]
         statements += permit_rows.renewal(self.options.limit_scope, jobs, self.options.lease_ms)
-        try:
-            rows, *_ = await self._renewing.run(statements)
-        except NoConnectionsLeft:  # waiting behind other calls is better than losing the leases
-            rows, *_ = await self._connection.run(statements)
-        return RenewResult([LeaseOutcome(outcome) for _, outcome in sorted(rows)[: len(jobs)]])
+        rows, *_ = await self._renewing.run(statements)
+        outcomes = [LeaseOutcome(outcome) for _, outcome in sorted(rows)[: len(jobs)]]
+        if LeaseOutcome.GONE in outcomes:
+            await self._check_table(self._renewing)
+        return RenewResult(outcomes)
 
     async def sweep(self) -> SweepResult:
         """A job that has stalled too often stays active, under our lease, so that we can fail it.
 
         If it were pending, a Node worker could take it, and would later drop it with no result.
         """
-        for queue in self.options.fair_by:
-            with suppress(BrokerRefused):
-                await self._connection.run(fairness.forget_closed_rounds(queue))
+        # This call must come first: it is the one that can tell that the server has stood still.
         forget = Statement("forget_failed", {"queues": list(self.queues)})
-        if not (claims := await self._find_claims("", _MAX_SWEPT, forget)):
-            return SweepResult()
+        claims = await self._find_claims("", _MAX_SWEPT, forget)
+        await self._check_table(self._connection)
+        errors = await fairness.forget_closed_rounds(self._connection, self.options.fair_by)
         taken: dict[Claim, str | None] = {}  # each with our new lease, if it is doomed
         doomed: dict[str, Job] = {}
-        for claim in claims:
+        for claim in await self._locked_claims.leave_out(claims):
             if claim.stalls < self.max_stalls:
                 taken[claim] = None
             elif sum(job.size for job in doomed.values()) < MAX_CLAIM_BYTES:  # or next sweep
@@ -159,10 +163,12 @@ class PostgresQueue:
                 fields = claim.queue, claim.id, lease, claim.size, now_ms(), claim.tail(0, 1)
                 doomed[lease] = self._claiming.job(*fields)
                 doomed[lease].doomed = self.stalled_too_often
+        if not taken:
+            return SweepResult(errors=errors)
         tails = [claim.tail(0, 1) for claim in taken]
         (rows,) = await self._connection.run([stored.take_back([*taken], tails, [*taken.values()])])
         jobs = await self._claiming.with_data([doomed[lease] for (lease,) in rows if lease])
-        return SweepResult(rows.count((None,)), jobs)
+        return SweepResult(rows.count((None,)), jobs, errors)
 
     async def release_unknown(self, held: Iterable[Job]) -> int:
         known = {job.lease.decode() for job in held}
@@ -188,18 +194,14 @@ class PostgresQueue:
         await self._connection.close()
         await self._renewing.close()
 
-    async def _reserve_connection(self) -> None:
-        """A worker claims nothing until it has a second connection, for renewals.
+    async def _check_table(self, connection: PostgresConnection) -> None:
+        """Row-level security can be switched on at any time, and then hides jobs with no error.
 
-        If the server has none left, the worker closes its first. Otherwise many workers could each
-        hold one connection and wait for ever for another.
+        So this is also called at each sweep, and before a job is taken to be gone.
         """
-        try:
-            await self._renewing.drop_if_dead()
-            await self._renewing.connect()
-        except NoConnectionsLeft:
-            await self._connection.close_when_idle()
-            raise
+        self._tables = tables = await look_at_tables(connection)
+        if problem := await why_unusable(connection, tables, self.queues):
+            raise TableUnusable(f"in PostgreSQL at {connection.database}, {problem}")
 
     async def _exchange(
         self,
@@ -210,14 +212,22 @@ class PostgresQueue:
         reply: ExchangeResult,
     ) -> None:
         """Adds what it does to `reply`. Raises _NothingDone if the server refuses any of it."""
-        settling = await self._settling(settlements)
-        statements = settling.statements + ([self._add(messages)] if messages else [])
-        try:
-            results = await self._connection.run(
-                statements + self._claiming.statements(claims, max_jobs)
-            )
-        except BrokerRefused as refusal:
-            raise _NothingDone(refusal) from None
+        others = [self._add(messages)] if messages else []
+        others += self._claiming.statements(claims, max_jobs)
+        lock_timeout_ms = LOCK_TIMEOUT_MS if settlements else 0
+        while True:
+            settling = await self._settling(settlements)
+            try:
+                statements = settling.statements + others
+                results = await self._connection.run(statements, lock_timeout_ms=lock_timeout_ms)
+                break
+            except BrokerRefused as refusal:
+                raise _NothingDone(refusal) from None
+            except LockTimedOut:
+                free = await self._locked.leave_out(settlements, reply)
+                if len(free) == len(settlements):  # the lock is on the whole table, so we must wait
+                    lock_timeout_ms = 0
+                settlements = free
         done = settling.done(results)
         for number in done:
             reply.outcomes[number] = LeaseOutcome.DONE
@@ -269,6 +279,7 @@ class PostgresQueue:
             results = await self._connection.read_then_write(limits.reads(), decide)
         except BrokerRefused as refusal:  # claim only from the queues that have no limits
             reply.errors.append(f"{self.options.limit_scope} {refusal}")
+            reply.updates_refused = True
             reply.limited = {x.queue: MAX_WAIT_MS / 1000 for x in requests if needs_permits(x)}
             others = as_claims([each for each in requests if not needs_permits(each)])
             await self._exchange_piece_by_piece({}, others, max_jobs, [], reply)
@@ -282,6 +293,8 @@ class PostgresQueue:
         outcomes = {
             n: LeaseOutcome(word) for n, (_, word) in zip(missed, sorted(rows), strict=True)
         }
+        if LeaseOutcome.GONE in outcomes.values():
+            await self._check_table(self._connection)
         settling = await self._settling(
             {
                 number: each

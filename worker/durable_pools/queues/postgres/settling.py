@@ -8,6 +8,8 @@ from durable_pools.queues.jobs import Action, Settlement
 from durable_pools.queues.postgres.claims import columns_of, released_tail
 from durable_pools.queues.postgres.connection import Rows, Statement
 from durable_pools.queues.postgres.messages import Ids, envelope_start, expiry_of_replies
+from durable_pools.queues.postgres.payloads import Payloads
+from durable_pools.queues.postgres.sql import PAYLOAD_SEPARATOR
 
 
 class Settling:
@@ -21,9 +23,10 @@ class Settling:
         self._numbers: dict[int, list[int]] = {}  # by the index of their statement
         self.statements: list[Statement] = []
         for action, numbers in by_action.items():
-            values = _values([settlements[number] for number in numbers], ids)
+            these = [settlements[number] for number in numbers]
+            values = _values(these, ids)
             if action is Action.FAIL and explains:
-                self.statements.append(Statement("explain_failure", values))
+                self.statements.append(_explanation(these))
             if action is Action.DELAY:
                 values["delays"] = [math.ceil(settlements[n].delay * 1000) for n in numbers]
             self._numbers[len(self.statements)] = numbers
@@ -42,16 +45,23 @@ class Settling:
 
 def _values(settlements: list[Settlement], ids: Ids) -> dict[str, Any]:
     messages = [(ids.next(), each.message) for each in settlements]
+    starts = [envelope_start(i, m.kind, m.payload) if m else b"" for i, m in messages]
     return columns_of([each.job for each in settlements]) | {
-        "notes": list(map(_note, settlements)),
+        "tails": list(map(_new_tail, settlements)),
         "message_ids": [job_id for job_id, _ in messages],
         "targets": [each.queue if each else "" for _, each in messages],
-        "starts": [envelope_start(i, m.kind, m.payload) if m else "" for i, m in messages],
+        "starts": Payloads(starts),
     }
 
 
-def _note(settlement: Settlement) -> str:
-    if settlement.action in (Action.RELEASE, Action.DELAY):
-        return released_tail(settlement.job)
+def _new_tail(settlement: Settlement) -> str:
+    is_handed_back = settlement.action in (Action.RELEASE, Action.DELAY)
+    return released_tail(settlement.job) if is_handed_back else ""
+
+
+def _explanation(failures: list[Settlement]) -> Statement:
     # PostgreSQL's text can hold neither a NUL nor half a surrogate pair.
-    return settlement.reason.replace("\0", "?").encode(errors="replace").decode()
+    unusable = bytes.maketrans(b"\0" + PAYLOAD_SEPARATOR, b"??")
+    reasons = [each.reason.encode(errors="replace").translate(unusable) for each in failures]
+    claims = columns_of([each.job for each in failures])
+    return Statement("explain_failure", claims | {"reasons": Payloads(reasons)})

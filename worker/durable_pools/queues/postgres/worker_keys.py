@@ -77,10 +77,10 @@ class WorkerKeys:
     async def _write(self, statements: list[Statement], may_look: bool) -> None:
         try:
             if may_look and not self._is_usable and time.monotonic() >= self._look_at:
-                table = (await look_at_tables(self._connection)).worker_keys
-                if table.missing_grant:
-                    raise BrokerError(table.missing_grant)
-                self._is_usable = table.exists
+                tables = await look_at_tables(self._connection)
+                if problem := tables.unusable_worker_keys:
+                    raise BrokerError(problem)
+                self._is_usable = tables.worker_keys.exists
             if self._is_usable:
                 await self._connection.run(statements)
         except BrokerError as error:

@@ -8,12 +8,19 @@ The app may have added columns of any name to its table. So wherever the table i
 name that is not one of the adapter's columns is qualified, as in `given.lease`.
 
 The table can be empty one minute and have a million rows the next, so the planner's statistics
-cannot be trusted. Two habits leave the planner only one cheap plan:
+cannot be trusted. If it believes that the table has one row, reading a whole index looks as cheap
+as looking a row up. So these habits leave it only one plan, whatever it believes:
 
 - A row is found by `id = … AND queue || '' = …`. The primary key starts with the id, and the
   `|| ''` keeps the planner off the indexes that start with the queue.
+- A SELECT never joins the table. It looks each row up in a LATERAL subquery that has a LIMIT or a
+  lock, which the planner cannot turn into a join.
+- An UPDATE or a DELETE has to join it, and does so on `id = ANY(ARRAY[…])`. With a plain `=`, the
+  planner would also consider reading the whole primary key, in the order that suits a merge join.
 - A queue's rows are found with `ORDER BY score` or `ORDER BY execute_at`. The query `begin` has
   switched sorting off, so only the matching index can give that order.
+
+tests/postgres/test_plans.py counts the rows that every query reads.
 """
 
 import re
@@ -25,9 +32,11 @@ from durable_pools.queues.jobs import FAILED_JOB_TTL_MS
 from durable_pools.queues.postgres.database import WORKER_KEYS_TABLE
 from durable_pools.queues.postgres.envelopes import COUNTERS_PATTERN, TAIL_LENGTH, TAIL_PATTERN
 
+PAYLOAD_SEPARATOR = b"\x1e"  # between the texts of a Payloads. JSON never has it unescaped.
 FIRST_ROUND_SCORE = 2**28  # within a band. Lower scores are for jobs that were claimed before.
 
 _TERMS: dict[str, object] = {
+    "separator": f"chr({PAYLOAD_SEPARATOR[0]})",
     "worker_keys": WORKER_KEYS_TABLE,
     "priority_band": adonis.PRIORITY_BAND,
     "default_priority": adonis.DEFAULT_PRIORITY,
@@ -44,7 +53,7 @@ _TERMS: dict[str, object] = {
     "end": f"right(job.data, {TAIL_LENGTH})",
     "tail": f"coalesce(substring(right(job.data, {TAIL_LENGTH}) FROM '{TAIL_PATTERN}'), '')",
     "counters": f"substring(right(job.data, {TAIL_LENGTH}) FROM '{COUNTERS_PATTERN}')",
-    "is_ours": "job.id = given.id AND job.queue || '' = given.queue "
+    "is_ours": "job.id = ANY(ARRAY[given.id]) AND job.queue || '' = given.queue "
     "AND job.worker_id = given.lease AND job.status || '' = 'active'",
     # NULL for a Node worker's claim.
     "lease_ms": f"substring(job.worker_id FROM '{lease_tokens.LENGTH_REGEX}')::bigint",

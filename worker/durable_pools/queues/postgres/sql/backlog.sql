@@ -34,8 +34,8 @@ added AS (
 SELECT
 
 -- name: forget_endings
-DELETE FROM {jobs} job USING unnest(%(ids)s::text[]) AS given (id)
-WHERE job.id = given.id AND job.queue || '' = ANY(%(records)s::text[])
+DELETE FROM {jobs} job
+WHERE job.id = ANY(%(ids)s::text[]) AND job.queue || '' = ANY(%(records)s::text[])
 RETURNING 1
 
 -- name: ended_runs
@@ -72,11 +72,11 @@ trimmed AS (
     SELECT id FROM {jobs} WHERE queue = horizons.record AND status = 'completed' AND score < 2 * horizons.horizon
     ORDER BY score LIMIT 50000 FOR UPDATE SKIP LOCKED
   ) old
-  WHERE job.id = old.id AND job.queue || '' = horizons.record
+  WHERE job.id = ANY(ARRAY[old.id]) AND job.queue || '' = horizons.record
 ),
 kept AS (
   UPDATE {jobs} job SET acquired_at = {now} + %(ttl_ms)s FROM horizons
-  WHERE job.id = horizons.record AND job.queue || '' = horizons.owner
+  WHERE job.id = ANY(ARRAY[horizons.record]) AND job.queue || '' = horizons.owner
 )
 SELECT name, horizon FROM horizons
 
@@ -104,8 +104,9 @@ SELECT asked.name, waiting.id FROM asked JOIN locked ON locked.id = asked.lock, 
 WHERE waiting.time <= {now} - %(min_wait_ms)s
 
 -- name: starts
-SELECT job.id, left(job.data, %(length)s) FROM unnest(%(ids)s::text[]) AS given (id)
-JOIN {jobs} job ON job.id = given.id AND job.queue || '' = %(queue)s
+SELECT job.* FROM unnest(%(ids)s::text[]) AS given (id), LATERAL (
+  SELECT id, left(data, %(length)s) FROM {jobs} WHERE id = given.id AND queue || '' = %(queue)s LIMIT 1
+) job
 
 -- name: first
 SELECT left(data, %(length)s) FROM {jobs} WHERE queue = %(queue)s AND status = 'pending'

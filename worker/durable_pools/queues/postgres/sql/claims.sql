@@ -15,7 +15,7 @@ SET status = 'pending', execute_at = NULL,
     score = coalesce(substring({tail} FROM '^,"poolNote".*"createdAt": ?([0-9]{13})')::bigint,
                      greatest(execute_at, 0)) + {priority_band} * coalesce(
       substring({tail} FROM '"priority": ?([0-9]{1,2})')::int, {default_priority})
-FROM due WHERE job.id = due.id AND job.queue || '' = due.queue
+FROM due WHERE job.id = ANY(ARRAY[due.id]) AND job.queue || '' = due.queue
 RETURNING 1
 
 -- name: claim_rows
@@ -47,7 +47,7 @@ claimed AS (
   UPDATE {jobs} job
   SET status = 'active', acquired_at = {now}, worker_id = %(token_prefix)s || locked.number || %(token_suffix)s
   FROM locked
-  WHERE job.id = locked.id AND job.queue || '' = locked.queue
+  WHERE job.id = ANY(ARRAY[locked.id]) AND job.queue || '' = locked.queue
     AND locked.bytes - locked.size < %(max_bytes)s
   RETURNING locked.number, job.queue, job.id, worker_id, locked.size, locked.queued_at,
     locked.bytes <= %(inline_bytes)s AS is_whole,
@@ -80,8 +80,16 @@ coalesce(CASE WHEN mod(score, {priority_band}) >= {earliest_time} THEN mod(score
 -- The envelopes of claimed jobs. One that is over `max_bytes` is cut short.
 SELECT given.lease, CASE WHEN octet_length(data) > %(max_bytes)s THEN left(data, %(cut)s)
   ELSE data END
-FROM unnest(%(ids)s::text[], %(queues)s::text[], %(leases)s::text[]) AS given (id, queue, lease)
-JOIN {jobs} job ON job.id = given.id AND job.queue || '' = given.queue
+FROM unnest(%(ids)s::text[], %(queues)s::text[], %(leases)s::text[]) AS given (id, queue, lease),
+  LATERAL (SELECT data FROM {jobs} WHERE id = given.id AND queue || '' = given.queue LIMIT 1) job
+
+-- name: locked
+-- For each job, by its number in the list: whether another session has locked its row.
+SELECT given.number, coalesce(
+  (SELECT false FROM {jobs} WHERE id = given.id AND queue || '' = given.queue FOR UPDATE SKIP LOCKED),
+  (SELECT true FROM {jobs} WHERE id = given.id AND queue || '' = given.queue),
+  false)
+FROM unnest(%(ids)s::text[], %(queues)s::text[]) WITH ORDINALITY AS given (id, queue, number)
 
 -- name: renew
 -- Extends leases, and returns each job's outcome. It also stores each job's `tail`, which has its
@@ -111,7 +119,7 @@ renewed AS (
   SET status = 'active', worker_id = ours.lease, acquired_at = {now},
       data = CASE WHEN ours.stored = ours.tail THEN data
         ELSE left(data, -length(ours.stored)) || ours.tail END
-  FROM ours WHERE job.id = ours.id AND job.queue || '' = ours.queue
+  FROM ours WHERE job.id = ANY(ARRAY[ours.id]) AND job.queue || '' = ours.queue
 )
 SELECT number, CASE WHEN number IN (SELECT number FROM ours) THEN 'done' ELSE coalesce((
   SELECT CASE
@@ -156,5 +164,5 @@ SET status = CASE WHEN unchanged.lease IS NULL THEN 'pending' ELSE 'active' END,
     score = {returned_score},
     data = CASE WHEN unchanged.tail = '' THEN data
       ELSE left(data, -length(unchanged.stored)) || unchanged.tail END
-FROM unchanged WHERE job.id = unchanged.id AND job.queue || '' = unchanged.queue
+FROM unchanged WHERE job.id = ANY(ARRAY[unchanged.id]) AND job.queue || '' = unchanged.queue
 RETURNING unchanged.lease

@@ -48,7 +48,7 @@ DELETE FROM {jobs} job USING bands, LATERAL (
     AND score <= bands.closed
   ORDER BY score LIMIT 2000
 ) old
-WHERE job.id = old.id AND job.queue || '' = %(rounds)s
+WHERE job.id = ANY(ARRAY[old.id]) AND job.queue || '' = %(rounds)s
 RETURNING 1
 
 -- name: open_rounds
@@ -66,9 +66,12 @@ FROM ({closed_rounds} OFFSET 0) rounds
 -- one's number in the list, and where its key's last round starts.
 SELECT given.number,
        (SELECT score FROM {jobs} WHERE id = given.key AND queue || '' = %(rounds)s)
-FROM unnest(%(ids)s::text[], %(keys)s::text[]) WITH ORDINALITY AS given (id, key, number)
-JOIN {jobs} job ON job.id = given.id AND job.queue || '' = %(queue)s
-WHERE job.status || '' = 'pending' AND mod(job.score, {priority_band}) >= {earliest_time}
+FROM unnest(%(ids)s::text[], %(keys)s::text[]) WITH ORDINALITY AS given (id, key, number), LATERAL (
+  SELECT FROM {jobs}
+  WHERE id = given.id AND queue || '' = %(queue)s AND status || '' = 'pending'
+    AND mod(score, {priority_band}) >= {earliest_time}
+  LIMIT 1
+) job
 
 -- name: sort
 -- Gives jobs their new scores, and stores their keys' last rounds. The time at which a job was
@@ -89,5 +92,5 @@ placed AS MATERIALIZED (
   ) job
 )
 UPDATE {jobs} job SET execute_at = placed.queued_at, score = placed.new_score
-FROM placed WHERE job.id = placed.id AND job.queue || '' = %(queue)s
+FROM placed WHERE job.id = ANY(ARRAY[placed.id]) AND job.queue || '' = %(queue)s
 RETURNING 1

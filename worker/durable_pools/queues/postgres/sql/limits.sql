@@ -39,7 +39,7 @@ RETURNING 1
 -- These permits' steps have begun.
 UPDATE {jobs} permit SET worker_id = NULL
 FROM unnest(%(leases)s::text[], %(limits)s::text[]) AS given (lease, name)
-WHERE permit.id = given.lease AND permit.queue || '' = given.name
+WHERE permit.id = ANY(ARRAY[given.lease]) AND permit.queue || '' = given.name
 RETURNING 1
 
 -- name: keep_permits
@@ -53,7 +53,7 @@ RETURNING 1
 -- name: return_permits
 DELETE FROM {jobs} permit USING unnest(%(leases)s::text[], %(limits)s::text[])
   AS given (lease, name)
-WHERE permit.id = given.lease AND permit.queue || '' = given.name
+WHERE permit.id = ANY(ARRAY[given.lease]) AND permit.queue || '' = given.name
 RETURNING 1
 
 -- name: renew_permits
@@ -62,19 +62,19 @@ RETURNING 1
 WITH held AS (
   SELECT given.lease, given.name
   FROM unnest(%(ids)s::text[], %(queues)s::text[], %(leases)s::text[], %(limits)s::text[])
-    AS given (id, queue, lease, name)
-  JOIN {jobs} job ON {is_ours}
+    AS given (id, queue, lease, name),
+    LATERAL (SELECT FROM {jobs} job WHERE {is_ours} LIMIT 1) job
 ),
 extended AS (
   UPDATE {jobs} permit SET acquired_at = {now} + %(ttl_ms)s
   FROM held, LATERAL (
     SELECT id FROM {jobs} WHERE id = held.lease AND queue || '' = held.name FOR UPDATE SKIP LOCKED
   ) unlocked
-  WHERE permit.id = unlocked.id AND permit.queue || '' = held.name
+  WHERE permit.id = ANY(ARRAY[unlocked.id]) AND permit.queue || '' = held.name
 )
 INSERT INTO {jobs} (id, queue, status, data, acquired_at)
 SELECT lease, name, 'completed', '', {now} + %(ttl_ms)s FROM held
-WHERE NOT EXISTS (SELECT FROM {jobs} WHERE id = held.lease AND queue || '' = held.name)
+WHERE (SELECT true FROM {jobs} WHERE id = held.lease AND queue || '' = held.name) IS NULL
 ON CONFLICT DO NOTHING
 RETURNING 1
 
@@ -97,5 +97,5 @@ DELETE FROM {jobs} permit USING unnest(%(limits)s::text[]) AS asked (name), LATE
     AND acquired_at <= least({now}, %(horizon)s::bigint)
   ORDER BY score FOR UPDATE SKIP LOCKED
 ) old
-WHERE permit.id = old.id AND permit.queue || '' = asked.name
+WHERE permit.id = ANY(ARRAY[old.id]) AND permit.queue || '' = asked.name
 RETURNING asked.name, worker_id IS NOT NULL

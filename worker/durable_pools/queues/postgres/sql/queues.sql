@@ -13,11 +13,15 @@ WITH added AS (
            ORDER BY score DESC LIMIT 1
          ) END) + CASE WHEN keeps_order THEN number ELSE 0 END,
          start || {now} || coalesce(',"priority":' || priority, '') || '}'
-  FROM unnest(%(ids)s::text[], %(queues)s::text[], %(starts)s::text[], %(priorities)s::int[],
+  FROM unnest(%(ids)s::text[], %(queues)s::text[], {starts_array}, %(priorities)s::int[],
               %(keep_order)s::bool[])
     WITH ORDINALITY AS message (id, queue, start, priority, keeps_order, number)
 )
 SELECT
+
+-- name: starts_array
+-- An expression: the texts of the Payloads `starts`. As a subquery, the planner does not read it.
+(SELECT string_to_array(current_setting(%(starts)s), {separator}))
 
 -- name: has_more_than
 -- Returns a row if the queue has more than `count` pending jobs.
@@ -31,7 +35,7 @@ WITH taken AS (
     SELECT id FROM {jobs} WHERE queue = %(queue)s AND status = 'pending'
     ORDER BY score LIMIT %(max_rows)s FOR UPDATE SKIP LOCKED
   ) first
-  WHERE job.id = first.id AND job.queue || '' = %(queue)s
+  WHERE job.id = ANY(ARRAY[first.id]) AND job.queue || '' = %(queue)s
   RETURNING data
 )
 SELECT data FROM taken
@@ -49,7 +53,7 @@ DELETE FROM {jobs} job USING (
     ORDER BY score LIMIT 100 FOR UPDATE SKIP LOCKED
   ) stale WHERE starts_with(id, %(id_prefix)s)
 ) old
-WHERE job.id = old.id AND job.queue || '' = %(queue)s AND job.status || '' = 'pending'
+WHERE job.id = ANY(ARRAY[old.id]) AND job.queue || '' = %(queue)s AND job.status || '' = 'pending'
 RETURNING 1
 
 -- name: look
@@ -119,9 +123,9 @@ FROM unnest(%(queues)s::text[], %(aheads)s::bigint[], %(peers)s::bigint[])
 -- name: queues
 -- The name of each queue that has a row, found by skipping from one to the next in an index.
 WITH RECURSIVE found (name) AS (
-  SELECT min(queue)::text FROM {jobs}
+  SELECT (SELECT queue FROM {jobs} ORDER BY queue LIMIT 1)::text
   UNION ALL
-  SELECT (SELECT min(queue)::text FROM {jobs} WHERE queue > found.name) FROM found
+  SELECT (SELECT queue FROM {jobs} WHERE queue > found.name ORDER BY queue LIMIT 1)::text FROM found
   WHERE name IS NOT NULL
 )
 SELECT name FROM found WHERE name IS NOT NULL LIMIT %(max_rows)s

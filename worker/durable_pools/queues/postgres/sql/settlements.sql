@@ -1,12 +1,12 @@
 -- One statement for each Action, which has the Action's name.
 
 -- name: settlements
--- The start of each Action's statement.
+-- The start of each Action's statement. A job that is handed back is given its envelope's new tail.
 WITH given AS (
   SELECT *
-  FROM unnest(%(ids)s::text[], %(queues)s::text[], %(leases)s::text[], %(notes)s::text[],
-              %(message_ids)s::text[], %(targets)s::text[], %(starts)s::text[])
-    WITH ORDINALITY AS given (id, queue, lease, note, message_id, target, start, number)
+  FROM unnest(%(ids)s::text[], %(queues)s::text[], %(leases)s::text[], %(tails)s::text[],
+              %(message_ids)s::text[], %(targets)s::text[], {starts_array})
+    WITH ORDINALITY AS given (id, queue, lease, tail, message_id, target, start, number)
 )
 
 -- name: send_messages
@@ -34,30 +34,31 @@ ended AS (
 {send_messages}
 
 -- name: explain_failure
--- Goes before `fail`, if the table has these two columns. A job's note is the reason.
-{settlements}
-UPDATE {jobs} job SET error = given.note, finished_at = {now} FROM given WHERE {is_ours}
+-- Goes before `fail`, if the table has these two columns. `reasons` is a Payloads.
+UPDATE {jobs} job SET error = given.reason, finished_at = {now}
+FROM unnest(%(ids)s::text[], %(queues)s::text[], %(leases)s::text[],
+            (SELECT string_to_array(current_setting(%(reasons)s), {separator})))
+  AS given (id, queue, lease, reason)
+WHERE {is_ours}
 RETURNING 1
 
 -- name: release
--- A job's note is its new tail.
 {settlements},
 ended AS (
   UPDATE {jobs} job
   SET status = 'pending', worker_id = NULL, acquired_at = NULL, score = {returned_score},
-      data = CASE WHEN given.note = '' THEN data ELSE left(data, -length({tail})) || given.note END
+      data = CASE WHEN given.tail = '' THEN data ELSE left(data, -length({tail})) || given.tail END
   FROM given WHERE {is_ours} RETURNING given.*
 ),
 {send_messages}
 
 -- name: delay
--- A job's note is its new tail.
 {settlements},
 ended AS (
   UPDATE {jobs} job
   SET status = 'delayed', worker_id = NULL, acquired_at = NULL, score = NULL,
       execute_at = {now} + (%(delays)s::bigint[])[given.number],
-      data = CASE WHEN given.note = '' THEN data ELSE left(data, -length({tail})) || given.note END
+      data = CASE WHEN given.tail = '' THEN data ELSE left(data, -length({tail})) || given.tail END
   FROM given WHERE {is_ours} RETURNING given.*
 ),
 {send_messages}
@@ -75,5 +76,5 @@ DELETE FROM {jobs} job USING unnest(%(queues)s::text[]) AS asked (name), LATERAL
   SELECT id FROM {jobs} WHERE queue = asked.name AND status = 'failed' AND execute_at < {now}
   ORDER BY execute_at LIMIT 1000 FOR UPDATE SKIP LOCKED
 ) old
-WHERE job.id = old.id AND job.queue || '' = asked.name
+WHERE job.id = ANY(ARRAY[old.id]) AND job.queue || '' = asked.name
 RETURNING 1

@@ -16,18 +16,20 @@ SELECT
 -- name: get_values
 -- Reads our own rows: each one's size, and its value unless that is too large.
 SELECT given.key, octet_length(data), CASE WHEN octet_length(data) <= %(max_bytes)s THEN data END
-FROM unnest(%(ids)s::text[], %(queues)s::text[], %(keys)s::text[]) AS given (id, queue, key)
-JOIN {jobs} job ON job.id = given.id AND job.queue || '' = given.queue
-WHERE acquired_at > {now}
+FROM unnest(%(ids)s::text[], %(queues)s::text[], %(keys)s::text[]) AS given (id, queue, key), LATERAL (
+  SELECT data FROM {jobs} WHERE id = given.id AND queue || '' = given.queue AND acquired_at > {now} LIMIT 1
+) job
 
 -- name: list_values
 -- The keys of our own rows that start with `start`.
 SELECT worker_id FROM {jobs}
-WHERE queue = %(queue)s AND starts_with(worker_id, %(start)s) AND acquired_at > {now}
+WHERE queue = %(queue)s AND status = 'completed' AND starts_with(worker_id, %(start)s)
+  AND acquired_at > {now}
+ORDER BY score
 
 -- name: remove_values
 DELETE FROM {jobs} job USING unnest(%(ids)s::text[], %(queues)s::text[]) AS given (id, queue)
-WHERE job.id = given.id AND job.queue || '' = given.queue
+WHERE job.id = ANY(ARRAY[given.id]) AND job.queue || '' = given.queue
 RETURNING 1
 
 -- name: expire_values
@@ -36,14 +38,18 @@ RETURNING 1
 WITH expired AS (
   DELETE FROM {jobs} job USING (
     SELECT id FROM {jobs} WHERE queue = %(queue)s AND status = 'completed' AND acquired_at < {now}
-    LIMIT 10000 FOR UPDATE SKIP LOCKED
+    ORDER BY score LIMIT 10000 FOR UPDATE SKIP LOCKED
   ) old
-  WHERE job.id = old.id AND job.queue || '' = %(queue)s
+  WHERE job.id = ANY(ARRAY[old.id]) AND job.queue || '' = %(queue)s
   RETURNING job.id
 ),
 replies AS (
-  DELETE FROM {jobs} job USING (SELECT id FROM expired WHERE starts_with(id, %(queue)s || ':')) old
-  WHERE job.queue = old.id
+  DELETE FROM {jobs} job USING expired, LATERAL (
+    SELECT id FROM {jobs}
+    WHERE starts_with(expired.id, %(queue)s || ':') AND queue = expired.id AND status = 'pending'
+    ORDER BY score FOR UPDATE SKIP LOCKED
+  ) reply
+  WHERE job.id = ANY(ARRAY[reply.id]) AND job.queue || '' = expired.id
 )
 SELECT
 
@@ -64,9 +70,9 @@ FROM {worker_keys} WHERE starts_with(key, %(start)s) AND expires_at > {now}
 
 -- name: remove_worker_keys
 -- Removes these keys. Like the engine's own workers, it also removes our namespace's expired keys.
-DELETE FROM {worker_keys} WHERE key IN (
+DELETE FROM {worker_keys} WHERE key = ANY(ARRAY(
   SELECT key FROM {worker_keys}
   WHERE key = ANY(%(keys)s::text[]) OR (expires_at <= {now} AND starts_with(key, %(start)s))
   FOR UPDATE SKIP LOCKED
-)
+))
 RETURNING 1
