@@ -13,6 +13,7 @@ BENCHMARKS = [
     "worker",
     "adonis",
     "postgres",
+    "postgres_isolation",
     "flow",
     "fairness",
     "judge",

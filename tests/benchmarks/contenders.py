@@ -1,9 +1,11 @@
 """The workers that are compared, each in an environment with only its own dependencies."""
 
 import os
+import re
 import subprocess
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 
 import psutil
 
@@ -59,6 +61,11 @@ class Running:
 
     def cpu_seconds(self):
         return sum(sum(process.cpu_times()[:2]) for process in self._all())
+
+    def supervisors_peak_mib(self):
+        """Only on Linux."""
+        status = Path(f"/proc/{self._root.pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
 
     def pss_mib(self):
         return sum(process.memory_full_info().pss for process in self._all()) / 2**20

@@ -11,3 +11,8 @@ async def echo(value):
 
 for number in range(30):
     worker.step(f"step-{number}")(echo)
+
+
+@worker.step
+def records(count):
+    return [{"a": "b", "c": "d"}] * count

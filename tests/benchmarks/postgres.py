@@ -16,11 +16,11 @@ from tests.support.waiting import until
 STEP = NAMES[0]
 
 
-def ours(database):
+def ours(database, *flags):
     program = contenders.environment("ours-postgres", ".[postgres]") / "durable-pools"
     where = "--transport=adonis-queue", f"--database-url={database.worker_url()}"
     what = "tests.benchmarks.ours:worker", "--concurrency=64", f"--steps={STEP}"
-    return [program, "run", *what, *where, "--log-level=warning"]
+    return [program, "run", *what, *where, "--log-level=warning", *flags]
 
 
 def node(database):
@@ -57,8 +57,8 @@ def throughput(server, report):
     rounds = [(*rates(server, 30_000), *rates(server, 10**6)) for _ in track(range(ROUNDS))]
     nodes, mine, nodes_long, mine_long = zip(*rounds, strict=True)
     for measure, these, those, goal in (
-        ("Steps a second, concurrency 64, to node", mine, nodes, 5),
-        ("The same with a backlog of a million", mine_long, nodes_long, 5),
+        ("Steps a second, concurrency 64, to node", mine, nodes, 7),
+        ("The same with a backlog of a million", mine_long, nodes_long, 7),
         ("Ours with a million, to ours with 30,000", mine_long, mine, 1),
     ):
         ratio = median(a / b for a, b in zip(these, those, strict=True))
@@ -67,8 +67,23 @@ def throughput(server, report):
         )
 
 
+def large_result(server, report):
+    """By how much the supervisor's peak memory rises, for a result of 16 MiB of small records."""
+    with closing(server.new_database()) as database:
+        bus = PostgresBus(database)
+        with contenders.running(ours(database, "--steps=records")) as worker:
+            bus.result(bus.dispatch("records", 1))
+            before = worker.supervisors_peak_mib()
+            bus.result(bus.dispatch("records", 16 * 2**20 // len('{"a":"b","c":"d"},')))
+            rise = worker.supervisors_peak_mib() - before
+    report.add(
+        "Memory for a result of 16 MiB, to its size", f"{rise:.0f} MiB", rise / 16, at_most=10
+    )
+
+
 def run(_):
     report = Report("The worker on PostgreSQL")
     with PostgresServer(fsync="on") as server:
         throughput(server, report)
+        large_result(server, report)
     report.show()
