@@ -20,6 +20,12 @@ def key_of(queue: str, step_id: str) -> str:
     return f"{queue}checkpoint:{digest[:32]}"
 
 
+def split_key(key: str) -> tuple[str, str]:
+    """The queue, and the digest."""
+    queue, _, digest = key.rpartition("checkpoint:")
+    return queue, digest
+
+
 class Write(Struct):
     job: int  # its index among the jobs of the renewal
     key: str

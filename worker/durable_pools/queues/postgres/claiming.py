@@ -19,6 +19,7 @@ from durable_pools.queues.jobs import (
 from durable_pools.queues.lease_tokens import LeaseTokens, length_suffix
 from durable_pools.queues.options import LeaseOptions
 from durable_pools.queues.postgres import values
+from durable_pools.queues.postgres.checkpoints import home_of
 from durable_pools.queues.postgres.claims import columns_of
 from durable_pools.queues.postgres.connection import PostgresConnection, Rows, Statement
 from durable_pools.queues.postgres.envelopes import counters_in, counts_in, note_in, tail_of
@@ -62,6 +63,7 @@ class Claiming:
         name = "claim"
         queues = {"queues": [each.queue for each in claims]}
         asked: dict[str, Any] = {"counts": [each.count for each in claims], "max_jobs": max_jobs}
+        asked["homes"] = [home_of(each.queue) for each in claims]
         asked["token_prefix"] = self._tokens.next_call_prefix()
         asked["token_suffix"] = length_suffix(self._options.lease_ms)
         asked |= {"max_bytes": MAX_CLAIM_BYTES, "inline_bytes": _INLINE_BYTES}
@@ -88,8 +90,11 @@ class Claiming:
         *_, now = looks[0]
         reply.now_ms = now
         jobs, without_data = [], []
-        for _, queue, job_id, lease, size, enqueued_ms, is_whole, text in sorted(claimed):
+        for _, queue, job_id, lease, size, enqueued_ms, is_marked, is_whole, text in sorted(
+            claimed
+        ):
             jobs.append(job := self.job(queue, job_id, lease, size, enqueued_ms, tail_of(text)))
+            job.may_have_checkpoint = is_marked
             if is_whole:
                 job.data = self._cut(text, size)
             else:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from durable_pools.queues.adonis import UNRENEWED_PEER_LEASE_MS
+from durable_pools.queues.checkpoints import CheckpointRequests
 from durable_pools.queues.errors import BrokerRefused, BrokerUnsupported
 from durable_pools.queues.jobs import (
     MAX_CLAIM_BYTES,
@@ -28,6 +29,7 @@ from durable_pools.queues.lease_tokens import (
 from durable_pools.queues.limits import MAX_WAIT_MS
 from durable_pools.queues.options import LeaseOptions
 from durable_pools.queues.polling import Poller
+from durable_pools.queues.postgres import checkpoints as checkpoint_rows
 from durable_pools.queues.postgres import claims as stored
 from durable_pools.queues.postgres import fairness
 from durable_pools.queues.postgres.claiming import Claiming, as_claims
@@ -130,7 +132,15 @@ class PostgresQueue:
         self._sort_errors += errors
         return unsorted
 
-    async def renew(self, jobs: Sequence[Job]) -> RenewResult:
+    async def renew(
+        self, jobs: Sequence[Job], checkpoints: CheckpointRequests | None = None
+    ) -> RenewResult:
+        reply = await self._renew(jobs)
+        if checkpoints:
+            await checkpoint_rows.carry_out(self._renewing, checkpoints, jobs, reply)
+        return reply
+
+    async def _renew(self, jobs: Sequence[Job]) -> RenewResult:
         if not (jobs or self._claiming.arriving):
             await self._connections.reserve(self._renewing, self._connection)
             return RenewResult([])
@@ -149,7 +159,9 @@ class PostgresQueue:
         """
         # This call must come first: it is the one that can tell that the server has stood still.
         forget = Statement("forget_failed", {"queues": list(self.queues)})
-        claims = await self._find_claims("", _MAX_SWEPT, forget)
+        claims = await self._find_claims(
+            "", _MAX_SWEPT, forget, checkpoint_rows.expiry(self.queues)
+        )
         await self._check_table(self._connection)
         errors = await fairness.forget_closed_rounds(self._connection, self.options.fair_by)
         taken: dict[Claim, str | None] = {}  # each with our new lease, if it is doomed

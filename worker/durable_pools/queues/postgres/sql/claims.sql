@@ -24,8 +24,9 @@ RETURNING 1
 -- returned only while the reply is small. After that, only the envelope's end is returned, which
 -- has the counters.
 turns AS (
-  SELECT queue
-  FROM unnest(%(queues)s::text[], %(counts)s::int[]) WITH ORDINALITY AS asked (queue, most, place),
+  SELECT queue, home
+  FROM unnest(%(queues)s::text[], %(homes)s::text[], %(counts)s::int[])
+    WITH ORDINALITY AS asked (queue, home, most, place),
     LATERAL (
       SELECT row_number() OVER () AS turn FROM (
         SELECT FROM {jobs} WHERE queue = asked.queue AND status = 'pending'
@@ -35,8 +36,10 @@ turns AS (
   ORDER BY turn, place LIMIT %(max_jobs)s
 ),
 locked AS (
-  SELECT job.*, row_number() OVER running AS number, sum(size) OVER running AS bytes
-  FROM (SELECT queue, count(*) AS share FROM turns GROUP BY queue) shares, LATERAL (
+  SELECT job.*, shares.is_marked, row_number() OVER running AS number, sum(size) OVER running AS bytes
+  FROM (
+    SELECT queue, count(*) AS share, {has_checkpoints} AS is_marked FROM turns GROUP BY queue, home
+  ) shares, LATERAL (
     SELECT id, queue, octet_length(data) AS size, {queued_at} AS queued_at FROM {jobs}
     WHERE queue = shares.queue AND status = 'pending'
     ORDER BY score LIMIT shares.share FOR UPDATE SKIP LOCKED
@@ -49,7 +52,7 @@ claimed AS (
   FROM locked
   WHERE job.id = ANY(ARRAY[locked.id]) AND job.queue || '' = locked.queue
     AND locked.bytes - locked.size < %(max_bytes)s
-  RETURNING locked.number, job.queue, job.id, worker_id, locked.size, locked.queued_at,
+  RETURNING locked.number, job.queue, job.id, worker_id, locked.size, locked.queued_at, locked.is_marked,
     locked.bytes <= %(inline_bytes)s AS is_whole,
     CASE WHEN locked.bytes <= %(inline_bytes)s THEN data ELSE {end} END AS text
 )
