@@ -77,7 +77,7 @@ class AclRules(ABC):
             f"~{layout.descriptor_key('*', '*')}",
             f"~{admission}*",
             f"&{admission}freed",
-            *_commands("hkeys incr"),
+            *_commands("hkeys incr strlen"),  # STRLEN is for `health`, to read heartbeats
             *self._common(),
             *self._transport_engine(),
             *self.later_engine(),

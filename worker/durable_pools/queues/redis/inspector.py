@@ -1,6 +1,8 @@
 """What the client tools read in Redis."""
 
+from durable_pools.queues.errors import AclDenied
 from durable_pools.queues.layout import Layout
+from durable_pools.queues.redis import scripts
 from durable_pools.queues.redis.connection import RedisConnection
 from durable_pools.queues.redis.endpoint import Endpoint
 from durable_pools.queues.redis.observer import RedisObserver
@@ -34,4 +36,10 @@ class RedisInspector:
         await self._connection.close()
 
     async def _keys(self, pattern: str) -> list[str]:
+        # A worker's login may not scan. Asking first leaves no denial in the ACL log.
+        if await self._connection.run(scripts.ACL_CHECK, '[["scan", "0"]]') != [1]:
+            user = self._connection.username
+            raise AclDenied(
+                f"the user {user} may not run SCAN, so it cannot list queues or workers"
+            )
         return [key async for keys in self.observer.scan(pattern) for key in keys]

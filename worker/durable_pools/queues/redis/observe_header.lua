@@ -5,8 +5,13 @@ local MAX_ACTIVE = 1000 -- active jobs whose holders are looked up
 local MAX_HOLDERS = 200 -- different holders in one queue's reply
 local MAX_TEXT_BYTES = 1024 -- in a lease token, a counter, a job's id or an error
 
--- The start of a string key's value, or false if there is no such key.
+local may_getrange -- asked once in a call
+
+-- The start of a string key's value, or false if there is no such key. A worker's or an engine's
+-- login, as `durable-pools health` has, may not run GETRANGE. It reads only its own keys, whole.
 local function short_value(key)
+  if may_getrange == nil then may_getrange = redis.acl_check_cmd("GETRANGE", key, 0, 0) end
+  if not may_getrange then return call("GET", key) end
   local value = call("GETRANGE", key, 0, MAX_TEXT_BYTES - 1)
   return value ~= "" and value
 end
