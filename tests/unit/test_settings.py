@@ -1,7 +1,10 @@
 """One declaration gives a setting its flag, its variable, its pool field and its checks."""
 
+import re
+
 import pytest
 from pydantic.alias_generators import to_camel
+from typer.main import get_command
 from typer.testing import CliRunner
 
 from durable_operator.api.pool import WORKER_SETTINGS
@@ -56,6 +59,17 @@ def test_a_value_that_its_declaration_does_not_allow_is_refused_by_name(given, m
         Settings(**given)
 
 
-def test_help_lists_every_flag_with_its_variable():
-    shown = CliRunner().invoke(cli.app, ["run", "--help"], env={"COLUMNS": "400"}).output
-    assert [each.flag for each in SETTINGS.values() if each.variable not in shown] == []
+@pytest.mark.parametrize("columns", [50, 80, 400])
+@pytest.mark.parametrize("verb", ["init", "run", "send", "health", "manifest", "types"])
+def test_help_has_every_flag_whole_at_any_width(verb, columns):
+    shown = CliRunner().invoke(cli.app, [verb, "--help"], terminal_width=columns).output
+    flags = {each.opts[0] for each in get_command(cli.app).commands[verb].params}
+    listed = set(re.findall(r"^  (--[a-z-]+)", shown, re.MULTILINE))
+    assert {flag for flag in flags if flag.startswith("--")} - listed == set()
+
+
+def test_the_help_of_run_begins_with_what_most_people_need():
+    lines = CliRunner().invoke(cli.app, ["run", "--help"], terminal_width=78).output.splitlines()
+    first_screen = "\n".join(lines[:30])
+    needed = "--reload", "--redis-url", "--concurrency", "DURABLE_REDIS_URL"
+    assert [each for each in needed if each not in first_screen] == []

@@ -7,6 +7,7 @@ pool and the entry in the reference are all made from it.
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from enum import StrEnum
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -32,11 +33,29 @@ from durable_pools.wire.names import (
 from durable_pools.wire.payloads import PayloadBounds
 
 LOCAL_REDIS = "redis://localhost:6379"
-_WHERE = "Where the work is"
-_where = partial(setting, group=_WHERE)
-_load = partial(setting, group="What to run, and how much at once")
-_bound = partial(setting, group="Times and bounds")
-_output = partial(setting, group="Output")
+
+
+class Group(StrEnum):
+    """The headings of --help, in their order."""
+
+    MOST_USED = "The settings that most people need"
+    WHERE = "Where the work is"
+    LOAD = "What to run, and how much at once"
+    BOUNDS = "Times and bounds"
+    OUTPUT = "Output"
+    ADAPTIVE = "With --concurrency adaptive"
+    REDIS_LOGIN = "Certificates and expiring passwords for Redis"
+    DATABASE = "Queues in PostgreSQL"
+    POLLING = "Polling, and Node workers on the same queues"
+
+
+_where = partial(setting, group=Group.WHERE)
+_redis_login = partial(setting, group=Group.REDIS_LOGIN)
+_database = partial(setting, group=Group.DATABASE)
+_load = partial(setting, group=Group.LOAD)
+_bound = partial(setting, group=Group.BOUNDS)
+_polling = partial(setting, group=Group.POLLING)
+_output = partial(setting, group=Group.OUTPUT)
 
 
 def own_instance() -> str:
@@ -56,22 +75,26 @@ class Settings:
         "for queues in a database.",
         repr=False,
     )
-    redis_ca_file: str | None = _where(None, "A file of CA certificates for Redis, as PEM.")
-    redis_cert_file: str | None = _where(None, "A client certificate for Redis, as a PEM file.")
-    redis_key_file: str | None = _where(None, "That certificate's key, if it is in another file.")
-    redis_credentials: str | None = _where(
+    redis_ca_file: str | None = _redis_login(None, "A file of CA certificates for Redis, as PEM.")
+    redis_cert_file: str | None = _redis_login(
+        None, "A client certificate for Redis, as a PEM file."
+    )
+    redis_key_file: str | None = _redis_login(
+        None, "That certificate's key, if it is in another file."
+    )
+    redis_credentials: str | None = _redis_login(
         None, "A function that gives a fresh Redis password for each connection, as module:name."
     )
-    database_url: str | None = _where(
+    database_url: str | None = _database(
         None, "On adonis-queue, the app's PostgreSQL, as postgresql:// with any login.", repr=False
     )
-    database_ca_file: str | None = _where(
+    database_ca_file: str | None = _database(
         None, "A file of CA certificates for the database, as PEM."
     )
-    jobs_table: str = _where(
+    jobs_table: str = _database(
         DEFAULT_JOBS_TABLE, "The database's table of jobs, as TABLE or SCHEMA.TABLE."
     )
-    queue_adapter: str = _where(
+    queue_adapter: str = _database(
         "auto",
         "On adonis-queue, where the queues are. auto is the database, if there is one.",
         Choice(("auto", "redis", "database")),
@@ -152,20 +175,20 @@ class Settings:
         Duration("0s", "720h"),
         pool_field=PoolField.OPTIONAL,
     )
-    poll_interval_ms: int = _bound(
+    poll_interval_ms: int = _polling(
         200,
         "On adonis-queue, the time between polls.",
         Number(1, 60_000),
         pool_field=PoolField.OPTIONAL,
     )
-    idle_backoff_max: int = _bound(
+    idle_backoff_max: int = _polling(
         4,
         "On adonis-queue, the poll interval doubles while the queues are empty, up to this "
         "multiple of itself.",
         Number(1, 1000),
         pool_field=PoolField.OPTIONAL,
     )
-    peer_stall_threshold: float | None = _bound(
+    peer_stall_threshold: float | None = _polling(
         None,
         "On adonis-queue, the stalledThresholdMs of Node workers on the same queues. Unset, their "
         "jobs are left alone for 2m on adapter 0.9 and for 30m on 0.6.",
@@ -299,4 +322,8 @@ SETTINGS = {
     each.name: Setting(each.name, each.default, **each.metadata) for each in fields(Settings)
 }
 # The settings that say where the work is, with their variables. A Client in a step reads those.
-LOCATION = {name: each.variable for name, each in SETTINGS.items() if each.group == _WHERE}
+LOCATION = {
+    name: each.variable
+    for name, each in SETTINGS.items()
+    if each.group in (Group.WHERE, Group.REDIS_LOGIN, Group.DATABASE)
+}

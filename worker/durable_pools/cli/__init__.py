@@ -6,14 +6,17 @@ from typing import Annotated
 
 import typer
 
+from durable_pools.cli.help import GroupedHelp
+from durable_pools.cli.init import init
+from durable_pools.cli.manifest import manifest
 from durable_pools.cli.run import run
 from durable_pools.cli.tools import health, send
 from durable_pools.cli.types import types
 from durable_pools.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for verb in (run, send, health, types):
-    app.command()(verb)
+for verb in (init, run, send, health, manifest, types):
+    app.command(cls=GroupedHelp)(verb)
 
 
 def _show_version(wanted: bool) -> None:

@@ -1,19 +1,24 @@
 """Turns the declarations of settings into a verb's flags, and the flags' text into values."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Annotated, Any, TypeVar
 
 import typer
 
-from durable_pools.declarations import Choice, Setting
+from durable_pools.declarations import Choice, Setting, Text
 from durable_pools.errors import StartupError
 from durable_pools.wire.durations import parse_duration
 
 Verb = TypeVar("Verb", bound=Callable[..., None])
 APP = Annotated[
-    str, typer.Argument(envvar="DURABLE_APP", help="module:attribute of a Worker, or of a list.")
+    str,
+    typer.Argument(
+        envvar="DURABLE_APP",
+        help="A Worker, or a list of them, as module:attribute. Default: $DURABLE_APP.",
+    ),
 ]
 
 
@@ -21,6 +26,15 @@ def require_app(app: str) -> str:
     if not app:
         raise StartupError("no APP: name one, as in payments.steps:worker, or set DURABLE_APP")
     return app
+
+
+def checked_image(flag: str, image: str) -> str:
+    """An unset variable in a script is the usual cause of an empty part."""
+    if not re.fullmatch(r"\w[\w.-]*([/:@][\w.+-]+)*", image, re.ASCII):
+        raise StartupError(
+            f"{flag} is {image!r}, and must be an image, as in registry.example.com/payments:1.4"
+        )
+    return image
 
 
 def with_flags(*settings: Setting) -> Callable[[Verb], Verb]:
@@ -36,18 +50,25 @@ def with_flags(*settings: Setting) -> Callable[[Verb], Verb]:
 
 
 def _parameter(setting: Setting) -> inspect.Parameter:
-    kind = setting.kind
     option = typer.Option(
         f"--{setting.flag}",
         envvar=setting.variable,
         help=setting.meaning,
-        metavar="|".join(kind.options) if isinstance(kind, Choice) else type(kind).__name__.upper(),
+        metavar=_metavar(setting.kind),
         show_default=setting.written_default or False,
         rich_help_panel=setting.group,
     )
     annotation = Annotated[str | None, option]
     return inspect.Parameter(
         setting.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )
+
+
+def _metavar(kind: Text) -> str:
+    return (
+        "|".join(kind.options)
+        if isinstance(kind, Choice)
+        else type(kind).__name__.strip("_").upper()
     )
 
 

@@ -13,12 +13,12 @@ from durable_pools.concurrency import Adaptive, ConcurrencyOption
 from durable_pools.declarations import Setting, Text
 from durable_pools.errors import StartupError
 from durable_pools.launch.spawn import spawner
-from durable_pools.settings import SETTINGS, Settings
+from durable_pools.settings import SETTINGS, Group, Settings
 
 _RELOAD_DRAIN = "2s"  # a step that takes longer is handed back, and runs again on the new code
 
 
-class _Value(Text):
+class _Number(Text):
     """Any number. One that is out of range takes its default with a warning, as in the engine."""
 
     def parse(self, text: str) -> float:
@@ -31,16 +31,21 @@ _ADAPTIVE = [
         SETTINGS["concurrency"],
         name=f"adaptive_{part.name}",
         default=part.default,
-        meaning=f"With adaptive concurrency, {part.metadata['meaning']}.",
-        kind=_Value(),
+        meaning=part.metadata["meaning"][0].upper() + part.metadata["meaning"][1:] + ".",
+        kind=_Number(),
+        group=Group.ADAPTIVE,
     )
     for part in fields(Adaptive)
 ]
 
 
+# --help lists these first, apart from their groups.
+_MOST_USED = ("redis_url", "namespace", "steps", "concurrency", "processes", "log_level")
+
+
 def _flags() -> Iterator[Setting]:
     for each in SETTINGS.values():
-        yield each
+        yield replace(each, group=Group.MOST_USED) if each.name in _MOST_USED else each
         if each.name == "concurrency":
             yield from _ADAPTIVE
 
@@ -54,7 +59,10 @@ def run(
     ] = False,
     **flags: str | None,
 ) -> None:
-    """Serve an app's steps until SIGTERM or Ctrl-C, then finish those that are running."""
+    """Serve an app's steps until SIGTERM or Ctrl-C, then finish those that are running.
+
+    On your own machine, this is usually enough: durable-pools run steps:worker --reload
+    """
     with one_line_errors():
         require_app(app)
         if reload:

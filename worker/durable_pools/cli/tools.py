@@ -1,6 +1,5 @@
 """`durable-pools send` and `durable-pools health`."""
 
-import json
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any
 
@@ -16,31 +15,48 @@ _LOCATION = [SETTINGS[name] for name in LOCATION]
 @with_flags(*_LOCATION)
 def send(
     step: Annotated[str, typer.Argument(help="The step's name.")],
-    value: Annotated[str | None, typer.Option("--input", help="Its input, as JSON.")] = None,
-    count: Annotated[int, typer.Option(min=1, max=1_000_000, help="How many to send.")] = 1,
-    timeout: Annotated[str, typer.Option(help="How long to wait for each next result.")] = "2m",
+    value: Annotated[
+        str | None,
+        typer.Option(
+            "--input",
+            metavar="JSON|@FILE",
+            help="Its input. @FILE reads a file, and @- standard input.",
+        ),
+    ] = None,
+    count: Annotated[
+        int, typer.Option(min=1, max=1_000_000, metavar="NUMBER", help="How many to send.")
+    ] = 1,
+    timeout: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long to wait for each next result.")
+    ] = "2m",
     **location: str | None,
 ) -> None:
     """Try a step on a pool. It needs no engine, and disturbs none that is running."""
     from durable_pools.cli import views
+    from durable_pools.step_input import read_input
     from durable_pools.wire.messages import ABSENT
 
     with one_line_errors():
         patience = seconds("timeout", timeout)
         try:
-            parsed = ABSENT if value is None else json.loads(value)
-        except (ValueError, RecursionError) as error:
-            raise StartupError(f"--input is not JSON: {error}") from None
+            parsed = ABSENT if value is None else read_input(value)
+        except ValueError as error:
+            raise StartupError(str(error)) from None
         _finish(lambda: views.send(_location(location), step, parsed, count, patience))
 
 
 @with_flags(*_LOCATION)
 def health(
-    steps: Annotated[list[str] | None, typer.Argument(help="Default: every queue.")] = None,
+    steps: Annotated[
+        list[str] | None, typer.Argument(help="Default: every queue that the login may see.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     **location: str | None,
 ) -> None:
-    """Show each queue's depth and workers. It needs an engine's login."""
+    """Show each queue's depth and workers, and in a pod whether its own worker is ready.
+
+    A worker's login sees only its own queues, and no other workers. An engine's sees all.
+    """
     from durable_pools.cli import views
 
     with one_line_errors():

@@ -1,9 +1,6 @@
 """`durable-pools types`."""
 
-import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -32,27 +29,12 @@ def types(
 
 
 def _generate(app: str) -> str:
-    from durable_pools.launch.spawn import runner_options
-    from durable_pools.runner.app import App
-    from durable_pools.runner.loading import load_workers
+    from durable_pools.cli.loading import loaded
     from durable_pools.settings import Settings
     from durable_pools.typescript.file import typescript_file
 
-    with _stdout_to_stderr():  # what the app prints must not end up in the file
-        return typescript_file(App(load_workers(app), runner_options(Settings())))
-
-
-@contextmanager
-def _stdout_to_stderr() -> Iterator[None]:
-    """By its file descriptor, which also holds for C libraries and child processes."""
-    real = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(real, 1)
-        os.close(real)
+    with loaded(app, Settings()) as found:
+        return typescript_file(found)
 
 
 def _diff(file: Path, fresh: str) -> str:

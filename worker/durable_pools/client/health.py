@@ -1,7 +1,7 @@
 """How deep each queue is, and who serves it."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from durable_pools.queues.errors import BrokerRefused
@@ -41,7 +41,20 @@ async def health(inspector: Inspector, layout: Layout, names: Sequence[str]) -> 
             on_group[instance] = _worker(instance, value)
     wanted = [layout.groups(name) for name in names]
     wanted = wanted or [(group,) for group in sorted({*await inspector.groups(), *workers})]
+    return await _read(inspector, layout, wanted, workers)
 
+
+async def depths(inspector: Inspector, layout: Layout, names: Sequence[str]) -> list[GroupHealth]:
+    """Like `health`, but with no workers, so the login of a worker of these names is enough."""
+    return await _read(inspector, layout, [layout.groups(name) for name in names], {})
+
+
+async def _read(
+    inspector: Inspector,
+    layout: Layout,
+    wanted: Sequence[tuple[str, ...]],
+    workers: Mapping[str, Mapping[str, LiveWorker]],
+) -> list[GroupHealth]:
     found = []
     for groups in wanted:
         readings = await inspector.observer.read(
