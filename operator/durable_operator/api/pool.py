@@ -281,6 +281,9 @@ class PoolStatus(Model):
     """How long a new pod has lately taken to start work."""
     queues: list[QueueStatus] | None = None
     """Each queue that the pool serves."""
+    image_steps: list[str] | None = None
+    """The steps and workflows that the image had when a pod last ran, served or not. Past 8 KiB of
+    names, the rest are left out."""
     limits: list[LimitStatus] | None = None
     """The limits that the pool's steps have, and their use."""
     pods: list[PodStatus] | None = None

@@ -21,6 +21,7 @@ from durable_operator.pools.admission import Admitted
 from durable_operator.pools.failures import Failures
 from durable_operator.pools.fleet import Member
 from durable_operator.pools.flow import FlowControl
+from durable_operator.pools.image_steps import image_steps
 from durable_operator.pools.observation import Observation, groups_by_name
 from durable_operator.pools.rollout.status import rollout_conditions, rollout_events
 from durable_operator.reasons import Reason
@@ -111,6 +112,7 @@ def describe(findings: Findings, now: float) -> tuple[Json, list[KubernetesEvent
         autoscaler=findings.autoscaler,
         startup_seconds=None if startup is None else round(startup, 1),
         queues=queues or None,
+        image_steps=image_steps((*findings.candidates, *findings.fleet), pool.status),
         limits=findings.flow.to_status(findings.observation) or None,
         pods=[_pod(member) for member in listed_pods] or None,
         credentials=credentials if credentials.generation else None,

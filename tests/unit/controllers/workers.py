@@ -89,6 +89,7 @@ class Worker:
             counters=counters,
             features=frozenset(() if self.image == "old" else Feature),
             limits=effective_limits([step], declared, self.directives.limits),
+            image_steps=() if self.image == "old" else (*self.steps, f"only-in-{self.image}"),
             batch_size=32 if self.image == "batches" else 1,
             is_isolating=self.is_isolating,
         )

@@ -118,6 +118,7 @@ class App:
                 for part in ("prefix", "namespace", "partition")
             },
             limits=limits,
+            all_names=sorted({*self.steps, *self.workflows}),
             fair_by={step.name: step.fair_by for step in own if step.fair_by},
             batching={step.name: step.batching for step in own if step.batching},
             capabilities=[x for w in workers if isinstance(w, OwnWorker) for x in w.capabilities],

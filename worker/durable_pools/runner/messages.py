@@ -55,6 +55,7 @@ class Manifest(Struct):
     address: dict[str, list[str]]  # each value that the app's workers give for a part of it
     limits: dict[str, tuple[Limit, ...]] = {}  # by step, whether or not it is served
     fair_by: dict[str, Path] = {}  # by step
+    all_names: list[str] = []  # of the app's steps and workflows, served or not
     batching: dict[str, Batching] = {}  # by step
     capabilities: list[str] = []
 

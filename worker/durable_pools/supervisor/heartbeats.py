@@ -20,6 +20,7 @@ from durable_pools.supervisor.records import Entry, ServedName
 from durable_pools.wire.descriptor import descriptor_hash
 from durable_pools.wire.messages import Json, beat, live_event, now_ms
 from durable_pools.wire.payloads import dumps
+from durable_pools.wire.status import first_names
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +46,12 @@ _MAX_EVENTS_BYTES = 2**18
 
 class Heartbeats:
     def __init__(
-        self, presence: Presence, table: JobTable, descriptor: Json, status: Callable[[], Json]
+        self,
+        presence: Presence,
+        table: JobTable,
+        descriptor: Json,
+        status: Callable[[], Json],
+        all_names: Sequence[str] = (),
     ) -> None:
         self._presence = presence
         self._table = table
@@ -58,6 +64,7 @@ class Heartbeats:
         self._descriptor = dumps(descriptor)
         self._hash = descriptor_hash(descriptor)
         self._status = status
+        self._image_steps = first_names(all_names)
         self._events: list[bytes] = []
         self._events_bytes = 0
         self._last_beats: deque[bytes] = deque(maxlen=10_000)
@@ -161,6 +168,8 @@ class Heartbeats:
                 own = {**status, "queue": counters.to_wire()}
                 if name.limits:
                     own["limits"] = [asdict(limit) for limit in name.limits]
+                if name is self._names[0]:
+                    own["imageSteps"] = self._image_steps
                 if name.batching:
                     own["batchSize"] = name.batching.max_size
                 if deferred[name]:

@@ -103,7 +103,9 @@ class Service:
         )
         self._may_have_jobs: Iterable[str] = ()  # the lease loop's queues that were not empty
         descriptor = self._routes.descriptor(settings.instance_id)
-        self._heartbeats = Heartbeats(self._presence, self.table, descriptor, self._status)
+        self._heartbeats = Heartbeats(
+            self._presence, self.table, descriptor, self._status, manifest.all_names
+        )
         groups = ", ".join(dict.fromkeys(each for name in names.values() for each in name.groups))
         prefix = layout.address.effective_prefix
         log.info("serving %s from %s at %s", groups, prefix, settings.servers)

@@ -2,8 +2,10 @@
 
 import json
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from durable_pools.wire.batches import MAX_BATCH_SIZE
@@ -24,6 +26,7 @@ MAX_HEARTBEAT_BYTES = 2**16  # a larger one is not read
 SEALED_ERROR_TYPE = "SealedTask"  # among a queue's `errors`. `kubectl durable doctor` looks for it.
 _MAX_TEXT = 500
 _MAX_FEATURES = 32
+_MAX_NAMES_BYTES = 2**13
 
 
 class Feature(StrEnum):
@@ -115,6 +118,7 @@ class Heartbeat:
     features: frozenset[str] = frozenset()
     limits: tuple[Limit, ...] = ()  # on this queue, with the values that the worker obeys
     deferred: int = 0  # this queue's jobs that it holds, with no slot, after a RetryAfter
+    image_steps: tuple[str, ...] = ()  # all that its app has; only its first queue's says
     batch_size: int = 1  # the most of this queue's steps that share a slot
     is_isolating: bool = False  # it takes no other work, because it runs or will run suspects
     suspect_groups: int = 0  # that it has lately passed over, each of which needs an empty pod
@@ -161,11 +165,19 @@ def _read(value: Any) -> Heartbeat:
             Limit(each["name"], concurrency=each.get("concurrency"), rate=each.get("rate"))
             for each in status.get("limits", ())[: 2 * MAX_LIMITS]
         ),
+        image_steps=first_names(status.get("imageSteps", ())),
         deferred=_count(status.get("deferred", 0)),
         batch_size=min(max(int(status.get("batchSize", 1)), 1), MAX_BATCH_SIZE),
         is_isolating=status.get("isolating") is True,
         suspect_groups=_count(status.get("suspectGroups", 0)),
     )
+
+
+def first_names(names: Iterable[object]) -> tuple[str, ...]:
+    """As many as a heartbeat and a pool's status have room for."""
+    texts = [each for each in names if isinstance(each, str) and each.isprintable()]
+    sizes = accumulate(len(text.encode()) + len('"",') for text in texts)
+    return tuple(text for text, size in zip(texts, sizes, strict=True) if size <= _MAX_NAMES_BYTES)
 
 
 def _count(value: Any) -> int:

@@ -773,6 +773,12 @@ spec:
                   type: object
                 type: array
                 description: Each queue that the pool serves.
+              imageSteps:
+                items:
+                  type: string
+                type: array
+                description: The steps and workflows that the image had when a pod last ran, served or
+                  not. Past 8 KiB of names, the rest are left out.
               limits:
                 items:
                   properties:
