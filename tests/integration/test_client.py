@@ -56,10 +56,10 @@ def answer(bus, run_id, seq=0):
     bus.push_to(bus.shared("results"), json.dumps(result))
 
 
-def tool(settings, *arguments):
+def tool(settings, *arguments, **options):
     where = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
     command = [Path(sys.executable).with_name("durable-pools"), *arguments, *where]
-    return subprocess.run(command, capture_output=True, text=True)
+    return subprocess.run(command, capture_output=True, text=True, **options)
 
 
 async def test_a_runs_results_keep_their_order_and_other_runs_go_past(dispatcher, bus):

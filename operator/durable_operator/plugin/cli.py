@@ -15,6 +15,7 @@ from durable_operator.plugin.errors import Refusal
 from durable_operator.plugin.kubectl import POOLS, Kubectl
 from durable_operator.plugin.purge import purge
 from durable_operator.plugin.rotate import rotate
+from durable_operator.plugin.send import send
 from durable_operator.plugin.simulate import simulate
 from durable_operator.plugin.status import status
 from durable_operator.plugin.trace import trace
@@ -25,7 +26,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _verb in (status, doctor, connect, rotate, purge, trace, simulate):
+for _verb in (status, send, doctor, connect, rotate, purge, trace, simulate):
     app.command()(_verb)
 app.add_typer(rollout.app, name="rollout")
 

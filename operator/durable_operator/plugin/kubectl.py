@@ -3,8 +3,10 @@
 import json
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated, Any
@@ -45,12 +47,45 @@ class Kubectl:
     namespace: str | None = None
 
     def run(self, *arguments: str) -> str:
+        return _run(*self._command(*arguments))
+
+    def _command(self, *arguments: str) -> tuple[str, ...]:
         flags = {
             "context": self.context,
             "kubeconfig": self.kubeconfig,
             "namespace": self.namespace,
         }
-        return _run("kubectl", *(f"--{k}={v}" for k, v in flags.items() if v), *arguments)
+        return "kubectl", *(f"--{k}={v}" for k, v in flags.items() if v), *arguments
+
+    def ask(self, *arguments: str, question: str, answer_starts: str) -> str:
+        """Writes one line to kubectl, and returns the rest of the first line that starts so.
+
+        Once that has been read, an empty line tells the other side so.
+        """
+        with tempfile.TemporaryFile("w+", errors="replace") as errors:
+            pipes: Json = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors}
+            process: Any = subprocess.Popen(self._command(*arguments), errors="replace", **pipes)
+            with suppress(BrokenPipeError), process:  # kubectl has ended, and has said why
+                try:
+                    print(question, file=process.stdin, flush=True)
+                    for line in process.stdout:
+                        if line.startswith(answer_starts):
+                            print(file=process.stdin, flush=True)
+                            return str(line).removeprefix(answer_starts)
+                except (KeyboardInterrupt, SystemExit):
+                    process.kill()
+                    raise
+            errors.seek(0)
+            said = " ".join(errors.read().strip().splitlines()[-2:]).removeprefix("error: ")
+        raise Refusal(said or f"kubectl {arguments[0]} ended with no answer.")
+
+    def create(self, manifest: Json) -> Json:
+        command = self._command("create", "-o", "json", "-f", "-")
+        return dict(json.loads(_run(*command, stdin=json.dumps(manifest))))
+
+    def find(self, resource: str, name: str) -> Json | None:
+        text = self.run("get", "-o", "json", "--ignore-not-found", "--", resource, name)
+        return dict(json.loads(text)) if text.strip() else None
 
     def get(self, resource: str, name: str, *flags: str) -> Json:
         return dict(json.loads(self.run("get", "-o", "json", *flags, "--", resource, name)))
@@ -130,9 +165,9 @@ def grant_in(broker: Json, namespace: str) -> Json | None:
     return next((g for g in broker["spec"].get("namespaces", ()) if g["name"] == namespace), None)
 
 
-def _run(*command: str) -> str:
+def _run(*command: str, stdin: str = "") -> str:
     try:
-        done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+        done = subprocess.run(command, capture_output=True, text=True, input=stdin)
     except FileNotFoundError:
         raise Refusal(f"{command[0]} is not on the PATH.") from None
     if done.returncode:

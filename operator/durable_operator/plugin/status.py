@@ -21,7 +21,7 @@ _REFRESH_SECONDS = 2
 
 
 def status(
-    pool: Annotated[str | None, typer.Argument(help="Default: every pool.")] = None,
+    pool: Annotated[str | None, typer.Argument(help="Default: a row for each pool.")] = None,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep it up to date.")] = False,
     everywhere: Annotated[bool, typer.Option("--all-namespaces", "-A")] = False,
     namespace: kubectl.Namespace = None,
@@ -29,7 +29,7 @@ def status(
     context: kubectl.Context = None,
     kubeconfig: kubectl.Kubeconfig = None,
 ) -> None:
-    """Show a pool's queues and pods, its wait against the target, and why it has so many pods."""
+    """List the pools. For one pool, show its queues, its pods, and why it has so many."""
     cluster = Kubectl(context=context, kubeconfig=kubeconfig, namespace=namespace)
     console = Console()
 
@@ -44,18 +44,23 @@ def status(
         stale = check.staleness(found[0]) if found else None  # one operator serves them all
         return [_summary(each) | ({"stale": asdict(stale)} if stale else {}) for each in found]
 
+    def page(pools: list[Json]) -> RenderableType:
+        if not pools:
+            return "No pools found."
+        return _details(pools) if pool else _overview(pools, everywhere)
+
     if watch and output is Form.text and console.is_terminal:
-        with Live(_page(read()), console=console, auto_refresh=False) as live:
+        with Live(page(read()), console=console, auto_refresh=False) as live:
             while True:
                 time.sleep(_REFRESH_SECONDS)
-                live.update(_page(read()), refresh=True)
+                live.update(page(read()), refresh=True)
     shown = None
     while True:
         if (pools := read()) != shown and output is Form.json:
             one = pool and not everywhere
             print(json.dumps(pools[0] if one else {"items": pools}, indent=2), flush=True)
         elif pools != shown:
-            Console(width=None if console.is_terminal else 400).print(_page(pools))
+            Console(width=None if console.is_terminal else 400).print(page(pools))
         if not watch:
             return
         shown = pools
@@ -67,9 +72,50 @@ def _summary(pool: Json) -> Json:
     return {**names, "targetWait": pool["spec"]["scaling"]["targetWait"], **pool.get("status", {})}
 
 
-def _page(pools: list[Json]) -> RenderableType:
-    parts = [part for pool in pools for part in ("", *_parts(pool))]
-    return Group(*parts[1:]) if parts else "No pools found."
+def _overview(pools: list[Json], everywhere: bool) -> RenderableType:
+    titles = "POOL", "STATUS", "PODS", "WAITING", "ACTIVE", "WAIT/TARGET", "ROLLOUT"
+    table = Table(*(Column(title, overflow="fold") for title in titles), box=None, pad_edge=False)
+    for pool in pools:
+        name = f"{pool['namespace']}/{pool['name']}" if everywhere else pool["name"]
+        style = "red" if "stale" in pool or _alarms(pool) else None
+        table.add_row(*(Text(str(cell)) for cell in (name, *_cells(pool))), style=style)
+    if stale := pools[0].get("stale"):
+        return Group(table, "", Text(stale["message"], "red"))
+    if troubled := next(filter(_alarms, pools), None):
+        command = f"kubectl durable status {troubled['name']} -n {troubled['namespace']}"
+        return Group(table, "", Text(f"For the cause and the fix, name a pool: {command}"))
+    return table
+
+
+def _cells(pool: Json) -> tuple[object, ...]:
+    if "stale" in pool:  # its figures would be read as the present ones
+        return "Stale", *"-----"
+    return (
+        pool.get("reason", "New"),
+        *(pool.get(field, "-") for field in ("ready", "waiting", "active")),
+        f"{pool.get('observedWait', '-')}/{pool['targetWait']}",
+        pool.get("rollout", {}).get("phase", "-"),
+    )
+
+
+def _alarms(pool: Json) -> list[Json]:
+    """The conditions that need attention."""
+    phase = pool.get("rollout", {}).get("phase")
+    alarms = []
+    for each in pool.get("conditions", ()):
+        needs_attention = (
+            each["status"] != "True" if each["type"] == "Ready" else each["status"] == "True"
+        )
+        # A rollout in progress is shown apart, and Stalled repeats Ready.
+        is_in_progress = each["reason"] == phase and phase != "RolledBack"
+        if needs_attention and not is_in_progress and each["type"] != "Stalled":
+            alarms.append(each)
+    return alarms
+
+
+def _details(pools: list[Json]) -> RenderableType:
+    """With --all-namespaces, several pools may have the name."""
+    return Group(*[part for pool in pools for part in ("", *_parts(pool))][1:])
 
 
 def _parts(pool: Json) -> Iterator[RenderableType]:
@@ -80,15 +126,8 @@ def _parts(pool: Json) -> Iterator[RenderableType]:
     if stale:
         yield Text(f"  {stale['message']}", "red")
         return  # Its queues and its reasons would be read as the present ones.
-    phase = pool.get("rollout", {}).get("phase")
-    for each in pool.get("conditions", ()):
-        needs_attention = (
-            each["status"] != "True" if each["type"] == "Ready" else each["status"] == "True"
-        )
-        # A rollout in progress has its own lines below, and Stalled repeats Ready.
-        is_in_progress = each["reason"] == phase and phase != "RolledBack"
-        if needs_attention and not is_in_progress and each["type"] != "Stalled":
-            yield Text(f"  {each['reason']}: {each['message']}", "red")
+    for each in _alarms(pool):
+        yield Text(f"  {each['reason']}: {each['message']}", "red")
     wait = f"95% within {pool['observedWait']}" if "observedWait" in pool else "no steps yet"
     yield Text(f"  Wait  {wait}, against a target of {pool['targetWait']}")
     yield Text(f"  Pods  {pool.get('ready', '0/0')} ready. {pool.get('scalingReason', '')}")

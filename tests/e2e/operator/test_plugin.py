@@ -10,7 +10,9 @@ def test_status_shows_queues_and_why_there_are_so_many_pods(tenant):
     tenant.bus.dispatch("work")
     until(lambda: tenant.status().get("pods"))
 
-    text = tenant.plugin("status").stdout
+    _, row = tenant.plugin("status").stdout.splitlines()[:2]
+    assert (row.split()[0], row.split()[2:5]) == ("pool", ["0/1", "1", "0"])
+    text = tenant.plugin("status", "pool").stdout
     for part in (
         "work needs 1 pod",
         "a target of 10s",
