@@ -21,6 +21,7 @@ from durable_operator.plugin import kubectl
 from durable_operator.plugin.errors import Refusal
 from durable_operator.plugin.kubectl import BROKERS, POOLS, Form, Json, Kubectl, grant_in
 from durable_operator.plugin.leader import LeaderCheck, Stale
+from durable_operator.plugin.unserved import unserved_steps
 from durable_operator.reasons import Reason
 from durable_pools.queues.layout import Layout
 from durable_pools.queues.layouts import layout_of
@@ -61,6 +62,7 @@ def doctor(
         "broker": _broker,
         "login": _workers_login,
         "pool": _pool,
+        "steps": _unserved_steps,
         "queues": _misplaced_work,
     }
     findings = []
@@ -178,6 +180,12 @@ def _pool(_: Kubectl, pool: Json) -> Iterator[Finding]:
                 verdict="problem",
                 message=f"A pod is stuck. See: kubectl describe pod {pod['name']}",
             )
+
+
+def _unserved_steps(cluster: Kubectl, pool: Json) -> Iterator[Finding]:
+    return (
+        Finding(verdict=verdict, message=text) for verdict, text in unserved_steps(cluster, pool)
+    )
 
 
 def _misplaced_work(cluster: Kubectl, pool: Json) -> Iterator[Finding]:
