@@ -76,10 +76,12 @@ def main():
     edit = ["kubectl", "patch", "dwp/documents", "--type=merge", impatient]
     stage("Telling it to sleep after 10 s", edit)
     ready = ["kubectl", "wait", "--for=condition=Ready", "--timeout=2m", "dwp/documents"]
-    stage("Waiting for it to be Ready, with no pods", ready)
+    stage("Waiting for it to be Ready", ready)
     chart.expose_redis()
 
     with connected() as kube:
+        pods = "pods", "default", "durablepools.dev/pool=documents"
+        until(lambda: not kube.items(*pods), 120, what="any pod that proved the image to go")
         url = chart.outside_url(until(lambda: kube.secret("default", "durable-engine")))
         client = redis.Redis.from_url(url)
         until(lambda: answers(client), what="Redis to be reachable from outside the cluster")
@@ -103,7 +105,9 @@ def main():
     console.print(f"\n{verdict} rolled back before any run could meet it.")
     console.print(
         "\nThe cluster is still running. To look around:\n\n"
-        "  make shell\n  kubectl get dwp\n  kubectl describe dwp documents\n\n"
+        "  POOLS=$PWD make shell\n  kubectl durable status documents\n"
+        """  kubectl durable send documents documents.keywords --input '{"text": "a cat"}'\n\n"""
+        "docs/tutorial.md goes on from here, with a step of your own. "
         "To stop it:\n\n  make cluster-down"
     )
     return int(right != RUNS or not is_guarded)

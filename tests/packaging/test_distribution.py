@@ -38,6 +38,9 @@ def test_the_wheel_serves_a_step_with_no_operator_dependency(tmp_path, server):
             worker.terminate()
 
     assert result["output"] == {"words": 4, "top": ["cat"]}
+    run(programs / "durable-pools", "init", new := tmp_path / "new", check=True)
+    pool = run(programs / "durable-pools", "manifest", "steps:worker", "--image=a", cwd=new)
+    assert "- greet\n" in pool.stdout
     assert "needs the operator extra" in run(programs / "kubectl-durable", "status").stderr
 
 

@@ -3,13 +3,32 @@
 import os
 import re
 import subprocess
+import sys
+from collections import namedtuple
+from pathlib import Path
 
 from tests.cluster.tools import ROOT
+from tests.support import node
+
+Commands = namedtuple(
+    "Commands", "cluster first_result test run_here release npm workflow run_workflow own_cluster"
+)
+
+
+def blocks(language):
+    page = (ROOT / "docs" / "tutorial.md").read_text()
+    return re.findall(f"```{language}\n(.*?)```", page, re.DOTALL)
 
 
 def commands():
-    """The blocks that install, write a step, run it here, and serve it from a pool."""
-    return re.findall("```sh\n(.*?)```", (ROOT / "docs" / "tutorial.md").read_text(), re.DOTALL)
+    return Commands(*blocks("sh"))
+
+
+def with_the_engine(folder):
+    """In the place of `npm install`, which a cluster's network may not allow. Returns a PATH."""
+    programs = Path(sys.executable).parent, Path(node.node()).parent
+    (folder / "node_modules").symlink_to(node.FOLDER / "node_modules")
+    return os.pathsep.join([*map(str, programs), os.environ["PATH"]])
 
 
 def run(blocks, folder, **variables):

@@ -59,5 +59,11 @@ def test_the_chart_and_both_images_run_from_the_registry(kube, registry, tmp_pat
         kubectl("run", *pod, "--", "durable-pools", "--version")
         phase = "--for=jsonpath={.status.phase}=Succeeded"
         kubectl("wait", phase, "pod/worker", "--timeout=1m", f"--namespace={chart.NAMESPACE}")
+
+        # The first of these installs the commands, which are here already.
+        _, *own_cluster = tutorial.commands().own_cluster.splitlines(keepends=True)
+        own_cluster = [line.replace("registry.example.com", registry) for line in own_cluster]
+        (folder := tmp_path / "greeter").mkdir()
+        assert tutorial.run(own_cluster, folder).endswith(tutorial.blocks("json")[0])
     finally:
         chart.remove()

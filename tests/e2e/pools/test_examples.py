@@ -1,10 +1,12 @@
+import fcntl
 import re
 
 import pytest
 
+from tests.cluster import tools
 from tests.cluster.tools import ROOT
 from tests.support import chart, tutorial
-from tests.support.kube import kubectl
+from tests.support.kube import kubectl, run
 from tests.support.node import Engine
 from tests.support.waiting import until
 
@@ -22,11 +24,33 @@ def test_every_manifest_is_accepted(installed, text):
     kubectl("apply", "--dry-run=server", "--validate=strict", "-f", "-", stdin=text)
 
 
-@pytest.mark.timeout(300)
-def test_the_tutorials_step_is_served_by_a_pool(installed, tmp_path):
-    _, write, _, serve = tutorial.commands()
-    assert "Hello, Grace" in tutorial.run([write, serve], tmp_path)
-    kubectl("delete", "dwp/greeter")
+@pytest.fixture
+def greeter(installed):
+    """The tutorial's pool has one name and one queue, so its tests take turns."""
+    with (tools.CACHE / "greeter.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+        kubectl("delete", "dwp/greeter", "--ignore-not-found", "--cascade=foreground")
+
+
+@pytest.mark.timeout(600)
+def test_the_tutorials_step_is_served_by_a_pool(greeter, tmp_path):
+    (shown,) = tutorial.blocks("json")
+    assert tutorial.run([tutorial.commands().first_result], tmp_path).endswith(shown)
+    listing = "run", "--rm", "--network=none", "localhost/greeter:1", "find", "-type", "f"
+    files = ["./__pycache__/steps.cpython-313.pyc", "./requirements.txt", "./steps.py"]
+    assert sorted(run("docker", *listing).stdout.split()) == files
+
+
+@pytest.mark.long
+@pytest.mark.timeout(600)
+def test_the_tutorials_second_release_is_called_from_a_workflow(greeter, tmp_path):
+    commands, path = tutorial.commands(), tutorial.with_the_engine(tmp_path)
+    blocks = commands.first_result, commands.release, commands.workflow, commands.run_workflow
+    printed = tutorial.run(blocks, tmp_path, PATH=path)
+    print(printed)
+    assert '"output": 8' in printed
+    assert tutorial.blocks("text")[0] in printed
 
 
 def test_the_gpu_pools_pod_is_accepted_and_waits_for_its_node(team):
