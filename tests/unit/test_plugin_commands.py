@@ -13,7 +13,7 @@ from durable_operator.plugin.errors import Refusal
 from durable_operator.plugin.kubectl import POOLS, Kubectl
 from durable_operator.plugin.unserved import unserved_steps
 from tests.support.objects import admit
-from tests.unit.test_stale_status import BROKER, READY, held
+from tests.unit.test_stale_status import BROKER, LONG_AGO, READY, held
 
 BROKEN = {"type": "Ready", "status": "False", "reason": "ImagePullFailed", "message": "No image."}
 RUNNING = {"containerStatuses": [{"name": "worker", "ready": True, "state": {"running": {}}}]}
@@ -39,6 +39,7 @@ class Cluster:
         self.deployment = admit({}).deployment
         self.client_status = RUNNING
         self.forbidden = set()
+        self.renewed = datetime.now(UTC).isoformat()
 
     def run(self, *words, stdin=""):
         if self.forbidden.intersection(words):
@@ -61,7 +62,7 @@ class Cluster:
         if "pods" in words:
             return {"status": self.client_status} if "--" in words else {"items": self.workers}
         if "leases" in words:
-            return {"spec": held(datetime.now(UTC).isoformat())}
+            return {"spec": held(self.renewed)}
         return self.deployment if "deployments" in words else BROKER
 
     def ask(self, *words, question, answer_starts):
@@ -133,6 +134,13 @@ def test_send_says_why_a_result_may_not_come(cluster):
     cluster.deployment = None
     with pytest.raises(Refusal, match=r"cannot run yet\. ImagePullFailed"):
         plugin("send", "pool", "a")
+
+
+def test_with_no_leader_send_warns_and_status_shows_no_old_figures(cluster, monkeypatch):
+    monkeypatch.setattr("time.sleep", lambda _: None)
+    cluster.pools, cluster.renewed = [pool(status={"waiting": 7})], LONG_AGO
+    assert "No operator is leading" in plugin("send", "pool", "a").stderr
+    assert plugin("status").stdout.splitlines()[1].split() == ["pool", "Stale", *"-----"]
 
 
 ROLLED_BACK = {"rollout": {"phase": "RolledBack"}, "queues": [{"name": "a"}]}

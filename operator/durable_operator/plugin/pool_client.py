@@ -84,6 +84,7 @@ def _pod(cluster: Kubectl, pool: Json, patience: float) -> AbstractContextManage
         return _while_running(cluster, cluster.create(manifest)["metadata"]["name"], patience)
     except Refusal as refusal:
         if worker := _a_worker(cluster, pool):
+            print(f"warning: using the worker {worker}, since: {refusal}", file=sys.stderr)
             return nullcontext(worker)
         raise Refusal(f"a pod is needed to reach the pool's queues, but: {refusal}") from None
 
@@ -133,7 +134,7 @@ def _wait_until_running(cluster: Kubectl, name: str, seconds: float) -> None:
     for pod in cluster.follow("pods", name, seconds):
         status = pod["status"]
         containers = status.get("containerStatuses", ())
-        if any(each["name"] == CONTAINER and "running" in each["state"] for each in containers):
+        if containers and all(each.get("ready") for each in containers):  # a mesh's proxy too
             return
         before, problem = problem, problem_of_pod(name, status)
         if problem and problem.reason != Reason.UNSCHEDULABLE:

@@ -14,6 +14,7 @@ from durable_operator.model.problems import find_condition
 from durable_operator.plugin import kubectl
 from durable_operator.plugin.errors import Refusal
 from durable_operator.plugin.kubectl import POOLS, Json, Kubectl
+from durable_operator.plugin.leader import LeaderCheck
 from durable_pools.step_input import read_input
 from durable_pools.wire.durations import parse_duration
 
@@ -55,6 +56,9 @@ def send(
     cluster = Kubectl(context=context, kubeconfig=kubeconfig, namespace=namespace)
     body = current_pool(cluster, pool)
     _check_serves(body, step)
+    check = LeaderCheck(cluster)
+    if stale := check.staleness(body):  # a sleeping pool would then not wake
+        check.warn(stale.message)
     arguments = ["send", *given, f"--count={count}", f"--timeout={timeout}", "--", step]
     with _warning_of_trouble(cluster, body):
         result = run_as_pool(cluster, body, arguments, patience)
