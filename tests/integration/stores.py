@@ -29,6 +29,9 @@ class Store:
     def observer(self):
         return self.site.observer(self._keep)
 
+    def inspector(self):
+        return self._keep(self._backend(self._rights, None).inspector())
+
     def proxy(self):
         return self._stack.enter_context(self.site.proxy())
 

@@ -11,6 +11,7 @@ import pytest
 
 from durable_pools import Limit
 from durable_pools.queues.checkpoints import CheckpointRequests, Write, key_of
+from durable_pools.queues.failures import Label
 from durable_pools.queues.jobs import (
     Action,
     ClaimRequest,
@@ -23,6 +24,7 @@ from durable_pools.queues.jobs import (
 from durable_pools.queues.postgres import connection, sql
 from durable_pools.queues.postgres.database import Database
 from durable_pools.queues.readings import Query
+from durable_pools.queues.search import find_steps
 from durable_pools.wire.control import Ending
 from durable_pools.wire.messages import Kind
 from tests.integration.stores import OPTIONS, Store, claim, settle
@@ -157,6 +159,11 @@ async def use_the_rest(store):
     inspector, feed = backend.inspector(), backend.tenant_feed(OPTIONS, "acme")
     await inspector.groups()
     await inspector.heartbeats()
+    await find_steps(inspector.finder, [store.a], "another")
+    label = Label(10**12, *["0" * 8] * 3, 2, store.a)
+    await backlog.failures.put([(label, b"{}")], 60_000)
+    await backlog.failures.get(await backlog.failures.labels([store.a]))
+    await backlog.failures.remove([label])
     await inspector.close()
     await feed.open()
     await feed.close()
@@ -199,5 +206,6 @@ async def test_no_query_reads_the_backlog(store, statistics, monkeypatch):
     for name, rows in re.findall(rf"LOG: +{database.name} (\w+) read (\d+)", database.server.log):
         most[name] = max(most[name], int(rows))
     assert most.keys() == queries_on_the_table()
-    assert BACKLOG - 50 < most.pop("observe") < BACKLOG + 500  # it counts its own queue
+    for reads_its_own_queue in ("observe", "search"):
+        assert BACKLOG - 50 < most.pop(reads_its_own_queue) < BACKLOG + 500
     assert {name: rows for name, rows in most.items() if rows > 300} == {}

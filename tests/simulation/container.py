@@ -207,6 +207,7 @@ class RunnerProcess:
 
     pid = 0
     ran_out_of_memory = False
+    last_stack = ""
 
     def __init__(self, container):
         self.container, self._fleet = container, container.fleet

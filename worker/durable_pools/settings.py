@@ -15,6 +15,7 @@ from pathlib import Path
 from durable_pools.concurrency import ConcurrencyOption, resolve
 from durable_pools.declarations import Choice, Duration, Names, Number, PoolField, Setting, setting
 from durable_pools.errors import StartupError
+from durable_pools.queues.failures import MAX_RECORDS
 from durable_pools.queues.jobs import DEFAULT_MAX_STALLS
 from durable_pools.queues.options import LeaseOptions
 from durable_pools.queues.postgres.database import DEFAULT_JOBS_TABLE, Database
@@ -43,6 +44,7 @@ class Group(StrEnum):
     LOAD = "What to run, and how much at once"
     BOUNDS = "Times and bounds"
     OUTPUT = "Output"
+    FAILURES = "Records of failures"
     ADAPTIVE = "With --concurrency adaptive"
     REDIS_LOGIN = "Certificates and expiring passwords for Redis"
     DATABASE = "Queues in PostgreSQL"
@@ -56,6 +58,7 @@ _load = partial(setting, group=Group.LOAD)
 _bound = partial(setting, group=Group.BOUNDS)
 _polling = partial(setting, group=Group.POLLING)
 _output = partial(setting, group=Group.OUTPUT)
+_failures = partial(setting, group=Group.FAILURES, pool_field=PoolField.OPTIONAL)
 
 
 def own_instance() -> str:
@@ -206,6 +209,23 @@ class Settings:
         Number(8, 512),  # Python's parser gives out near 1000
     )
 
+    max_failure_records: int = _failures(
+        500,
+        "How many records of failures the pool keeps. They hold steps' inputs. 0 keeps none.",
+        Number(0, MAX_RECORDS),
+    )
+    max_failure_bytes: int = _failures(
+        4 * 2**20,
+        "The size of all those records together. One may take a quarter of it.",
+        Number(2**20, 2**28),
+    )
+    max_failure_age: float = _failures(
+        7 * 86_400, "How long each of those records is kept.", Duration("1s", "720h")
+    )
+
+    pod_name: str | None = _output(
+        None, "Set by the operator. The worker then names its pod in each failure."
+    )
     instance_id: str = _output("", "The worker's name in the broker. Unset, it is `py-HOST-PID`.")
     http_port: int | None = _output(
         None, "The port for /healthz, /readyz and /metrics.", Number(1, 65_535)

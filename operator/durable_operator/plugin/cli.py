@@ -12,9 +12,11 @@ from durable_operator.plugin import rollout
 from durable_operator.plugin.connect import connect
 from durable_operator.plugin.doctor import doctor
 from durable_operator.plugin.errors import Refusal
+from durable_operator.plugin.failures import failures
 from durable_operator.plugin.kubectl import POOLS, Kubectl
 from durable_operator.plugin.purge import purge
 from durable_operator.plugin.rotate import rotate
+from durable_operator.plugin.run import run
 from durable_operator.plugin.send import send
 from durable_operator.plugin.simulate import simulate
 from durable_operator.plugin.status import status
@@ -26,7 +28,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _verb in (status, send, doctor, connect, rotate, purge, trace, simulate):
+for _verb in (status, run, failures, send, doctor, connect, rotate, purge, trace, simulate):
     app.command()(_verb)
 app.add_typer(rollout.app, name="rollout")
 

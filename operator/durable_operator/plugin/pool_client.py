@@ -8,6 +8,7 @@ login. That wakes no worker, and works on any store. Kubernetes' role `edit` has
 import json
 import signal
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
@@ -92,12 +93,14 @@ def _pod(cluster: Kubectl, pool: Json, patience: float) -> AbstractContextManage
 @contextmanager
 def _while_running(cluster: Kubectl, name: str, patience: float) -> Iterator[str]:
     """Waits for a client pod to start, and deletes it afterwards, even on SIGTERM."""
-    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    is_main = threading.current_thread() is threading.main_thread()  # only it can handle signals
+    before = is_main and signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         _wait_until_running(cluster, name, patience)
         yield name
     finally:
-        signal.signal(signal.SIGTERM, before)
+        if is_main:
+            signal.signal(signal.SIGTERM, before)
         try:
             cluster.run("delete", "pod", name, "--wait=false", "--ignore-not-found")
         except Refusal as refusal:  # which must not cost the user the command's result

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from durable_pools.cli.failures import ask, failures, replay
 from durable_pools.cli.help import GroupedHelp
 from durable_pools.cli.init import init
 from durable_pools.cli.manifest import manifest
@@ -15,8 +16,9 @@ from durable_pools.cli.types import types
 from durable_pools.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for verb in (init, run, send, health, manifest, types):
+for verb in (init, run, send, health, failures, replay, manifest, types):
     app.command(cls=GroupedHelp)(verb)
+app.command(hidden=True)(ask)
 
 
 def _show_version(wanted: bool) -> None:

@@ -9,6 +9,7 @@ import logging
 import os
 import signal
 import sys
+from functools import partial
 from typing import Any, NoReturn
 
 from durable_pools import logs
@@ -18,6 +19,7 @@ from durable_pools.runner import loops
 from durable_pools.runner.app import App
 from durable_pools.runner.channel import Channel
 from durable_pools.runner.failures import stack_of
+from durable_pools.runner.last_lines import report_lines
 from durable_pools.runner.loading import load_workers, without_our_passwords
 from durable_pools.runner.messages import Refused
 from durable_pools.runner.options import RunnerOptions
@@ -38,7 +40,11 @@ def main(app_path: str, channel_descriptor: str, fault_log: str, options_json: s
     gc.freeze()  # our own modules last for good, so the collector need never look at them again
     try:
         app = App(load_workers(app_path), options, _start_run)
-        loops.run(lambda: _serve(Runner(app, channel.send), channel), options.event_loop)
+        on_entered = partial(report_lines, channel.send_unless_nested)
+        loops.run(
+            lambda: _serve(Runner(app, channel.send, on_entered=on_entered), channel),
+            options.event_loop,
+        )
     except StartupError as error:
         _refuse(error, channel)
 

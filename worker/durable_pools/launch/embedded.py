@@ -18,6 +18,7 @@ from durable_pools.supervisor.supervisor import Supervisor
 class _LocalRunner:
     pid: int | None = None
     ran_out_of_memory = False
+    last_stack = ""
 
     def __init__(self, app: App) -> None:
         self._loop = asyncio.get_running_loop()

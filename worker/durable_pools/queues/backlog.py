@@ -14,6 +14,7 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from typing import Protocol
 
+from durable_pools.queues.failures import FailureStore
 from durable_pools.queues.layout import Layout
 from durable_pools.wire.control import Ending, RunChanges
 from durable_pools.wire.messages import Head, beat, leading_members
@@ -36,6 +37,10 @@ _READ_FOR_SECONDS = 0.3  # in one round. Jobs that were not read by then are rea
 
 class Backlog(Protocol):
     """Any call may raise BrokerError, and is safe to make again. A broken queue is passed over."""
+
+    @property
+    def failures(self) -> FailureStore:
+        """The queues' records of failures, on the same connection."""
 
     async def record(self, queues: Sequence[str], changes: RunChanges) -> None:
         """Writes the changes in the record of each of these queues that has any job."""

@@ -10,6 +10,7 @@ from typing import Protocol
 
 from durable_pools.queues.backlog import Backlog
 from durable_pools.queues.checkpoints import CheckpointRequests
+from durable_pools.queues.failures import FailureStore
 from durable_pools.queues.jobs import (
     ExchangeResult,
     Job,
@@ -22,6 +23,7 @@ from durable_pools.queues.jobs import (
 )
 from durable_pools.queues.options import LeaseOptions
 from durable_pools.queues.readings import Holder, LimitQuery, LimitReading, Query, QueueReading
+from durable_pools.queues.search import Finder
 
 
 class Queue(Protocol):
@@ -223,6 +225,12 @@ class Inspector(Protocol):
 
     @property
     def observer(self) -> Observer: ...
+
+    @property
+    def finder(self) -> Finder: ...
+
+    @property
+    def failures(self) -> FailureStore: ...
 
     async def groups(self) -> set[str]:
         """The groups that have a task queue."""

@@ -62,7 +62,10 @@ class App:
     ) -> None:
         """`start_run` takes the place of the method of that name on the SDK's workers."""
         self.bounds = PayloadBounds(options.max_payload_bytes, options.max_payload_depth)
-        self.logs_each_step = options.log_format == "text" or options.log_level == "debug"
+        # In JSON, the supervisor logs each step: see supervisor/step_log.py.
+        self.logs_each_step = options.log_format == "text" or (
+            options.log_level == "debug" and options.log_format != "json"
+        )
         self.workers = [_adapt(worker, options, self.bounds, start_run) for worker in workers]
         self.steps: dict[str, Handler] = {}
         self.workflows: dict[str, Handler] = {}

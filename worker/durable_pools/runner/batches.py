@@ -77,6 +77,10 @@ class _Call(Execution):
             member.call = self
 
     @property
+    def tickets(self) -> list[int]:
+        return [member.execution.ticket for member in self.members]
+
+    @property
     def saved(self) -> Any:
         raise FatalError(_NO_CHECKPOINT, "invalid_checkpoint")
 

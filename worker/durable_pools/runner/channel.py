@@ -3,8 +3,10 @@
 import asyncio
 import os
 import socket
+import sys
 import threading
 from collections.abc import Callable
+from traceback import walk_stack
 
 from durable_pools.runner.framing import FrameReader, frame
 from durable_pools.runner.messages import Command, Report, decode_command
@@ -28,6 +30,12 @@ class Channel:
             data = frame(report)
             with self._sending:
                 self._socket.sendall(data)
+
+    def send_unless_nested(self, report: Report) -> None:
+        """For code that a signal's handler may call in the middle of this thread's own `send`."""
+        stack = walk_stack(sys._getframe()) if self.is_sending else ()
+        if not any(each.f_code is Channel.send.__code__ for each, _ in stack):
+            self.send(report)
 
     def listen(self, on_command: Callable[[Command], None], on_end: Callable[[], None]) -> None:
         """Hand commands to `on_command` on the running loop, until the supervisor has gone."""

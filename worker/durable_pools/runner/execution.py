@@ -68,6 +68,11 @@ class Execution:
         self.shared = shared
 
     @property
+    def tickets(self) -> list[int]:
+        """Of the steps that its log is about."""
+        return [self.ticket]
+
+    @property
     def draining(self) -> bool:
         return self.shared.draining
 

@@ -1,14 +1,27 @@
 """Reads an exception that a step raised. It is user code, so any part of it may raise in turn."""
 
+import asyncio
+import concurrent
+import contextlib
 import sys
 import traceback
 from contextlib import suppress
+from itertools import dropwhile
+from pathlib import Path
 from typing import Any
 
 from durable_pools.errors import FatalError, HandOver, RetryAfter
 from durable_pools.wire.payloads import PayloadError
 
 MAX_MESSAGE_CHARACTERS = 8192
+
+# The files of what may stand between the runner's loop and a step's code.
+_OUR_FOLDER = Path(__file__).parent.parent
+_CALLERS = (
+    *(f"{each}/" for each in (_OUR_FOLDER, *asyncio.__path__, *concurrent.__path__)),
+    contextlib.__file__,
+    "<frozen importlib",
+)
 
 
 def retry_after(error: BaseException) -> float | None:
@@ -59,13 +72,28 @@ def left_out(what: str, error: Exception) -> str:
 
 
 def stack_of(error: BaseException) -> str:
+    """The traceback, from the first frame of the user's code."""
     try:
-        lines = traceback.format_exception(error)
+        described = traceback.TracebackException.from_exception(error, compact=True)
+        _drop_callers(described)
+        lines = list(described.format())
     except BaseException:
         frames = traceback.format_tb(object.__getattribute__(error, "__traceback__"))
         last = f"{type(error).__name__}: {message_of(error)}\n"
         lines = ["Traceback (most recent call last):\n", *frames, last]
     return "".join(lines)
+
+
+def _drop_callers(outermost: traceback.TracebackException) -> None:
+    """An error that never passed through the user's code keeps all of its frames."""
+    callers = _CALLERS
+    if sdk := sys.modules.get("durable_worker"):
+        callers += tuple(f"{folder}/" for folder in sdk.__path__)
+    errors = [outermost]
+    for each in errors:
+        errors += filter(None, [each.__cause__, each.__context__, *(each.exceptions or ())])
+        if own := list(dropwhile(lambda frame: frame.filename.startswith(callers), each.stack)):
+            each.stack[:] = own
 
 
 def _leaves(error: BaseException) -> list[BaseException]:

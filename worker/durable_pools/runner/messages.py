@@ -80,6 +80,7 @@ class Finished(_Message):
     payload: bytes
     ok: bool
     error_type: str = ""  # such as KeyError. The operator shows it, so it holds no user's data.
+    stack: str = ""  # for the record of a failure, even one whose result has no stack
 
 
 class Started(_Message):
@@ -135,6 +136,13 @@ class Progress(_Message):
     value: bytes
 
 
+class Logged(_Message):
+    """A line of the log. It is sent at once, so that a crash does not lose it."""
+
+    tickets: list[int]  # several, if it is from a batch's function
+    line: str
+
+
 class InnerStep(_Message):
     """An event about a step that ran inside a workflow turn."""
 
@@ -154,6 +162,7 @@ Report = (
     | BadTask
     | Event
     | Progress
+    | Logged
     | InnerStep
 )
 

@@ -12,6 +12,7 @@ from durable_pools.runner.execution import Execution
 from durable_pools.runner.messages import Deferred, Finished, HandedOver
 from durable_pools.values.problems import InvalidValue
 from durable_pools.values.writing import encode
+from durable_pools.wire.failures import MAX_TRACEBACK_CHARACTERS
 from durable_pools.wire.limits import retry_after_exceeded
 from durable_pools.wire.messages import Json, Kind, cancellation
 from durable_pools.wire.payloads import PayloadBounds, PayloadError, dumps
@@ -61,7 +62,10 @@ class Replies:
                 return self.failed(execution, base, cancellation(execution.head.run_id))
             failure = retry_after_exceeded(str(RetryAfter(seconds)))
             return Deferred(seconds, self.failed(execution, base, failure, "RetryAfter"))
-        return self.failed(execution, base, _described(error, execution), _type_of(error))
+        stack = "" if isinstance(error, InvalidValue) else failures.stack_of(error)
+        reply = self.failed(execution, base, _described(error, stack, execution), _type_of(error))
+        reply.stack = _shortened(stack).encode(errors="backslashreplace").decode()
+        return reply
 
     def failed(
         self, execution: Execution, base: Json, error: Json, error_type: str = ""
@@ -90,7 +94,13 @@ def _type_of(error: BaseException) -> str:
     return type(error).__name__
 
 
-def _described(error: BaseException, execution: Execution) -> Json:
+def _shortened(stack: str) -> str:
+    """Its start has the step's own frame, and its end has the error."""
+    half = MAX_TRACEBACK_CHARACTERS // 2
+    return f"{stack[:half]}\n[...]\n{stack[-half:]}" if len(stack) > 2 * half else stack
+
+
+def _described(error: BaseException, stack: str, execution: Execution) -> Json:
     if execution.cancelled and (
         isinstance(error, asyncio.CancelledError) or type(error).__name__ == "Cancelled"
     ):
@@ -101,6 +111,6 @@ def _described(error: BaseException, execution: Execution) -> Json:
         if isinstance(fatal, InvalidValue):
             message = fatal.in_full[: failures.MAX_MESSAGE_CHARACTERS]
         return {"message": message, "retryable": False, **failures.details_of(fatal)}
-    message, stack = failures.message_of(error), failures.stack_of(error)
+    message = failures.message_of(error)
     log_failure(log, f"the step failed: {message}", error, stack)
     return {"message": message, "stack": stack[-failures.MAX_MESSAGE_CHARACTERS :]}

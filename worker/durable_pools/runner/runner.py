@@ -45,8 +45,13 @@ class Runner:
         app: App,
         report: Callable[[Report], None],
         on_error: Callable[[int, BaseException], None] | None = None,
+        on_entered: Callable[[], None] = lambda: None,
     ) -> None:
-        """`report` is called from any thread. `on_error` is given what each step raises."""
+        """`report` is called from any thread. `on_error` is given what each step raises.
+
+        `on_entered` is called once the app's lifespan has been entered.
+        """
+        self._on_entered = on_entered
         self._on_error = on_error
         self._app = app
         self.shared = Shared(report, app.bounds)
@@ -61,6 +66,7 @@ class Runner:
         async with AsyncExitStack() as stack:
             stack.callback(self.threads.shutdown, wait=False)
             await self._app.enter(stack)
+            self._on_entered()
             stack.enter_context(containing_exits(self._loop))
             self.shared.variables = contextvars.copy_context()
             self.shared.report(Ready(self._app.manifest))

@@ -51,6 +51,9 @@ class HeldCheckpoints:
         checkpoint.at_start = checkpoint.value, job.stalls
         return checkpoint.value
 
+    def latest(self, job: Job) -> bytes | None:
+        return self.known[job].value if job in self.known else None
+
     def save(self, job: Job, step_id: str, value: bytes) -> int:
         """Returns the job's new count of stalls.
 

@@ -149,6 +149,8 @@ class JobTable(Transitions):
             runner.send(AskStarted(limited))
 
     def finish(self, runner: RunnerState, report: Finished, now: float) -> None:
+        if not report.ok and report.ticket in runner.jobs:  # first, since it may have timed out
+            runner.jobs[report.ticket].stack = report.stack
         if entry := self._stopped(runner, report.ticket, now):
             reply = self._rules.address(entry.job, report.kind, report.payload)
             settlement = Settlement(Action.COMPLETE, entry.job, reply)
@@ -278,6 +280,10 @@ class JobTable(Transitions):
         among = len(self._running() if is_out_of_memory else runner.jobs)
         stopped = [x for ticket in list(runner.jobs) if (x := self._stopped(runner, ticket, now))]
         entries = [each for each in stopped if not self._answer_if_cancelled(each, now)]
+        others = f", with {len(stopped) - 1} other steps in it" if len(stopped) > 1 else ""
+        for entry in entries if not runner.was_killed else ():
+            entry.stack = runner.last_stack
+            self._record_failure(entry, "Crash", f"its runner {how}{others}", now, published=False)
         if retried := [each for each in entries if self.rollout.retries(each.job, each.name)]:
             if not runner.was_killed:  # one crash counts as one failure
                 self._end(last := retried.pop(), self._release(last), False, now, "Crash")

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
@@ -12,6 +12,7 @@ from msgspec import Struct
 from durable_pools.queues.jobs import Job
 from durable_pools.runner.messages import Command
 from durable_pools.wire.batches import Batching
+from durable_pools.wire.failures import MAX_LOG_LINES
 from durable_pools.wire.limits import Limit
 from durable_pools.wire.messages import Head, read_head
 from durable_pools.wire.notes import NO_NOTE, Note
@@ -154,6 +155,8 @@ class Entry(Struct, eq=False, kw_only=True):
     beat_at: float = 0  # when its next beat is due
     progress: bytes | None = None
     progress_sent: bytes | None = None
+    lines: deque[str] | None = None  # the last of its log
+    stack: str = ""  # where its code last failed
     _head: Head | None = None
 
     @property
@@ -161,6 +164,11 @@ class Entry(Struct, eq=False, kw_only=True):
         """Parsed only when needed, so that a quick step costs the supervisor no parsing."""
         self._head = self._head or read_head(self.job.data, self.bounds)
         return self._head
+
+    def add_line(self, line: str) -> None:
+        if self.lines is None:
+            self.lines = deque(maxlen=MAX_LOG_LINES)
+        self.lines.append(line)
 
     @property
     def batch_kind(self) -> tuple[int, int]:
@@ -188,4 +196,5 @@ class RunnerState:
     isolated_at: float = 0
     has_run_a_step: bool = False
     was_killed: bool = False  # to stop a step, so that its end is no crash
+    last_stack: str = ""  # once it has died of a signal
     kill_at: float = math.inf  # set once a retired runner has been asked to end

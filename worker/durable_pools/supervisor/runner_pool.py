@@ -31,6 +31,7 @@ _CLOSE_SECONDS = 10  # for the app's lifespan to end
 class RunnerHandle(Protocol):
     pid: int | None  # None for a runner in our own process, which cannot be replaced
     ran_out_of_memory: bool  # once it has ended: whether the kernel killed it for that
+    last_stack: str  # likewise: where it was, if it died of a signal such as SIGSEGV
 
     async def run(self, on_reports: Callable[[Sequence[Report]], None]) -> str:
         """Returns when the runner has ended, with how."""
@@ -190,6 +191,7 @@ class RunnerPool:
             self._failed_to_start(self._refusals.pop(runner, unexplained))
         elif runner.jobs or runner.phase is Phase.SERVING:
             was_idle = not runner.jobs
+            runner.last_stack = handle.last_stack
             if self.listener:
                 self.listener.crashed(runner, how, handle.ran_out_of_memory)
             if was_idle:  # wait, or a runner that keeps dying at once would spin

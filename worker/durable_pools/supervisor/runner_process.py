@@ -13,6 +13,7 @@ from durable_pools.cgroup import oom_kills
 from durable_pools.runner.framing import DamagedStream, FrameReader, frame
 from durable_pools.runner.messages import Command, Report, decode_report
 from durable_pools.supervisor.process_group import kill_group
+from durable_pools.wire.failures import MAX_TRACEBACK_CHARACTERS
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,7 @@ class RunnerProcess(asyncio.Protocol):
         """`fault_log` is where the runner writes the traceback of a fatal signal."""
         self.pid: int | None = process.pid
         self.ran_out_of_memory = False
+        self.last_stack = ""
         self._process = process
         self._channel = channel
         self._fault_log = fault_log
@@ -106,5 +108,6 @@ class RunnerProcess(asyncio.Protocol):
             text = self._fault_log.recv(2**16).decode(errors="replace")
         if text:
             log.error("a runner died here: %s", text)
+        self.last_stack = text[:MAX_TRACEBACK_CHARACTERS]
         frames = (line.strip() for line in text.splitlines() if line.startswith("  File "))
         return next((f" at {each}" for each in frames), "")

@@ -20,6 +20,7 @@ from durable_pools.runner.messages import (
     Finished,
     HandedOver,
     InnerStep,
+    Logged,
     Manifest,
     Progress,
     Report,
@@ -32,6 +33,8 @@ from durable_pools.supervisor import scheduler
 from durable_pools.supervisor.answers import Rules
 from durable_pools.supervisor.cancellations import Cancellations
 from durable_pools.supervisor.directives import follow_directives
+from durable_pools.supervisor.failure_writer import FailureWriter
+from durable_pools.supervisor.failures import Failures
 from durable_pools.supervisor.heartbeats import Heartbeats
 from durable_pools.supervisor.host import Host
 from durable_pools.supervisor.jobs import JobTable
@@ -94,7 +97,18 @@ class Service:
             worker_id(settings.instance_id, self._started_ms),
             self._queue.was_claimed_before,
         )
-        self.table = JobTable(names, rules, self._ended, rollout)
+        failures = Failures(
+            settings.pod_name, settings.max_failure_records, settings.max_failure_bytes
+        )
+        self.table = JobTable(names, rules, self._ended, rollout, failures=failures)
+        self._failure_writer = FailureWriter(
+            self._presence.backlog.failures,
+            list(names),
+            failures,
+            settings.max_failure_age,
+            lambda: self.table.store_ms(time.monotonic()),
+        )
+        self._step_log = host.step_log
         self.load = Load(concurrency, settings, self.table, host.meter(pool.pids))
         self.lease_loop = LeaseLoop(self._queue, self.table.leases, self, self._schedule_now)
         self._cancellations = Cancellations(
@@ -123,8 +137,11 @@ class Service:
                 key = self._routes.directives_key
                 tasks.create_task(follow_directives(self._presence, key, self._obey))
         finally:
+            if self._step_log:
+                self._step_log.tick(())
             if self.lease_loop.connected:
                 await self._heartbeats.withdraw()
+                await self._failure_writer.finish()
             await self._queue.close()
             await self._presence.close()
 
@@ -137,6 +154,7 @@ class Service:
         await self.lease_loop.has_connected.wait()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._cancellations.run(self._cancel))
+            tasks.create_task(self._failure_writer.run())
             beats = WaitingBeats(self._routes.layout, self._routes.groups)
             await beat_for_waiting_jobs(self._presence.backlog, beats, self._waiting_for_us)
 
@@ -149,6 +167,15 @@ class Service:
         self.lease_loop.stop_claiming()
         self._pool.drain()
         self._heartbeats.refresh()
+
+    def hand_back_all(self) -> None:
+        """Call this only once the runners are dead."""
+        now = time.monotonic()
+        if self._step_log:
+            running = (entry for entry in self.table.states.in_flight if entry.runner)
+            self._step_log.stopped(running, b"killed", now)
+        self.table.hand_back_all(now)
+        self.lease_loop.wake()
 
     def schedule(self, now: float) -> None:
         """Start whatever can start, and have the lease loop settle and claim."""
@@ -204,6 +231,8 @@ class Service:
 
     def reported(self, runner: RunnerState, reports: Sequence[Report]) -> None:
         now, permits = time.monotonic(), self.table.leases.permits
+        if self._step_log:
+            self._step_log.reported(runner, reports, now)
         for report in reports:
             match report:
                 case Finished():
@@ -229,6 +258,9 @@ class Service:
                     self._heartbeats.show(entry, event)
                 case Progress(ticket, value) if entry := runner.jobs.get(ticket):
                     entry.progress = value
+                case Logged(tickets, line):
+                    for each in filter(None, map(runner.jobs.get, tickets)):
+                        each.add_line(line)
                 case InnerStep(event):
                     self.lease_loop.send(self._routes.message(Kind.STEP_EVENT, event))
         self.schedule(now)
@@ -240,13 +272,18 @@ class Service:
         else:
             log.error("a runner %s with %d steps in flight", how, len(runner.jobs))
             self.trouble.crashed(runner, how)
-        self.table.crash(runner, how, time.monotonic(), is_out_of_memory)
+        now = time.monotonic()
+        if self._step_log:
+            outcome = b"killed" if runner.was_killed else b"crashed"
+            self._step_log.stopped(runner.jobs.values(), outcome, now)
+        self.table.crash(runner, how, now, is_out_of_memory)
 
     def needs_runners(self) -> bool:
         return not self.table.draining or bool(self.table.states.waiting)
 
     def _obey(self, directives: Directives) -> None:
         self.directives = directives
+        self.table.failures.obey(directives)
         self._routes.apply_limits(directives.limits)
         self.table.obey(directives.share)
         self.lease_loop.wake()
@@ -293,6 +330,10 @@ class Service:
             self.trouble.observe(self.table.states, runners, now)
             self.table.expire(now)
             self.load.tick(now)
+            if self._step_log:
+                self._step_log.tick(runners)
+            if self.table.failures.unwritten.count:
+                self._failure_writer.wake()
             has_room = self.load.has_room_for_another_runner
             in_the_way = scheduler.runners_in_the_way(self.table, runners, now, has_room)
             self._pool.review(now, has_room, in_the_way)

@@ -9,14 +9,17 @@ from contextlib import AsyncExitStack, suppress
 
 from durable_pools.errors import StartupError
 from durable_pools.queues.errors import BrokerUnsupported
+from durable_pools.queues.layout import Layout
 from durable_pools.queues.layouts import layout_of
 from durable_pools.settings import Settings
 from durable_pools.supervisor.heartbeats import announce_starting
+from durable_pools.supervisor.held_steps import held_steps
 from durable_pools.supervisor.host import Host
 from durable_pools.supervisor.probes import serve_probes
 from durable_pools.supervisor.routes import layout_to_serve
 from durable_pools.supervisor.runner_pool import RunnerPool
 from durable_pools.supervisor.service import Service
+from durable_pools.wire.runs import LiveStep
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +35,7 @@ class Supervisor:
         self._changed = asyncio.Event()
         self._stopping = self._hurrying = False
         self._service: Service | None = None
+        self.served: tuple[Layout, list[str]] | None = None  # with the names, once they are known
 
     def stop(self, hurry: bool = False) -> None:
         """Begin to drain. With `hurry`, running steps are handed back at once."""
@@ -45,6 +49,10 @@ class Supervisor:
     def interrupt(self) -> None:
         """The first Ctrl-C begins a drain, and the second hands the running steps back."""
         self.stop(hurry=self._stopping)
+
+    def held_steps(self, run_id: str) -> list[LiveStep]:
+        service = self._service
+        return list(held_steps(service.table, run_id, time.monotonic())) if service else []
 
     async def run(self) -> bool:
         """Returns whether every job that it held was settled or handed back."""
@@ -82,6 +90,7 @@ class Supervisor:
         layout = layout_to_serve(settings, pool.manifest)
         service = Service(settings, pool.manifest, layout, pool, self._host)
         self._service = pool.listener = service
+        self.served = layout, [each.name for each in service.table.names.values()]
         working = tasks.create_task(service.run())
         table = service.table
         await self._until(lambda: pool.failure or self._stopping)
@@ -94,8 +103,7 @@ class Supervisor:
         await pool.close()
         if not table.is_finished:
             log.warning("handing back %d unfinished steps", len(table.states.in_flight))
-        table.hand_back_all(time.monotonic())
-        service.lease_loop.wake()
+        service.hand_back_all()
         # If the store is away, wait for it. Steps whose results are not delivered would run again.
         await self._until(
             lambda: not table.leases.held or self._hurrying, drain_ends_at - time.monotonic()

@@ -11,6 +11,7 @@ from itertools import count
 
 from durable_pools.queues.jobs import Action, Settlement
 from durable_pools.supervisor.answers import Rules
+from durable_pools.supervisor.failures import Failures, message_in
 from durable_pools.supervisor.leases import Leases
 from durable_pools.supervisor.records import Entry, Isolation, ServedName
 from durable_pools.supervisor.rollout import Rollout
@@ -35,6 +36,7 @@ class Transitions:
         on_end: Callable[[Entry, bool, float], None],
         rollout: Rollout | None = None,
         tickets: Iterator[int] | None = None,
+        failures: Failures | None = None,
     ) -> None:
         """`names` is keyed by queue. `on_end` is told whether each step ended well, and when.
 
@@ -43,6 +45,7 @@ class Transitions:
         self.names = names
         self.states = JobStates()
         self.leases = Leases()
+        self.failures = failures or Failures()
         self.rollout = rollout or Rollout()
         self.poisons: deque[Poison] = deque(maxlen=MAX_POISONS)
         self.draining = False
@@ -160,6 +163,10 @@ class Transitions:
     ) -> None:
         """A job that has been put in `_outliving` keeps its slot and its permits."""
         name, rollout = entry.name, self.rollout
+        if not (ok or entry.cancelled) and (settlement.message or settlement.reason):
+            published = not rollout.retries(entry.job, name)
+            self._record_failure(entry, error_type, message_in(settlement), now, published)
+            settlement = self.failures.with_pod(entry, settlement)
         if not ok:
             name.count_failure(error_type, entry.cancelled)
             if not entry.cancelled and rollout.retries(entry.job, name):
@@ -175,6 +182,18 @@ class Transitions:
             self._remove(entry, now)
         self.leases.settle(settlement)
         self._on_end(entry, ok, now)
+
+    def _record_failure(
+        self, entry: Entry, error_type: str, message: str, now: float, published: bool
+    ) -> None:
+        self.failures.record(
+            entry,
+            error_type,
+            message,
+            at_ms=round(self.store_ms(now)),
+            checkpoint=self.leases.checkpoints.latest(entry.job),
+            published=published,
+        )
 
     def _count_time(self, entry: Entry, now: float) -> None:
         """For a run of the code that does not end its step."""

@@ -20,8 +20,10 @@ from durable_pools.steps import Step
 from durable_pools.testing.local_pool import LocalPool
 from durable_pools.testing.outcome import StepOutcome
 from durable_pools.testing.recorder import Recorder
+from durable_pools.testing.records import task_of
 from durable_pools.testing.saves import Saves
 from durable_pools.values.writing import encode
+from durable_pools.wire.failures import FailureRecord
 from durable_pools.wire.messages import ABSENT, Json
 from durable_pools.wire.payloads import PayloadBounds, PayloadError, dumps
 from durable_pools.worker import Worker
@@ -34,8 +36,8 @@ _LARGEST = PayloadBounds(max_bytes=2**30, max_depth=1000)
 class Harness:
     """Enters the worker's lifespan once, for any number of steps. `state` stands in for it.
 
-    With `with`, call `run` and `run_many`. With `async with`, call `arun` and `arun_many`, which
-    use the test's own loop. `settings` are those of `durable-pools run`.
+    With `with`, call `run`, `run_many` and `replay`. With `async with`, call `arun`, `arun_many` and
+    `areplay`, which use the test's own loop. `settings` are those of `durable-pools run`.
     """
 
     def __init__(
@@ -81,6 +83,9 @@ class Harness:
     def run(self, name: str, input: Any = ABSENT, **options: Any) -> StepOutcome:  # noqa: A002
         return self._loop.run(self.arun(name, input, **options))
 
+    def replay(self, record: FailureRecord) -> StepOutcome:
+        return self._loop.run(self.areplay(record))
+
     def run_many(self, name: str, inputs: Iterable[Any]) -> list[StepOutcome]:
         return self._loop.run(self.arun_many(name, inputs))
 
@@ -103,14 +108,21 @@ class Harness:
         hands over then starts again, as it would in another pod.
         """
         saves = Saves(first=saved, drain_at=drain_at_save, kill_at=kill_at_save)
-        task = _task(name, input, run_id, attempt=attempt, context=context), saves
+        data = _task(name, input, run_id, attempt=attempt, context=context)
+        return await self._run_one(name, data, saves)
+
+    async def areplay(self, record: FailureRecord) -> StepOutcome:
+        """Run a step that failed in a pool again, with its ids, input, context and checkpoint."""
+        return await self._run_one(record.step, task_of(record), Saves(first=record.checkpoint))
+
+    async def _run_one(self, name: str, data: bytes, saves: Saves) -> StepOutcome:
         # Steps that are asked for in one turn of the loop start together, and so may be a batch.
         if name not in self._joining:
             self._joining[name] = [], asyncio.create_task(self._run_together(self._step(name)))
         tasks, running = self._joining[name]
         self._unfinished.add(running)
         running.add_done_callback(self._unfinished.discard)
-        tasks.append(task)
+        tasks.append((data, saves))
         place = len(tasks) - 1
         outcome = (await asyncio.shield(running))[place]
         if outcome.status == "completed":

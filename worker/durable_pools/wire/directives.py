@@ -19,6 +19,9 @@ MAX_DIRECTIVES_BYTES = 2**20  # a larger document is not read
 class Directives(Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"):
     limits: tuple[LimitOverride, ...] = ()
     share: Share | None = None
+    # The image of each pod, by the name of its release or, where that does not tell, by its own.
+    images: dict[str, str] = {}
+    is_over_quota: bool = False  # the namespace is, so the pool keeps few records of failures
 
     def to_wire(self) -> bytes:
         return json.encode(self)

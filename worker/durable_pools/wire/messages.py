@@ -30,6 +30,7 @@ HEAD_BYTES = 8192
 _TEXT = rb'"[^"\\]*(?:\\.[^"\\]*)*"'
 _MEMBER = re.compile(rb"\s*[{,]\s*(%b)\s*:(?:\s*(%b|[-+.\w]+)(?=\s*[,}]))?" % (_TEXT, _TEXT))
 _HEAD_BOUNDS = PayloadBounds()
+_ATTEMPT = re.compile(rb'"attempt":\s*([0-9]{1,9})[^{}]*}(?:[^{}]*})?\s*$')
 _CREATED_AT = re.compile(rb'"createdAt":\s*([0-9]{1,15})[^{}]*}\s*$')
 
 
@@ -200,6 +201,12 @@ def is_last_answer(result: bytes) -> bool:
 def created_at(data: bytes) -> int | None:
     """When a job of adonis-queue was first queued. Its envelope has that after the payload."""
     found = _CREATED_AT.search(data[-256:])
+    return int(found[1]) if found else None
+
+
+def attempt_of(data: bytes) -> int | None:
+    """For a task that is too large to parse. The engine writes the attempt after the input."""
+    found = _ATTEMPT.search(data[-512:])
     return int(found[1]) if found else None
 
 

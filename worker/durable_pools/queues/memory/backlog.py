@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from durable_pools.queues import backlog
 from durable_pools.queues.layout import Layout
+from durable_pools.queues.memory.failures import MemoryFailures
 from durable_pools.queues.memory.store import Link, MemoryStore
 from durable_pools.wire.control import MAX_CLOCK_SKEW_MS, Ending, RunChanges
 from durable_pools.wire.messages import Kind
@@ -13,6 +14,7 @@ class MemoryBacklog:
     def __init__(self, store: MemoryStore, link: Link) -> None:
         self._store = store
         self._link = link
+        self.failures = MemoryFailures(store, link)
 
     async def record(self, queues: Sequence[str], changes: RunChanges) -> None:
         def write() -> None:

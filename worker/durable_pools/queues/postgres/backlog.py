@@ -10,6 +10,7 @@ from durable_pools.queues.adonis import DEFAULT_PRIORITY, LAST_PRIORITY, MAX_UNR
 from durable_pools.queues.jobs import Message
 from durable_pools.queues.layout import Layout
 from durable_pools.queues.postgres.connection import PostgresConnection, Statement
+from durable_pools.queues.postgres.failures import PostgresFailures, expiry
 from durable_pools.queues.postgres.layout import own_queue
 from durable_pools.queues.postgres.messages import Ids, add
 from durable_pools.queues.postgres.values import id_of
@@ -23,6 +24,7 @@ class PostgresBacklog:
     def __init__(self, connection: PostgresConnection) -> None:
         self._connection = connection
         self._ids = Ids()
+        self.failures = PostgresFailures(connection)
 
     async def record(self, queues: Sequence[str], changes: RunChanges) -> None:
         items = list(changes.items())
@@ -50,7 +52,7 @@ class PostgresBacklog:
         ages = {"sample": backlog.AGE_SAMPLE, "unsure_ms": backlog.UNSURE_AGE_MS}
         values = {**_rows_of(queues), **ages, "margin_ms": MAX_CLOCK_SKEW_MS}
         statements = [Statement("trim_records", values), Statement("forget_failed", values)]
-        horizons, _ = await self._connection.run(statements)
+        horizons, *_ = await self._connection.run([*statements, expiry(queues)])
         return dict(horizons)
 
     async def take_turn(self, queues: Sequence[str], most: int) -> dict[str, list[bytes]]:

@@ -25,7 +25,7 @@ def home_of(queue: str) -> str:
 
 
 def expiry(queues: Sequence[str]) -> Statement:
-    return Statement("expire_checkpoints", {"queues": list(map(home_of, queues))})
+    return Statement("expire_rows", {"queues": list(map(home_of, queues))})
 
 
 async def carry_out(
@@ -52,7 +52,7 @@ async def carry_out(
             reply.errors.append(f"{jobs[each.job].queue} {error}")
     if requests.reads:
         rows = _rows(requests.reads)
-        found: dict[str, str] = dict(await connection.fetch("get_checkpoints", **rows))
+        found: dict[str, str] = dict(await connection.fetch("get_rows", **rows))
         reply.checkpoints = [found[x].encode() if x in found else None for x in rows["ids"]]
 
 

@@ -5,9 +5,11 @@ import asyncio
 from durable_pools.queues.layout import Layout
 from durable_pools.queues.postgres.connection import PostgresConnection
 from durable_pools.queues.postgres.database import Database
+from durable_pools.queues.postgres.failures import PostgresFailures
 from durable_pools.queues.postgres.inbox import collect
 from durable_pools.queues.postgres.layout import own_queue
 from durable_pools.queues.postgres.observer import PostgresObserver
+from durable_pools.queues.postgres.search import PostgresFinder
 from durable_pools.queues.postgres.worker_keys import WorkerKeys
 from durable_pools.wire.status import MAX_HEARTBEAT_BYTES
 
@@ -23,6 +25,8 @@ class PostgresInspector:
         self._layout = layout
         self._worker_keys = WorkerKeys(self._connection, layout, "")
         self.observer = PostgresObserver(self._connection, max_counted=None)
+        self.finder = PostgresFinder(self._connection)
+        self.failures = PostgresFailures(self._connection)
 
     async def groups(self) -> set[str]:
         await self._connection.drop_if_dead()

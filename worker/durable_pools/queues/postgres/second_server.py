@@ -63,6 +63,8 @@ class _InspectorWithWorkerKeys:
 
     def __init__(self, inner: Inspector, database: Database, layout: Layout) -> None:
         self.observer = inner.observer
+        self.finder = inner.finder
+        self.failures = inner.failures
         self.groups = inner.groups
         self.send_replies = inner.send_replies
         self._inner = inner

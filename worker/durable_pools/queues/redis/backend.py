@@ -17,6 +17,7 @@ from durable_pools.queues.redis.control import RedisControlPlane
 from durable_pools.queues.redis.endpoint import Endpoint
 from durable_pools.queues.redis.inspector import RedisInspector
 from durable_pools.queues.redis.observer import AdonisObserver, BullObserver, RedisObserver
+from durable_pools.queues.redis.search import AdonisFinder, BullFinder, RedisFinder
 from durable_pools.wire.names import ADONIS_QUEUE, BULLMQ
 
 
@@ -27,6 +28,7 @@ class RedisTransport:
     queue: Callable[[Endpoint, Sequence[str], LeaseOptions], Queue]
     presence: Callable[[Endpoint, Layout, LeaseOptions], Presence]
     observer: type[RedisObserver]
+    finder: type[RedisFinder]
     backlog: type[RedisBacklog]
     tenant_feed: Callable[[Endpoint, Layout, LeaseOptions, str | None], Feed]
 
@@ -36,6 +38,7 @@ REDIS_TRANSPORTS = {
         queue=BullQueue,
         presence=BullPresence,
         observer=BullObserver,
+        finder=BullFinder,
         backlog=BullBacklog,
         tenant_feed=tenant_feed,
     ),
@@ -43,6 +46,7 @@ REDIS_TRANSPORTS = {
         queue=AdonisQueue,
         presence=AdonisPresence,
         observer=AdonisObserver,
+        finder=AdonisFinder,
         backlog=AdonisBacklog,
         tenant_feed=RedisInbox,
     ),
@@ -70,4 +74,5 @@ class RedisBackend:
         return self._transport.tenant_feed(self._endpoint, self._layout, options, tenant)
 
     def inspector(self) -> Inspector:
-        return RedisInspector(self._endpoint, self._transport.observer, self._layout)
+        transport = self._transport
+        return RedisInspector(self._endpoint, transport.observer, transport.finder, self._layout)

@@ -9,6 +9,7 @@ from durable_pools.queues.bullmq import BullmqNames
 from durable_pools.queues.layout import Layout
 from durable_pools.queues.redis import scripts
 from durable_pools.queues.redis.connection import Argument, RedisConnection
+from durable_pools.queues.redis.failures import RedisFailures
 from durable_pools.queues.redis.script import Script
 from durable_pools.wire.control import MAX_CLOCK_SKEW_MS, Ending, RunChanges
 from durable_pools.wire.messages import Kind
@@ -27,6 +28,7 @@ class RedisBacklog(ABC):
 
     def __init__(self, connection: RedisConnection) -> None:
         self.connection = connection
+        self.failures = RedisFailures(connection)
 
     @abstractmethod
     async def beat(self, layout: Layout, beats: Sequence[bytes]) -> None: ...

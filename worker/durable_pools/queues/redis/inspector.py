@@ -5,17 +5,27 @@ from durable_pools.queues.layout import Layout
 from durable_pools.queues.redis import scripts
 from durable_pools.queues.redis.connection import RedisConnection
 from durable_pools.queues.redis.endpoint import Endpoint
+from durable_pools.queues.redis.failures import RedisFailures
 from durable_pools.queues.redis.observer import RedisObserver
+from durable_pools.queues.redis.search import RedisFinder
 from durable_pools.wire.status import MAX_HEARTBEAT_BYTES
 
 
 class RedisInspector:
     """Implements Inspector."""
 
-    def __init__(self, endpoint: Endpoint, kind: type[RedisObserver], layout: Layout) -> None:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        observer: type[RedisObserver],
+        finder: type[RedisFinder],
+        layout: Layout,
+    ) -> None:
         self._connection = RedisConnection(endpoint, ping_if_idle=True)
         self._layout = layout
-        self.observer = kind(self._connection)
+        self.observer = observer(self._connection)
+        self.finder = finder(self._connection)
+        self.failures = RedisFailures(self._connection)
 
     async def groups(self) -> set[str]:
         pattern = f"{self._layout.task_queue('*')}*"

@@ -20,6 +20,7 @@ class TransportLua:
     fairness: str  # fills in fairness/rounds.lua's `backlog` hooks
     look: tuple[str, ...]  # these define the `look` that observe.lua calls
     backlog: tuple[str, ...]  # these fill in backlog_header.lua's hooks
+    search: tuple[str, ...]  # these fill in search_header.lua's parts
 
 
 def _in(folder: str, names: str) -> tuple[str, ...]:
@@ -31,12 +32,14 @@ BULLMQ_LUA = TransportLua(
     fairness="bullmq/fairness.lua",
     look=_in("bullmq", "look"),
     backlog=_in("bullmq", "backlog"),
+    search=_in("bullmq", "search"),
 )
 ADONIS_LUA = TransportLua(
     operations=_in("adonis", "adapter add claim settle stalls"),
     fairness="adonis/fairness.lua",
     look=_in("adonis", "adapter look"),
     backlog=_in("adonis", "adapter backlog"),
+    search=_in("adonis", "adapter search"),
 )
 
 ACL_CHECK = Script(files=("acl_check.lua",), flags=_READS)
@@ -46,6 +49,7 @@ BULLMQ_REGISTER = Script(files=("common.lua", "bullmq/register.lua"))
 ADONIS_BEAT = Script(files=_in("adonis", "adapter beat"))
 ADONIS_REGISTER = Script(files=_in("adonis", "adapter register"), flags=_WRITES)
 ADONIS_COLLECT = Script(files=_in("adonis", "collect"), flags=_WRITES)
+PUT_FAILURES = Script(files=("put_failures.lua",))
 
 
 @cache
@@ -77,12 +81,20 @@ def backlog_script(transport: TransportLua) -> Script:
     return Script(files=files, flags=_WRITES)
 
 
+@cache
+def search_script(transport: TransportLua) -> Script:
+    files = ("common.lua", "search_header.lua", *transport.search, "search.lua")
+    return Script(files=files, flags=_READS)
+
+
 def every_script() -> Iterator[Script]:
     yield BULLMQ_REGISTER
     yield from (ACL_CHECK, READ_VALUES, READ_LIMITS, ADONIS_BEAT, ADONIS_REGISTER, ADONIS_COLLECT)
+    yield PUT_FAILURES
     for transport in (BULLMQ_LUA, ADONIS_LUA):
         yield observe_script(transport)
         yield backlog_script(transport)
+        yield search_script(transport)
         yield queue_script(transport, "fairness/reorder.lua", True, False)
         for main in ("send.lua", "sweep.lua"):
             yield queue_script(transport, main, False, False)

@@ -14,7 +14,8 @@ WITH put AS (
 )
 SELECT
 
--- name: get_checkpoints
+-- name: get_rows
+-- This and `expire_rows` are also for the records of failures, which expire in the same way.
 SELECT given.id, job.data FROM unnest(%(ids)s::text[], %(queues)s::text[]) AS given (id, queue), LATERAL (
   SELECT data FROM {jobs} WHERE id = given.id AND queue || '' = given.queue AND execute_at > {now} LIMIT 1
 ) job
@@ -26,7 +27,7 @@ coalesce((
   ORDER BY execute_at DESC LIMIT 1
 ), false)
 
--- name: expire_checkpoints
+-- name: expire_rows
 DELETE FROM {jobs} job USING unnest(%(queues)s::text[]) AS asked (name), LATERAL (
   SELECT id FROM {jobs} WHERE queue = asked.name AND status = 'completed' AND execute_at < {now}
   ORDER BY execute_at LIMIT 1000 FOR UPDATE SKIP LOCKED

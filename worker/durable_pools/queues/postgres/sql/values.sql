@@ -34,7 +34,7 @@ RETURNING 1
 
 -- name: expire_values
 -- Removes our own rows that have expired. If a row's key is the name of a queue of replies to
--- `durable-pools send`, that queue is removed too.
+-- `durable-pools send`, or of records of failures, that queue is removed too.
 WITH expired AS (
   DELETE FROM {jobs} job USING (
     SELECT id FROM {jobs} WHERE queue = %(queue)s AND status = 'completed' AND acquired_at < {now}
@@ -50,6 +50,14 @@ replies AS (
     ORDER BY score FOR UPDATE SKIP LOCKED
   ) reply
   WHERE job.id = ANY(ARRAY[reply.id]) AND job.queue || '' = expired.id
+),
+failures AS (
+  DELETE FROM {jobs} job USING expired, LATERAL (
+    SELECT id FROM {jobs}
+    WHERE starts_with(expired.id, %(queue)s || ':failures:') AND queue = expired.id AND status = 'completed'
+    ORDER BY execute_at FOR UPDATE SKIP LOCKED
+  ) record
+  WHERE job.id = ANY(ARRAY[record.id]) AND job.queue || '' = expired.id
 )
 SELECT
 
