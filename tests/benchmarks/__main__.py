@@ -16,6 +16,7 @@ BENCHMARKS = [
     "postgres_isolation",
     "flow",
     "fairness",
+    "runs",
     "judge",
     "scaling",
     "keda",

@@ -60,7 +60,9 @@ def test_a_value_that_its_declaration_does_not_allow_is_refused_by_name(given, m
 
 
 @pytest.mark.parametrize("columns", [50, 80, 400])
-@pytest.mark.parametrize("verb", ["init", "run", "send", "health", "manifest", "types"])
+@pytest.mark.parametrize(
+    "verb", ["init", "run", "send", "health", "failures", "replay", "manifest", "types"]
+)
 def test_help_has_every_flag_whole_at_any_width(verb, columns):
     shown = CliRunner().invoke(cli.app, [verb, "--help"], terminal_width=columns).output
     flags = {each.opts[0] for each in get_command(cli.app).commands[verb].params}

@@ -17,9 +17,7 @@ from durable_pools.wire.failures import FailureRecord
 from durable_pools.wire.runs import Answer, LiveStep, Question, StepState, Topic
 
 _HOUR_SECONDS = 3600  # by which status.lastFailureHour may be early
-# With --watch, an answer that has cost a client pod or the operator's time is used for this long,
-# unless the pool's status changes.
-_REUSE_SECONDS = 30
+_REUSE_SECONDS = 15  # for which a watch reuses the operator's answer, since that is slow to get
 
 
 @dataclass(kw_only=True)
@@ -44,11 +42,12 @@ class RunSearch:
         self._run_id = run_id
         self._names = pools
         self._everywhere = everywhere
-        self._earlier: dict[object, tuple[float, Answer | Refusal]] = {}
+        self._of_sleeping: dict[str, tuple[object, Answer | Refusal]] = {}  # by the pool's uid
+        self._of_operator: dict[object, tuple[float, Answer | Refusal]] = {}
 
     def report(self) -> RunReport:
         report = RunReport(run_id=self._run_id)
-        self._earlier = {k: v for k, v in self._earlier.items() if time.monotonic() < v[0]}
+        self._of_operator = {k: v for k, v in self._of_operator.items() if time.monotonic() < v[0]}
         with ThreadPoolExecutor(AT_ONCE) as threads:
             brokers = threads.submit(self._brokers)
             pools = pools_with_pods(self._cluster, self._names, self._everywhere)
@@ -82,17 +81,21 @@ class RunSearch:
         return {}
 
     def _ask(self, pool: PoolWithPods) -> Answer | Refusal:
-        key = pool.body["metadata"]["uid"], str(pool.body.get("status", {}).get("queues"))
-        if pool.pods or key not in self._earlier:
+        """A sleeping pool's answer holds until it wakes or its queues change, so a watch reuses it."""
+        uid = pool.body["metadata"]["uid"]
+        queues = pool.body.get("status", {}).get("queues")
+        earlier = self._of_sleeping.pop(uid, None)
+        reply: Answer | Refusal
+        if earlier and earlier[0] == queues and not pool.pods:
+            reply = earlier[1]
+        else:
             try:
-                reply: Answer | Refusal = ask_pool(pool, self._question)
+                reply = ask_pool(pool, self._question)
             except Refusal as refusal:
                 reply = refusal
-            if pool.pods:
-                self._earlier.pop(key, None)
-                return reply
-            self._earlier[key] = time.monotonic() + _REUSE_SECONDS, reply
-        return self._earlier[key][1]
+        if not pool.pods:
+            self._of_sleeping[uid] = queues, reply
+        return reply
 
     def _search_other_queues(
         self, report: RunReport, pools: list[Json], unasked: list[Json], brokers: dict[str, Json]
@@ -125,7 +128,7 @@ class RunSearch:
         if broker is None:
             return Refusal("its broker cannot be read")
         key = broker["metadata"]["name"], namespace, *known
-        if key not in self._earlier:
+        if key not in self._of_operator:
             request = {"action": "find", "namespace": namespace, "run": self._run_id, "skip": known}
             try:
                 reply: Answer | Refusal = Answer.from_wire(
@@ -133,8 +136,8 @@ class RunSearch:
                 )
             except Refusal as refusal:
                 reply = refusal
-            self._earlier[key] = time.monotonic() + _REUSE_SECONDS, reply
-        return self._earlier[key][1]
+            self._of_operator[key] = time.monotonic() + _REUSE_SECONDS, reply
+        return self._of_operator[key][1]
 
 
 def may_have_run(pool: Json, now: float) -> bool:
@@ -163,10 +166,8 @@ def _keys(pool: Json) -> list[str]:
 
 
 def _serves(pool: Json, step: LiveStep) -> bool:
-    return any(
-        key.removesuffix("wait").removesuffix("pending") == step.queue or key == step.queue
-        for key in _keys(pool)
-    )
+    """On Redis, a waiting key is the queue's name with one more word after its last colon."""
+    return any(step.queue in (key, key.rpartition(":")[0] + ":") for key in _keys(pool))
 
 
 def _unasked(pool: PoolWithPods, refusal: Refusal) -> str:
