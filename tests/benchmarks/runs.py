@@ -44,7 +44,7 @@ def cpu_ns(worker):
 
 
 def step_log(server, report, concurrency, count):
-    """Both workers are given their backlogs together, so whatever disturbs one disturbs the other."""
+    """Both workers run at the same time, so whatever disturbs one disturbs the other."""
     buses = {level: BullBus(server.client, level) for level in ("info", "warning")}
     rounds = []
     with ExitStack() as stack:

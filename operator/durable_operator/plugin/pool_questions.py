@@ -23,7 +23,7 @@ _POD_SECONDS = 60  # for a client pod to start
 _MAX_RELEASES = 3
 _TOO_OLD = "its image's durable-pools is older than 0.2.0. Build it with a newer one."
 
-# This runs in the worker's container, and needs about 10 MB. The answer is empty if nothing listens.
+# This runs in the worker's container, so it imports little. The answer is empty if nothing listens.
 # Like the program in pool_client.py, it ends only once its answer has been read.
 _ANSWER = "durable-pools answer:"
 _RELAY = f"""\
@@ -108,7 +108,7 @@ def ask_pool(pool: PoolWithPods, question: Question) -> Answer:
 def _ask_any(
     pool: PoolWithPods, pods: Sequence[Json], question: Question
 ) -> Answer | Refusal | None:
-    """None if the pods are starting or stopping. It tries two, since the first may just have gone."""
+    """None if the pods are starting or stopping. It tries two, since one may just have gone."""
     refusal = None
     for pod in pods[:2]:
         command = "exec", "--stdin", _name(pod), "-c", _CONTAINER, "--", "python3", "-ISc", _RELAY

@@ -36,7 +36,7 @@ def run(
     context: kubectl.Context = None,
     kubeconfig: kubectl.Kubeconfig = None,
 ) -> None:
-    """Say where each of a run's steps is: waiting, running, put off or failed. It starts nothing."""
+    """Say where each of a run's steps is: waiting, running, put off or failed."""
     cluster = Kubectl(context=context, kubeconfig=kubeconfig, namespace=namespace)
     search = RunSearch(cluster, checked_run_id(run_id), pools or (), everywhere=everywhere)
     for number, report in enumerate(_changes(search) if watch else [search.report()]):

@@ -1,4 +1,4 @@
-"""Looks for one run in every pool that may have it, and in the queues that no pool can speak for."""
+"""Looks for one run in each pool that may have it, and in the queues that no pool can read."""
 
 import time
 from collections.abc import Sequence
@@ -81,7 +81,7 @@ class RunSearch:
         return {}
 
     def _ask(self, pool: PoolWithPods) -> Answer | Refusal:
-        """A sleeping pool's answer holds until it wakes or its queues change, so a watch reuses it."""
+        """A watch reuses a sleeping pool's answer until the pool wakes or its queues change."""
         uid = pool.body["metadata"]["uid"]
         queues = pool.body.get("status", {}).get("queues")
         earlier = self._of_sleeping.pop(uid, None)

@@ -50,7 +50,7 @@ def _limits_in_the_way(step: LiveStep, status: Json) -> Iterator[str]:
         if limit.get("paused"):
             yield f"A RetryAfter has paused the limit {name}."
         if "concurrency" in limit and limit.get("running", 0) >= limit["concurrency"]:
-            yield f"The limit {name} allows {limit['concurrency']} at once, and that many are running."
+            yield f"The limit {name} allows {limit['concurrency']} at once, and is full."
         if "rate" in limit and limit.get("used", 0) >= parse_rate(limit["rate"])[0]:
             yield f"The limit {name} allows {limit['rate']}, and that has been used."
 

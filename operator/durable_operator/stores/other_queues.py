@@ -11,7 +11,7 @@ from durable_pools.wire.runs import Answer
 async def find_in_other_queues(
     backend: Backend, layout: Layout, run_id: str, searched: Collection[str]
 ) -> Answer:
-    """`searched` has the waiting keys of the queues to leave out. No input or record is returned."""
+    """`searched` has the waiting keys of the queues to leave out. It reads no record."""
     inspector = backend.inspector()
     try:
         groups = [x for x in await inspector.groups() if layout.waiting_key(x) not in searched]

@@ -1,9 +1,9 @@
 """Answers `kubectl durable` on a Unix socket, which it reaches with `kubectl exec`.
 
-The answers have users' data, so they are never on the HTTP port. The socket is a file in the worker's
-own container, and whoever can exec into that can read the pool's login anyway. The supervisor answers
-because only it knows what its steps are doing, and because a second process with its own imports
-could run the container out of memory.
+The answers have users' data, so they are never on the HTTP port. The socket is a file in the
+worker's own container, and whoever can exec into that can read the pool's login anyway. The
+supervisor answers because only it knows what its steps are doing, and because a second process with
+its own imports could run the container out of memory.
 """
 
 import asyncio

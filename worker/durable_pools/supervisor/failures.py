@@ -82,7 +82,7 @@ class Failures:
         self.max_bytes = BYTES_OVER_QUOTA if directives.is_over_quota else self._own_max_bytes
 
     def with_pod(self, entry: Entry, settlement: Settlement) -> Settlement:
-        """Adds an event to a step's failed result, which the engine's dashboard shows as a log line.
+        """Adds an event to a step's failed result, which the engine's dashboard shows in its log.
 
         The error's message stays as it is, since a workflow may compare it or show it to its users.
         """

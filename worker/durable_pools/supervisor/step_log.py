@@ -1,8 +1,8 @@
 """Writes a JSON line when a step's code starts, and another when it stops.
 
-A no-op step costs less than one call of `logging` does. So the lines are put together as bytes, from
-ids that the result has as JSON already, and are written many at a time. The supervisor writes them
-because it also sees the steps that crash their runner or block it.
+Two calls of `logging` would cost about as much as a no-op step. So the lines are put together as
+bytes, from ids that the result has as JSON already, and are written many at a time. The supervisor
+writes them because it also sees the steps that crash their runner or block it.
 
 - A line is written within a tick of the supervisor's, and has the time of the event itself.
 - While steps end faster than lines are worth reading, one that starts and ends between two writes
@@ -113,7 +113,7 @@ class StepLog:
         return self._line_start % ms
 
     def _write(self, lines: list[bytes]) -> None:
-        """The runners write to the same pipe, in which only PIPE_BUF bytes are sure to stay whole."""
+        """The runners write to the same pipe, which keeps only PIPE_BUF bytes together."""
         if len(self._unwritten) > _MAX_UNWRITTEN_BYTES:
             self._dropped += len(lines)
             lines = []

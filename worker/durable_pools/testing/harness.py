@@ -36,8 +36,8 @@ _LARGEST = PayloadBounds(max_bytes=2**30, max_depth=1000)
 class Harness:
     """Enters the worker's lifespan once, for any number of steps. `state` stands in for it.
 
-    With `with`, call `run`, `run_many` and `replay`. With `async with`, call `arun`, `arun_many` and
-    `areplay`, which use the test's own loop. `settings` are those of `durable-pools run`.
+    With `with`, call `run`, `run_many` and `replay`. With `async with`, call `arun`, `arun_many`
+    and `areplay`, which use the test's own loop. `settings` are those of `durable-pools run`.
     """
 
     def __init__(
