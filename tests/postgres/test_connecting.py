@@ -13,7 +13,7 @@ from durable_pools.queues.postgres.database import Database
 from durable_pools.queues.postgres.errors import NoConnectionsLeft, explain
 from tests.integration.stores import OPTIONS, claim
 from tests.support.postgres_server import PostgresServer, pgbouncer
-from tests.support.waiting import until
+from tests.support.waiting import throughout, until
 
 UNKNOWN_CA, WRONG_NAME = "certificate verify failed", "does not match host name"
 
@@ -106,13 +106,14 @@ def test_each_poolers_words_for_a_lack_of_connections_are_known(words):
 
 
 def test_four_workers_with_room_for_four_connections_get_the_work_done(launch, bus, database):
-    database(f"ALTER DATABASE {database.name} CONNECTION LIMIT 1")  # which is ours
-    workers = [launch("echo") for _ in range(4)]
-    until(lambda: all("too many connections" in each.log for each in workers))
+    """Room is made for one connection as each worker starts, so each can take one of its own."""
+    for room in range(1, 5):
+        database(f"ALTER DATABASE {database.name} CONNECTION LIMIT {room + 1}")  # we have one
+        worker = launch("echo")
+        until(lambda new=worker: "too many connections" in new.log or new.is_ready)
+        throughout(1, lambda new=worker: new.process.poll() is None)  # each connection is tried
+
     runs = [bus.dispatch("echo") for _ in range(20)]
-
-    database(f"ALTER DATABASE {database.name} CONNECTION LIMIT 5")
-
     assert all(bus.result(run)["status"] == "completed" for run in runs)
     until(bus.heartbeats)
 

@@ -10,6 +10,7 @@ import pytest
 from durable_pools.queues.errors import BrokerError
 from durable_pools.queues.jobs import Action, LeaseOutcome, Message, Settlement
 from durable_pools.queues.postgres.connection import PostgresConnection
+from durable_pools.queues.postgres.payloads import Bindings, Payloads
 from durable_pools.wire.messages import Kind
 from tests.integration.stores import claim, settle
 from tests.support.waiting import until
@@ -91,6 +92,17 @@ async def test_a_worker_that_freezes_after_binding_has_no_lock_and_loses_its_con
         with pytest.raises(BrokerError, match="cannot be reached"):
             await settle(queue, store.result(job))
     assert await settle(queue, store.result(job)) == [LeaseOutcome.DONE]
+
+
+def test_a_worker_that_freezes_halfway_through_a_payload_has_no_lock_and_no_snapshot(database):
+    bindings = Bindings()
+    bindings.take_from({"small": Payloads([b"1"]), "large": Payloads([b"1" * 2**26])})
+    with psycopg.connect(database.worker_url(), autocommit=True) as frozen:
+        next(bindings.begin(frozen.pgconn, 10))  # which sends what the socket will take
+        until(lambda: activity(database, "wait_event = 'ClientRead' AND query LIKE '%set_config%'"))
+        assert activity(database, "state = 'active' AND backend_xmin IS NULL")
+        database("DO $$BEGIN LOCK {jobs} NOWAIT; END$$")
+        frozen.close()
 
 
 async def test_a_worker_that_freezes_while_it_reads_a_large_job_loses_its_connection(

@@ -18,7 +18,9 @@ from psycopg.pq import ExecStatus, Format
 from psycopg.pq.abc import PGconn
 
 from durable_pools.queues.errors import BrokerRefused
-from durable_pools.queues.postgres.sql import PAYLOAD_SEPARATOR, source
+from durable_pools.queues.postgres.sql import PAYLOAD_SEPARATOR
+
+_TIMEOUTS = ("statement_timeout", "idle_in_transaction_session_timeout")
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,18 +50,22 @@ class Bindings:
         psycopg's own pipeline sends a Flush after its Sync. That stops the server's timer for idle
         transactions, so a frozen worker would keep its transaction open for ever.
         """
-        timeouts = source("await_payloads", "") % {"timeout_ms": round(timeout * 1000)}
+        # These take no snapshot, so a worker that freezes halfway through holds up no vacuum.
+        commands = ["BEGIN ISOLATION LEVEL READ COMMITTED"]
+        commands += (f"SET LOCAL {name} = {round(timeout * 1000)}" for name in _TIMEOUTS)
+        # IS NULL keeps each text from being sent back.
+        binds = (f"set_config('{x}', ${n}, true) IS NULL" for n, x in enumerate(self._settings, 1))
+        texts = list(self._settings.values())
+
         connection.enter_pipeline_mode()
-        for command in ("BEGIN ISOLATION LEVEL READ COMMITTED", timeouts):
+        for command in commands:
             connection.send_query_params(command.encode(), None)
-        for setting, text in self._settings.items():
-            connection.send_query_params(
-                source("bind", "").encode(), [setting.encode(), text], None, [Format.BINARY] * 2
-            )
+        bind = f"SELECT {', '.join(binds)}".encode()
+        connection.send_query_params(bind, texts, param_formats=[Format.BINARY] * len(texts))
         connection.pipeline_sync()
         yield from generators.send(connection)
         results = []
-        for _ in range(2 + len(self._settings) + 1):  # one for each command, and one for the Sync
+        for _ in range(len(commands) + 2):  # the bind and the Sync each have a result too
             results += yield from generators.fetch_many(connection)
         if results and results[-1].status == ExecStatus.PIPELINE_SYNC:
             connection.exit_pipeline_mode()

@@ -1,7 +1,7 @@
 """Implements Queue on the adapter's jobs table. Nothing announces a new job, so it polls."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from durable_pools.queues.adonis import UNRENEWED_PEER_LEASE_MS
 from durable_pools.queues.errors import BrokerRefused, BrokerUnsupported
@@ -39,7 +39,12 @@ from durable_pools.queues.postgres.errors import LockTimedOut, TableUnusable
 from durable_pools.queues.postgres.layout import MAX_NAME_LENGTH
 from durable_pools.queues.postgres.limits import rows as permit_rows
 from durable_pools.queues.postgres.limits.transaction import LimitTransaction, needs_permits
-from durable_pools.queues.postgres.locks import LOCK_TIMEOUT_MS, LockedClaims, LockedSettlements
+from durable_pools.queues.postgres.locks import (
+    LOCK_TIMEOUT_MS,
+    LockedClaims,
+    LockedSettlements,
+    Numbered,
+)
 from durable_pools.queues.postgres.messages import BeatGate, Ids, add
 from durable_pools.queues.postgres.settling import Settling
 from durable_pools.queues.postgres.sharing import ConnectionGroup, SharedConnection
@@ -100,7 +105,7 @@ class PostgresQueue:
             messages = [each for each in messages if each.kind is not Kind.BEAT]
         # Only the first settlement of a claim can end it.
         first = {each.job.lease: n for n, each in reversed(list(enumerate(settlements)))}
-        numbered = {number: settlements[number] for number in reversed(first.values())}
+        numbered: Numbered = {number: settlements[number] for number in reversed(first.values())}
         reply = ExchangeResult([LeaseOutcome.GONE] * len(settlements), [])
         if self.options.fair_by:
             queues = [each.queue for each in requests if isinstance(each, ClaimRequest)]
@@ -205,7 +210,7 @@ class PostgresQueue:
 
     async def _exchange(
         self,
-        settlements: Mapping[int, Settlement],
+        settlements: Numbered,
         claims: Sequence[ClaimRequest],
         max_jobs: int,
         messages: Sequence[Message],
@@ -237,7 +242,7 @@ class PostgresQueue:
 
     async def _exchange_piece_by_piece(
         self,
-        settlements: Mapping[int, Settlement],
+        settlements: Numbered,
         claims: Sequence[ClaimRequest],
         max_jobs: int,
         messages: Sequence[Message],
@@ -287,7 +292,7 @@ class PostgresQueue:
             await self._claiming.read(results, limits.allowed, max_jobs, reply)
             limits.report(reply)
 
-    async def _settle_late(self, missed: Mapping[int, Settlement], reply: ExchangeResult) -> None:
+    async def _settle_late(self, missed: Numbered, reply: ExchangeResult) -> None:
         """These leases had run out. Those that can be taken again are settled after all."""
         (rows,) = await self._connection.run([stored.renewal([s.job for s in missed.values()])])
         outcomes = {
@@ -307,7 +312,7 @@ class PostgresQueue:
             is_lost_again = outcome is LeaseOutcome.DONE and number not in done
             reply.outcomes[number] = LeaseOutcome.TAKEN if is_lost_again else outcome
 
-    async def _settling(self, settlements: Mapping[int, Settlement]) -> Settling:
+    async def _settling(self, settlements: Numbered) -> Settling:
         explains = False
         if any(each.action is Action.FAIL for each in settlements.values()):
             self._tables = self._tables or await look_at_tables(self._connection)

@@ -15,16 +15,6 @@ SELECT set_config('statement_timeout', '%(timeout_ms)s', true),
        set_config('enable_hashjoin', 'off', true),
        set_config('enable_mergejoin', 'off', true)
 
--- name: await_payloads
--- Starts a call that has Payloads. Until its statements come, the transaction has no lock, but it
--- does take up one of a pooler's connections.
-SELECT set_config('statement_timeout', '%(timeout_ms)s', true),
-       set_config('idle_in_transaction_session_timeout', '%(timeout_ms)s', true)
-
--- name: bind
--- The only query whose values are bound. IS NULL keeps the text from being sent back.
-SELECT set_config($1, $2, true) IS NULL
-
 -- name: now
 SELECT {now}
 
