@@ -10,7 +10,7 @@ from durable_pools.wire.limits import LimitOverride
 from durable_pools.wire.names import Address
 from durable_pools.wire.status import read_heartbeat
 from tests.integration.test_redis_store import POOL, running, soon
-from tests.support.sites import on_adonis, on_redis
+from tests.support.sites import on_adonis, on_one_store, on_redis
 from tests.support.waiting import until
 
 
@@ -96,3 +96,27 @@ async def test_directives_are_restored_replaced_and_left_to_expire(server):
         )
         await soon(lambda: document() == ("{}", True))
         assert not server.client.exists("never-written")
+
+
+@on_one_store
+def test_a_worker_names_its_inputs_fields_and_leaves_a_job_with_one_that_it_has_dropped(
+    launch, bus, site
+):
+    def heartbeat():
+        (latest,) = bus.heartbeats("trees-grow") or [{}]
+        return read_heartbeat(json.dumps(latest).encode())
+
+    direct(site, ["trees:grow"], {"droppedFields": {"trees:grow": ["height"]}})
+    launch("trees:grow", app="tests.apps.typed:worker")
+    assert bus.result(bus.dispatch("trees:grow", {}))["status"] == "failed"
+    ((error, _),) = until(lambda: (counters := heartbeat().counters) and counters.errors)
+    assert (error, heartbeat().input_fields) == (
+        "InvalidInput at input.name",
+        ("children.*.children", "children.*.name", "name"),
+    )
+
+    run = bus.dispatch("trees:grow", {"height": 1})
+    until(lambda: dict(heartbeat().counters.dropped_fields).get("height", 0) > 1)
+    assert bus.result_count() == 1
+    direct(site, ["trees:grow"], {})
+    assert bus.result(run)["status"] == "failed"

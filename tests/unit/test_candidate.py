@@ -1,10 +1,13 @@
 """A worker's part in a guarded rollout."""
 
+import json
+
 import pytest
 
 from durable_pools.queues.jobs import Action
 from durable_pools.runner.messages import Cancel, Finished
 from durable_pools.supervisor.rollout import Rollout
+from durable_pools.wire.directives import Directives
 from durable_pools.wire.messages import Kind
 from durable_pools.wire.share import Share
 from durable_pools.wire.status import Counters
@@ -17,7 +20,7 @@ def pod_with(is_candidate, **share):
     """Runs whose names start with "again" have been claimed before."""
     pod = Pod()
     pod.table.rollout = Rollout(is_candidate, "me", lambda job: job.id.startswith(b"again"))
-    pod.table.obey(Share(**share) if share else None)
+    pod.table.obey(Directives(share=Share(**share) if share else None))
     return pod
 
 
@@ -47,9 +50,9 @@ def test_an_allowance_is_a_total_so_reading_it_twice_gives_no_more():
     pod.claim("1", "2")
     pod.finish("1")
     pod.settle()
-    pod.table.obey(Share(allowances={"me": {"a": 3}}))
+    pod.table.obey(Directives(share=Share(allowances={"me": {"a": 3}})))
     assert pod.wants() == {"a": 1}
-    pod.table.obey(None)
+    pod.table.obey(Directives())
     assert pod.wants() == {}
 
 
@@ -118,7 +121,7 @@ def test_a_batch_that_times_out_goes_back_whole_and_counts_as_one_failure():
 def test_a_draining_candidate_still_hands_back_failures_once_its_rollout_is_over():
     pod = retrying()
     pod.claim("1")
-    pod.table.obey(None)
+    pod.table.obey(Directives())
     fail(pod, "1")
     assert pod.settle() == [("1", RELEASE, 0)]
 
@@ -129,7 +132,7 @@ def test_a_condemned_candidate_gives_up_hanging_steps_only_if_they_may_run_again
     pod.claim("old")
     pod.wait(10)
     pod.claim("young")
-    pod.table.obey(Share(retry_on_stable=retry, hanging_after={"a": 4}))
+    pod.table.obey(Directives(share=Share(retry_on_stable=retry, hanging_after={"a": 4})))
     pod.wait(1)
     if Cancel(pod.table.unended()[0].ticket) in pod.commands[pod.runners[0]]:
         pod.finish("old")
@@ -165,8 +168,45 @@ def test_only_the_latest_types_of_error_are_kept():
     pod = Pod()
     for n in range(9):
         pod.claim(run := str(n))
-        fail(pod, run, f"Error{n}" + 100 * "x")
+        fail(pod, run, f"Error{n}" + 200 * "x")
         pod.settle()
     assert [(kind[:6], len(kind)) for kind, _ in counters(pod).errors] == [
-        (f"Error{n}", 60) for n in range(5, 9)
+        (f"Error{n}", 120) for n in range(5, 9)
     ]
+
+
+def claim_with(pod, run, **task):
+    job = pod.job(run)
+    job.data = json.dumps(json.loads(job.data) | task).encode()
+    pod.table.claim([job], pod.now, pod.store_ms)
+    pod.schedule()
+
+
+@pytest.mark.parametrize(("reads", "running"), [("lang", ["2"]), ("language", ["1", "2"])])
+def test_an_input_with_a_dropped_field_is_reported_and_left_to_a_release_that_reads_it(
+    reads, running
+):
+    pod = Pod()
+    pod.names["a"].input_fields = [reads]
+    pod.table.obey(Directives(dropped_fields={"a": ("language",)}))
+    claim_with(pod, "1", input={"language": "de"})
+    claim_with(pod, "2", input={"lang": "de"})
+    assert (pod.running(), counters(pod).dropped_fields) == ([running], (("language", 1),))
+    assert pod.settle() == ([("1", RELEASE, 0)] if reads == "lang" else [])
+
+
+def test_on_probation_a_step_that_keeps_failing_is_slowed_until_it_succeeds():
+    pod = Pod()
+    pod.table.obey(Directives(on_probation=frozenset("ab")))
+    for attempt in range(1, 6):
+        assert pod.wants() == {"a": 4, "b": 4}
+        claim_with(pod, "1", attempt=attempt)
+        fail(pod, "1")
+        pod.settle()
+    assert (pod.wants(), counters(pod).retries_failed) == ({"b": 4}, 4)
+    pod.wait(2)
+    assert pod.wants() == {"a": 1, "b": 4}
+    pod.claim("2")
+    pod.finish("2")
+    pod.settle()
+    assert pod.wants() == {"a": 4, "b": 4}

@@ -121,6 +121,12 @@ class App:
             fair_by={step.name: step.fair_by for step in own if step.fair_by},
             batching={step.name: step.batching for step in own if step.batching},
             capabilities=[x for w in workers if isinstance(w, OwnWorker) for x in w.capabilities],
+            input_fields={
+                name: binding.input_fields()
+                for worker in workers
+                if isinstance(worker, OwnWorker)
+                for name, binding in worker.bindings.items()
+            },
         )
 
 

@@ -35,6 +35,9 @@ class Binding:
             self._before = list  # each input has been read already, so that a bad one fails alone
             self._after = partial(write_outputs, step, self.values)
 
+    def input_fields(self) -> list[str]:
+        return self.values.input_fields() if self.signature.input else []
+
     def use(self, middlewares: Sequence[Middleware], with_integrations: bool) -> None:
         # A plain wrapper around an `async def` is called on a thread, but its work is on the loop.
         innermost = self.signature.innermost

@@ -57,6 +57,7 @@ class Manifest(Struct):
     fair_by: dict[str, Path] = {}  # by step
     batching: dict[str, Batching] = {}  # by step
     capabilities: list[str] = []
+    input_fields: dict[str, list[str]] = {}  # by step: see wire/input_fields.py
 
 
 class Ready(_Message):

@@ -18,6 +18,8 @@ from durable_pools.wire.payloads import PayloadBounds, PayloadError, dumps
 
 log = logging.getLogger(__name__)
 
+_MAX_NAMED_FIELDS = 2  # in the type of an error
+
 
 class Replies:
     """`base` is always the part of a reply that says which step or turn it answers."""
@@ -75,7 +77,8 @@ def _finished(execution: Execution, payload: bytes, ok: bool, error_type: str = 
 
 def _type_of(error: BaseException) -> str:
     if isinstance(error, InvalidValue):
-        return "InvalidInput" if error.code == "invalid_input" else "InvalidOutput"
+        kind = "InvalidInput" if error.code == "invalid_input" else "InvalidOutput"
+        return f"{kind} at {' and '.join(error.fields[:_MAX_NAMED_FIELDS])}"
     return type(error).__name__
 
 

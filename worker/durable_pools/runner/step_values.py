@@ -8,6 +8,7 @@ from durable_pools.runner.hints import Hints
 from durable_pools.values.generators import SizeCheck
 from durable_pools.values.problems import InvalidValue, Unwritable
 from durable_pools.values.writing import encode
+from durable_pools.wire.input_fields import WHOLE_INPUT
 from durable_pools.wire.messages import ABSENT
 from durable_pools.wire.payloads import PayloadBounds, PayloadError
 
@@ -31,6 +32,9 @@ class StepValues:
                 return self._hints.default
             value = None
         return self._input.read(value) if self._input else value
+
+    def input_fields(self) -> list[str]:
+        return self._input.fields_read() if self._input else [WHOLE_INPUT]
 
     def write_output(self, value: Any) -> bytes:
         """What user code raises on the way, as a generator may, is passed on unchanged."""

@@ -163,6 +163,8 @@ class Heartbeats:
                     own["limits"] = [asdict(limit) for limit in name.limits]
                 if name.batching:
                     own["batchSize"] = name.batching.max_size
+                if name.input_fields is not None:
+                    own["inputFields"] = name.input_fields
                 if deferred[name]:
                     own["deferred"] = deferred[name]
                 heartbeat = dumps({"ts": now_ms(), "status": own, "descriptorHash": self._hash})

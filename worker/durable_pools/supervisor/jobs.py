@@ -36,10 +36,10 @@ from durable_pools.supervisor import blame, isolation
 from durable_pools.supervisor.records import Entry, Isolation, RunnerState
 from durable_pools.supervisor.states import RUNNING, WAITING
 from durable_pools.supervisor.transitions import MAX_DUE_SECONDS, MAX_WAIT_SECONDS, Transitions
+from durable_pools.wire.directives import Directives
 from durable_pools.wire.limits import MIN_RETRY_AFTER_SECONDS
 from durable_pools.wire.messages import Json, cancellation, timeout_failure
 from durable_pools.wire.notes import NO_NOTE, Note
-from durable_pools.wire.share import Share
 
 log = logging.getLogger(__name__)
 
@@ -271,8 +271,9 @@ class JobTable(Transitions):
             entry.isolation = max(entry.isolation, Isolation.RUNNER)
             self._run_again(entry, now)
 
-    def obey(self, share: Share | None) -> None:
-        self.rollout.obey(share)
+    def obey(self, directives: Directives) -> None:
+        self.rollout.obey(directives)
+        share = directives.share
         for entry in self._running() if share and share.hanging_after else ():
             if entry.runner and entry.ticket not in entry.runner.overdue:
                 entry.deadline = min(entry.deadline, self.rollout.hangs_at(entry))

@@ -3,9 +3,10 @@
 import math
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
+from itertools import islice
 
 from msgspec import Struct
 
@@ -19,6 +20,7 @@ from durable_pools.wire.payloads import PayloadBounds
 from durable_pools.wire.status import (
     BUCKETS,
     MAX_AGES,
+    MAX_DROPPED_FIELDS,
     MAX_ERROR_TYPE_LENGTH,
     MAX_ERROR_TYPES,
     Counters,
@@ -45,6 +47,7 @@ class ServedName:
     timeouts: dict[str, float] = field(default_factory=dict)
     limits: tuple[Limit, ...] = ()  # the code's, with any changes from the Directives
     batching: Batching | None = None
+    input_fields: list[str] | None = None  # that its step reads, if that is known
     in_flight: dict["Entry", None] = field(default_factory=dict)  # oldest first
     batches: dict[int, int] = field(default_factory=dict)  # each running one's size, by its id
     # How many jobs wait to start in a batch, by their `Entry.batch_kind`.
@@ -56,6 +59,9 @@ class ServedName:
     errors: dict[str, int] = field(default_factory=dict)  # by type, the latest last
     repeats: int = 0  # in a guarded rollout: the steps that had been claimed before
     repeats_failed: int = 0
+    retries_failed: int = 0  # on probation: the failed steps that the engine had sent before
+    failures_in_a_row: int = 0
+    dropped_fields: dict[str, int] = field(default_factory=dict)  # by path, the latest last
 
     @property
     def slots(self) -> int:
@@ -83,11 +89,13 @@ class ServedName:
     def count_failure(self, error_type: str, is_cancelled: bool) -> None:
         self.failed += 1
         self.cancelled += is_cancelled
+        self.failures_in_a_row += not is_cancelled
         if error_type and not is_cancelled:
-            error_type = error_type[:MAX_ERROR_TYPE_LENGTH]
-            self.errors[error_type] = self.errors.pop(error_type, 0) + 1
-            if len(self.errors) > MAX_ERROR_TYPES:
-                del self.errors[next(iter(self.errors))]
+            _count_latest(self.errors, error_type[:MAX_ERROR_TYPE_LENGTH], MAX_ERROR_TYPES)
+
+    def count_dropped_fields(self, paths: Iterable[str]) -> None:
+        for path in islice(paths, MAX_DROPPED_FIELDS):
+            _count_latest(self.dropped_fields, path, MAX_DROPPED_FIELDS)
 
     def counters(self, now: float, with_ages: bool = False) -> Counters:
         """The time that a batch takes to gather is left out, since the traffic decides that."""
@@ -105,7 +113,16 @@ class ServedName:
             repeats=self.repeats,
             repeats_failed=self.repeats_failed,
             ages_ms=tuple(round(age * 1000) for age in oldest),
+            retries_failed=self.retries_failed,
+            dropped_fields=tuple(self.dropped_fields.items()),
         )
+
+
+def _count_latest(counts: dict[str, int], key: str, most: int) -> None:
+    """Adds one, and keeps only the keys that were counted last."""
+    counts[key] = counts.pop(key, 0) + 1
+    if len(counts) > most:
+        del counts[next(iter(counts))]
 
 
 class Isolation(IntEnum):

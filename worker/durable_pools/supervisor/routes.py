@@ -39,10 +39,13 @@ class Routes:
                 served.timeouts[name] = manifest.timeouts[name]
             if served.name == name:
                 served.batching = manifest.batching.get(name)
+                served.input_fields = manifest.input_fields.get(name)
             elif served.batching or name in manifest.batching:
                 raise ValueError(
                     f"{served.name} and {name} share a queue, so neither can be a batch"
                 )
+            else:  # A heartbeat has room for the fields of only one step.
+                served.input_fields = None
         self.groups = {layout.task_queue(g): g for each in self.names.values() for g in each.groups}
         self.control_sources = {q: layout.control_sources(g) for q, g in self.groups.items()}
         others = {source.channel for each in self.control_sources.values() for source in each[1:]}

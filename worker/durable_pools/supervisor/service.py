@@ -240,7 +240,7 @@ class Service:
     def _obey(self, directives: Directives) -> None:
         self.directives = directives
         self._routes.apply_limits(directives.limits)
-        self.table.obey(directives.share)
+        self.table.obey(directives)
         self.lease_loop.wake()
 
     def _start_batches(self) -> None:

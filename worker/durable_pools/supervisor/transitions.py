@@ -154,8 +154,11 @@ class Transitions:
     ) -> None:
         """A job that has been put in `_outliving` keeps its slot and its permits."""
         name, rollout = entry.name, self.rollout
-        if not ok:
+        if ok:
+            name.failures_in_a_row = 0
+        else:
             name.count_failure(error_type, entry.cancelled)
+            name.retries_failed += not entry.cancelled and rollout.is_retry_on_probation(entry)
             if not entry.cancelled and rollout.retries(entry.job, name):
                 settlement = self._release(entry)
                 rollout.leave(name, now)

@@ -11,6 +11,7 @@ from pydantic_core.core_schema import ErrorType
 from durable_pools.values.coercions import Coercions
 from durable_pools.values.generators import read_ahead
 from durable_pools.values.problems import InvalidValue, Unwritable, ValueProblem
+from durable_pools.values.read_fields import fields_read_by
 from durable_pools.values.schemas import SchemaReader
 from durable_pools.values.unpacking import Unpacker
 from durable_pools.values.writing import Converter
@@ -42,6 +43,9 @@ class DeclaredType:
         except UnicodeEncodeError:  # half a surrogate pair, which pydantic's JSON parser refuses
             validate = partial(self._adapter.validate_python, value, strict=False)
         return self._validated(value, validate)
+
+    def fields_read(self) -> list[str]:
+        return fields_read_by(self.reader.root)
 
     def serialized(self, value: Any) -> Any:
         """An output, in JSON's own types. It may also raise PayloadError."""

@@ -27,10 +27,13 @@ class ValueProblem:
     def in_full(self) -> str:
         return f"{self.field}: {self.quoting_text or self.text}"
 
-    def for_logs(self, declared: Container[object]) -> str:
+    def declared_field(self, declared: Container[object]) -> str:
         """A dict's keys are the user's data, so only the names that a type declares are shown."""
         root, *keys = self.path
-        return f"{_dotted([root, *(key if key in declared else '*' for key in keys)])}: {self.text}"
+        return _dotted([root, *(key if key in declared else "*" for key in keys)])
+
+    def for_logs(self, declared: Container[object]) -> str:
+        return f"{self.declared_field(declared)}: {self.text}"
 
 
 class Unwritable(PayloadError):
@@ -68,6 +71,7 @@ class InvalidValue(FatalError):
         text = "; ".join(each.for_logs(declared) for each in problems)
         super().__init__(start + text, f"invalid_{side}", details)
         self.in_full = start + "; ".join(each.in_full() for each in problems)
+        self.fields = list(dict.fromkeys(each.declared_field(declared) for each in problems))
 
 
 def at_key(key: object, function: Callable[..., Any], *arguments: Any) -> Any:

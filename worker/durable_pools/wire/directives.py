@@ -19,6 +19,9 @@ MAX_DIRECTIVES_BYTES = 2**20  # a larger document is not read
 class Directives(Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"):
     limits: tuple[LimitOverride, ...] = ()
     share: Share | None = None
+    on_probation: frozenset[str] = frozenset()  # steps of a release that may yet be rolled back
+    # By step: the input's fields that a new release no longer reads. See input_fields.py.
+    dropped_fields: dict[str, tuple[str, ...]] = {}
 
     def to_wire(self) -> bytes:
         return json.encode(self)

@@ -2,6 +2,10 @@
 
 from msgspec import Struct
 
+# The fewest failures of one step for which a release on probation is rolled back. After as many in
+# a row, its workers slow down.
+PROBATION_FAILURES = 5
+
 
 class Share(Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"):
     """Part of a pool's directives, for as long as the pool has a candidate."""

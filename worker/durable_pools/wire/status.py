@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from durable_pools.wire.batches import MAX_BATCH_SIZE
+from durable_pools.wire.input_fields import MAX_FIELDS_CHARS, size_of
 from durable_pools.wire.limits import MAX_LIMITS, Limit
 from durable_pools.wire.messages import Json
 
@@ -19,7 +20,8 @@ BUCKETS = (
 MAX_POISONS = 5
 MAX_AGES = 8
 MAX_ERROR_TYPES = 4
-MAX_ERROR_TYPE_LENGTH = 60
+MAX_ERROR_TYPE_LENGTH = 120
+MAX_DROPPED_FIELDS = 8
 MAX_HEARTBEAT_BYTES = 2**16  # a larger one is not read
 SEALED_ERROR_TYPE = "SealedTask"  # among a queue's `errors`. `kubectl durable doctor` looks for it.
 _MAX_TEXT = 500
@@ -50,6 +52,8 @@ class Counters:
     repeats: int = 0  # of the finished: those that had been claimed before
     repeats_failed: int = 0
     ages_ms: tuple[int, ...] = ()  # of the oldest in flight
+    retries_failed: int = 0  # of the failed, on probation: those that the engine had sent before
+    dropped_fields: tuple[tuple[str, int], ...] = ()  # the claims whose input had each of these
 
     def to_wire(self) -> Json:
         rare = {
@@ -58,6 +62,8 @@ class Counters:
             "repeats": self.repeats,
             "repeatsFailed": self.repeats_failed,
             "agesMs": self.ages_ms,
+            "retriesFailed": self.retries_failed,
+            "droppedFields": self.dropped_fields,
         }
         return {
             "inFlight": self.in_flight,
@@ -77,6 +83,7 @@ class Counters:
         in_flight, finished, failed, run_ms, busy_ms = totals
         waits = tuple(map(_count, wire["waits"][: len(BUCKETS)]))
         errors = wire.get("errors", ())[:MAX_ERROR_TYPES]
+        dropped = wire.get("droppedFields", ())[:MAX_DROPPED_FIELDS]
         return cls(
             *(in_flight, finished, failed, run_ms, busy_ms, waits),
             cancelled=_count(wire.get("cancelled", 0)),
@@ -84,6 +91,8 @@ class Counters:
             repeats=_count(wire.get("repeats", 0)),
             repeats_failed=_count(wire.get("repeatsFailed", 0)),
             ages_ms=tuple(map(_count, wire.get("agesMs", ())[:MAX_AGES])),
+            retries_failed=_count(wire.get("retriesFailed", 0)),
+            dropped_fields=tuple((str(path)[:_MAX_TEXT], _count(n)) for path, n in dropped),
         )
 
 
@@ -118,6 +127,7 @@ class Heartbeat:
     batch_size: int = 1  # the most of this queue's steps that share a slot
     is_isolating: bool = False  # it takes no other work, because it runs or will run suspects
     suspect_groups: int = 0  # that it has lately passed over, each of which needs an empty pod
+    input_fields: tuple[str, ...] | None = None  # that this queue's step reads, if it can tell
 
 
 def read_heartbeat(data: bytes) -> Heartbeat:
@@ -165,7 +175,16 @@ def _read(value: Any) -> Heartbeat:
         batch_size=min(max(int(status.get("batchSize", 1)), 1), MAX_BATCH_SIZE),
         is_isolating=status.get("isolating") is True,
         suspect_groups=_count(status.get("suspectGroups", 0)),
+        input_fields=_input_fields(status.get("inputFields")),
     )
+
+
+def _input_fields(paths: Any) -> tuple[str, ...] | None:
+    """A list that is too long is not cut, since the rest of its fields would look dropped."""
+    if type(paths) is not list:
+        return None
+    texts = tuple(map(str, paths))
+    return texts if size_of(texts) <= MAX_FIELDS_CHARS else None
 
 
 def _count(value: Any) -> int:
