@@ -142,13 +142,26 @@ class Reason(StrEnum):
         "Steps on the candidate have run far longer than any on the stable release.",
     )
     ABORTED = "Aborted", "Someone ran `kubectl durable rollout abort`."
+    UNDONE = "Undone", "Someone ran `kubectl durable rollout undo` after the promotion."
+    FIELD_DROPPED = (
+        "FieldDropped",
+        "Real inputs have a field that the stable release reads and the new one does not.",
+    )
+    BOTH_FAILING = (
+        "BothFailing",
+        "A release failed its probation, and the release before it now fails in the same step.",
+    )
 
-    # Why a release was promoted. All but the first two raise the condition Unjudged.
-    PASSED = "Passed", "The candidate was judged to be as good as the stable release."
+    # Why a release was promoted. All but the first three raise the condition Unjudged.
+    PASSED = "Passed", "The candidate was shown to fail no more than failureTolerance allows."
+    PASSED_PROBATION = (
+        "PassedProbation",
+        "The release was promoted without a verdict, and its first steps were not found bad.",
+    )
     STABLE = "Stable", "The spec asks for the stable release, so there is nothing to roll out."
     NO_EVIDENCE = (
         "NoEvidence",
-        "The candidate was promoted after maxJudgingTime, with too little traffic to judge it.",
+        "The candidate was promoted with too little traffic to judge it.",
     )
     NOTHING_TO_COMPARE = (
         "NothingToCompare",

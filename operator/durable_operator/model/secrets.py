@@ -13,6 +13,11 @@ def pool_secret_key(pool: Key) -> Key:
     return Key(pool.namespace, f"{pool.name}-redis")
 
 
+def logs_secret_key(pool: Key) -> Key:
+    """The Secret with the last log lines of the release that was last rolled back."""
+    return Key(pool.namespace, f"{pool.name}-rollback-logs")
+
+
 def child_metadata(key: Key, kind: str, owner: Meta, labels: dict[str, str]) -> Json:
     reference = {"apiVersion": API_VERSION, "kind": kind, "name": owner.key.name, "uid": owner.uid}
     return {

@@ -14,6 +14,7 @@ from durable_operator.plugin.doctor import doctor
 from durable_operator.plugin.errors import Refusal
 from durable_operator.plugin.kubectl import POOLS, Kubectl
 from durable_operator.plugin.purge import purge
+from durable_operator.plugin.restart import restart
 from durable_operator.plugin.rotate import rotate
 from durable_operator.plugin.simulate import simulate
 from durable_operator.plugin.status import status
@@ -27,6 +28,7 @@ app = typer.Typer(
 )
 for _verb in (status, doctor, connect, rotate, purge, trace, simulate):
     app.command()(_verb)
+app.command()(restart)
 app.add_typer(rollout.app, name="rollout")
 
 
