@@ -41,8 +41,12 @@ async def _call(fleet, runner, values):
     except RetryAfter as error:
         fleet.witness.deferred(call, error.seconds)
         raise
+    except Exception:
+        fleet.witness.raised(call)
+        raise
     finally:
         fleet.witness.ended(call)
+    fleet.witness.returned(call)
     return [run.output for run in runs]
 
 
@@ -52,6 +56,9 @@ async def _work(fleet, runner, call):
     seconds = max(run.input.seconds for run in runs)
     if now < fleet.provider_says_wait_until:
         raise RetryAfter(1)
+    if fleet.scenario.release_throws and runner.container.pod.image == "v2":
+        runs[0].met_the_bad_release |= len(runs) == 1
+        raise ValueError("a bad release")
     if now < fleet.provider_fails_until:
         runs[0].may_fail |= len(runs) == 1
         raise ConnectionError("the provider is down")

@@ -33,6 +33,10 @@ class Pod:
         self._after(fleet.draw.uniform(0.2, 1.5), self._start_container)
 
     @property
+    def image(self):
+        return self.template["spec"]["containers"][0]["image"]
+
+    @property
     def is_ready(self):
         return self._status.get("ready", False)
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import Counter
 
 from durable_pools.wire.payloads import dumps
 from tests.simulation.scenario import BAD
@@ -25,6 +26,7 @@ class Run:
         self.deaths = 0  # of the pods and runners that had it
         self.losses = 0  # those of them that no step caused
         self.is_suspect = self.is_cancelled = self.may_fail = self.may_time_out = False
+        self.met_the_bad_release = False
         self.was_shared = False  # its pod was taken for dead, so two pods may have run it at once
 
     def is_held_by(self, container):
@@ -39,6 +41,7 @@ class Engine:
     def __init__(self, fleet):
         self._fleet = fleet
         self.runs = []
+        self.harmed = Counter()  # by step: the runs whose first attempt a bad release has failed
         self.open = {}  # by id: the runs that have not ended
         max_stalls = fleet.scenario.max_stalls
         self._max_stalls = _DEFAULT_MAX_STALLS if max_stalls is None else max_stalls
@@ -68,6 +71,8 @@ class Engine:
             return self._fleet.fail("second result", f"{result['runId']} has had one already")
         if error.get("code") == "timeout" and not run.was_shared and run.calls:
             self._fleet.fail("still running", f"{run.id} has failed while {run.calls[0]} runs")
+        if error.get("message") == "a bad release" and run.attempt == 1:
+            self.harmed[run.input.step.name] += 1
         if error and not self._is_excused(run, error):
             self._fleet.fail("innocent failed", f"{run.id} failed: {error['message']}")
         if not error and (result["output"] != run.output or run.input.quirk in BAD):
@@ -101,6 +106,8 @@ class Engine:
         if "stalled" in message:
             is_unlucky = run.deaths > self._max_stalls and (run.losses or not self._max_stalls)
             return quirk in ("crashes", "greedy") or is_unlucky
+        if "bad release" in message:
+            return run.met_the_bad_release
         return (quirk == "raises" and "bad input" in message) or (
             run.may_fail and "down" in message
         )

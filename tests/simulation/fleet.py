@@ -14,6 +14,7 @@ from durable_pools.queues.layouts import layout_of
 from durable_pools.queues.memory.store import MemoryStore
 from durable_pools.settings import Settings
 from durable_pools.supervisor import heartbeats, lease_loop, service
+from durable_pools.wire.durations import parse_duration
 from durable_pools.wire.messages import Kind
 from durable_pools.wire.names import Address, pod_instance
 from tests.simulation.cluster import Cluster
@@ -22,12 +23,14 @@ from tests.simulation.faults import Faults
 from tests.simulation.loop import EPOCH, virtual_time
 from tests.simulation.monitor import TARGET_WAIT, Monitor
 from tests.simulation.network import Network
-from tests.simulation.operator import IDLE_TIMEOUT, MAX_JUDGING_SECONDS, Operator
+from tests.simulation.operator import IDLE_TIMEOUT, Operator
 from tests.simulation.scenario import Input, draw_scenario
 from tests.simulation.witness import Witness
 
 _PROGRESS_SECONDS = 400  # in which some run must end, however many kills it takes to find a culprit
 _RECOVERY_SECONDS = 60  # after the last run has ended, in which the pool must be back to normal
+_PROBATION_VERDICT_SECONDS = 13  # after a release's last failure, by which it has been judged
+_SURE_FAILURES = 10  # of one step, after which a release that always throws must have gone
 _WAKE_SECONDS = 4  # that a pod takes to start, at the most
 
 
@@ -38,6 +41,7 @@ class Outcome:
     scenario: object
     history: list[str]
     seconds: float  # of virtual time
+    rollout: dict  # as the pool's status had it in the end
 
     def report(self, lines=40):
         return "\n".join(
@@ -68,6 +72,7 @@ def simulate(seed, scenario=None):
             scenario=scenario,
             history=fleet.history(),
             seconds=loop.now,
+            rollout=fleet.operator.rollout if fleet.operator else {},
         )
 
 
@@ -156,6 +161,8 @@ class Fleet:
                 self.loop.call_later(fault.at, self._faults.cause, fault)
             if scenario.release_at:
                 self.loop.call_later(scenario.release_at, self.operator.apply, "v2")
+            if scenario.new_leader_at:
+                self.loop.call_later(scenario.new_leader_at, self.operator.change_leader)
             for drawn in scenario.inputs:
                 if drawn.at > self.loop.now:
                     await asyncio.sleep(drawn.at - self.loop.now)
@@ -187,7 +194,7 @@ class Fleet:
         ends = [each.at + each.seconds for each in scenario.faults]
         await asyncio.sleep(max([*ends, scenario.release_at or 0]) - self.loop.now + 0.01)
         if scenario.is_guarded:
-            await self._until_promoted()
+            await self._until_the_rollout_has_ended()
 
         def is_normal():
             is_whole = all(pod.container and pod.container.is_serving for pod in cluster.pods)
@@ -204,19 +211,32 @@ class Fleet:
         run = self.engine.start(Input(at=self.loop.now, step=step, seconds=0))
         await self._until(lambda: run.result, seconds, "not recovered", f"{run.id} to end")
 
-    async def _until_promoted(self):
-        def phase():
-            is_tried = "stable release." not in self.operator.rollout.get("message", "")
-            return is_tried and self.operator.rollout.get("phase")
+    async def _until_the_rollout_has_ended(self):
+        operator = self.operator
 
-        seconds = MAX_JUDGING_SECONDS + 2 * _RECOVERY_SECONDS
-        await asyncio.sleep(1.1)  # for the operator to see the release
-        await self._until(
-            lambda: phase() in ("Complete", "RolledBack"), seconds, "rollout", "its end"
-        )
-        # The operator cannot tell a fault that hits only the candidate from a fault of its own.
-        if phase() == "RolledBack" and not self._faults.has_hit_a_candidate:
-            self.fail("rolled back", self.operator.rollout["message"])
+        def has_ended():
+            rollout = operator.rollout
+            is_new = rollout.get("revision") == operator.revision
+            return is_new and rollout["phase"] in ("Complete", "RolledBack")
+
+        seconds = parse_duration(operator.settings.max_judging_time) + 2 * _RECOVERY_SECONDS
+        await self._until(has_ended, seconds, "rollout", "its end")
+        if any(each["failures"] for each in operator.rollout.get("probation", {}).get("steps", ())):
+            await asyncio.sleep(_PROBATION_VERDICT_SECONDS)
+        is_rolled_back = operator.rollout["phase"] == "RolledBack"
+        if self.scenario.release_throws:
+            is_seen = max(self.engine.harmed.values(), default=0) >= _SURE_FAILURES
+            if is_seen and not (is_rolled_back or self.scenario.faults):
+                self.fail(
+                    "stayed", f"a release has failed {self.engine.harmed}: {operator.rollout}"
+                )
+        elif is_rolled_back and not self._could_look_bad():
+            self.fail("rolled back", operator.rollout["message"])
+
+    def _could_look_bad(self):
+        """The operator cannot tell a fault that hits only the new release from one of its own."""
+        was_promoted = any(words[:2] == ("rollout", "Promoting") for _, words in self._history)
+        return self._faults.has_hit_a_candidate or (was_promoted and self.provider_fails_until > 0)
 
     async def _until(self, condition, seconds, broken, what):
         deadline = self.loop.now + seconds

@@ -58,6 +58,8 @@ class Monitor:
         calls = container.calls()
         if not container.is_serving or container.pod.candidate:
             return False
+        if self._fleet.witness.keeps_failing(container, step) and self._scenario.is_guarded:
+            return False  # On probation, the worker then slows down.
         if any(run.is_suspect for call in calls for run in call.runs):
             return False
         suspects = (run for run in self._fleet.engine.open.values() if run.is_suspect)

@@ -10,6 +10,7 @@ from durable_operator.pools import release
 from durable_operator.pools.admission import admit
 from durable_operator.pools.observation import Observation
 from durable_operator.pools.plan import plan
+from durable_operator.pools.release import ReleaseHistory
 from durable_operator.pools.rollout.candidate import Candidate, candidate_for
 from durable_operator.pools.snapshot import PoolSnapshot, PoolState
 from durable_operator.pools.stages.observe import first_watch
@@ -23,7 +24,6 @@ from tests.simulation.network import Link
 from tests.support.objects import INSTALLATION, body, broker, plan_broker
 
 IDLE_TIMEOUT = 2
-MAX_JUDGING_SECONDS = 22
 
 
 @cache
@@ -37,7 +37,8 @@ class Operator:
         self._link = Link(fleet)
         self._backend = MemoryBackend(fleet.store, fleet.layout, self._link)
         self._state = PoolState.from_status({}, EPOCH)
-        self._watch = self._guard = self._admitted = None
+        self._watch = self._guard = self._admitted = self._admitted_from = None
+        self._releases = None  # of the pool's Deployment, once it has one
         self.status = {}
         self.why = ""
         self.apply("v1")
@@ -58,18 +59,32 @@ class Operator:
             "targetWait": f"{TARGET_WAIT}s",
             "idleTimeout": f"{IDLE_TIMEOUT}s",
         }
-        spec["rollout"] = {
-            "strategy": "Guarded" if scenario.is_guarded else "Rolling",
-            "share": "20%",
-            "retryOnStable": scenario.retry_on_stable,
-            "maxJudgingTime": f"{MAX_JUDGING_SECONDS}s",
-        }
+        spec["rollout"] = {"retryOnStable": scenario.retry_on_stable} | scenario.rollout
+        spec["rollout"] |= {} if scenario.is_guarded else {"strategy": "Rolling"}
         self._pool = Pool.of(body("pool", "shop", spec=spec))
         self._asked = admit(self._pool, _binding(), INSTALLATION)
-        if self._admitted and scenario.is_guarded:
-            stable = self._admitted.release
-            self._guard = candidate_for(self._pool, self._asked, stable, _binding(), INSTALLATION)
-        self._admitted = self._guard.stable if self._guard else self._asked
+        self.revision = release.revision(self._pool.spec)
+        self._admit()
+
+    @property
+    def settings(self):
+        return self._pool.spec.rollout
+
+    def change_leader(self):
+        """The next one knows only what Kubernetes holds."""
+        self._fleet.note("a new leader")
+        self._state = PoolState.from_status(self.status, EPOCH + self._fleet.loop.now)
+
+    def _admit(self):
+        rollout, stable = self._state.rollout, None
+        if self._releases and self._asked.is_guarded and not rollout.has_promoted(self.revision):
+            stable = self._releases.stable(rollout.rolled_back)
+        if self._admitted_from != (self.revision, stable):
+            self._admitted_from = self.revision, stable
+            self._guard = stable and candidate_for(
+                self._pool, self._asked, stable, _binding(), INSTALLATION
+            )
+            self._admitted = self._guard.stable if self._guard else self._asked
 
     async def run(self):
         while True:
@@ -121,12 +136,12 @@ class Operator:
 
     def _write_to_kubernetes(self, planned):
         cluster = self._cluster
-        phase = self.rollout.get("phase")
+        before = self.rollout
         self._state, self._watch, self.status = planned.state, planned.watch, planned.status
         self.why = planned.status.get("scalingReason", "")
         if planned.replicas != cluster.replicas:
             self._fleet.note(f"scaled to {planned.replicas}", self.why)
-        if self.rollout.get("phase") != phase:
+        if any(self.rollout.get(part) != before.get(part) for part in ("phase", "reason")):
             self._fleet.note("rollout", self.rollout["phase"], self.rollout["message"])
         for pod in cluster.pods:
             if pod.name in planned.annotations:
@@ -135,11 +150,8 @@ class Operator:
         cluster.replicas = planned.replicas
         cluster.candidate_template = planned.candidate and planned.candidate["spec"]["template"]
         cluster.candidate_replicas = planned.candidate_replicas
-        if (
-            self._guard
-            and self._state.rollout.phase_of(release.revision(self._pool.spec)) == "Promoting"
-        ):
-            self._guard, self._admitted = None, self._asked
+        self._releases = (self._releases or ReleaseHistory()).after(self._admitted.release)
+        self._admit()
 
     async def _write_to_store(self, planned):
         document = planned.direction.directives.to_wire()

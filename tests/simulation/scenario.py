@@ -1,6 +1,6 @@
 """What a seed draws: the steps, the pool, the traffic and the faults."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from random import Random
 
 from durable_pools import Limit
@@ -21,6 +21,9 @@ _THEMES = {
     "batches": (("raises", "raises", "defers", "defers", "hangs"), FAULTS[-3:]),
     "deaths": (("greedy", "heavy", "crashes", "defers"), FAULTS[:4]),
 }
+
+# The settings of most seeds' rollouts, which are short, to save time.
+QUICK_ROLLOUT = {"share": "20%", "maxJudgingTime": "22s", "probationTime": "20s"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,10 +70,13 @@ class Scenario:
     min_replicas: int = 2  # with no operator, this many pods run throughout
     max_replicas: int = 2
     release_at: float | None = None  # of a release that behaves just as the stable one does
+    release_throws: bool = False  # or else of one whose every call raises
     is_guarded: bool = False
+    rollout: dict = field(default_factory=QUICK_ROLLOUT.copy)
     retry_on_stable: bool = False
     # What is around it.
     has_operator: bool = False
+    new_leader_at: float | None = None
     attempts: int = 1  # that the engine gives each step
     kills_whole_container: bool = True  # when it is out of memory, as under cgroup v2
     announces_jobs: bool = True
@@ -121,7 +127,18 @@ def draw_scenario(draw: Random) -> Scenario:
         seconds = draw.choice([0.5, 2, scenario.lease + 3])
         fault = Fault(at=draw.uniform(1, 12), kind=draw.choice(kinds), seconds=seconds)
         scenario.faults.append(fault)
+    if scenario.is_guarded and draw.random() < 0.5:
+        _add_probation(draw, scenario)
     return scenario
+
+
+def _add_probation(draw, scenario):
+    """The release comes while the pool sleeps, and so meets its traffic and faults on probation."""
+    scenario.release_at, scenario.min_replicas = 1, 0
+    scenario.inputs = [replace(each, at=each.at + 8) for each in scenario.inputs]
+    scenario.faults = [replace(each, at=each.at + 8) for each in scenario.faults]
+    scenario.release_throws = draw.random() < 0.3
+    scenario.new_leader_at = draw.choice([None, draw.uniform(2, 25)])
 
 
 def _steps(draw, theme):

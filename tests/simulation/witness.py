@@ -1,9 +1,10 @@
 """Checks each call of a step's code as it begins, against the calls that are really running."""
 
 import math
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 
 from durable_pools.wire.limits import parse_rate
+from durable_pools.wire.share import PROBATION_FAILURES
 
 NEWS_SECONDS = 1  # in which one pod's RetryAfter should reach the store, and so the other pods
 
@@ -24,6 +25,7 @@ class Witness:
         self.calls = {}  # those that are running, as a set that keeps its order
         self._starts = defaultdict(deque)  # by limit: the time of each input's start, of late
         self._last_start = {}  # by limit
+        self._failures = Counter()  # in a row, by container and step
         self._pauses = defaultdict(list)  # by limit: when each began and ends, and who asked
 
     def began(self, runner, runs):
@@ -58,6 +60,15 @@ class Witness:
         if any(run.is_awaited_from(call.container) for run in call.runs):
             for limit in call.step.limits:
                 self._pauses[limit.name].append((now, now + seconds, call.container))
+
+    def returned(self, call):
+        del self._failures[call.container, call.step]
+
+    def raised(self, call):
+        self._failures[call.container, call.step] += 1
+
+    def keeps_failing(self, container, step):
+        return self._failures[container, step] >= PROBATION_FAILURES
 
     def is_paused(self, limit):
         return any(self._loop.now < until for _, until, _ in self._pauses[limit.name])

@@ -9,7 +9,15 @@ import numpy as np
 from durable_operator.pools.outcomes import Outcomes
 from durable_operator.pools.rollout import judge, share
 
-RULES = judge.JudgingSettings(max_slowdown=2, min_seconds=60, max_seconds=600)
+RULES = judge.JudgingSettings(
+    share=0.1,
+    tolerance=0.01,
+    retries=False,
+    has_probation=True,
+    max_slowdown=2,
+    min_seconds=60,
+    max_seconds=600,
+)
 _STARTED, _ENDED, _FAILURES, _SECONDS, _REPEATS, _REPEATS_FAILED = range(6)
 
 
@@ -24,6 +32,7 @@ class Traffic:
     outage_hangs: bool = False  # or waits
     share: float = 0.1
     retry: bool = True
+    tolerance: float = RULES.tolerance
 
 
 @dataclass(frozen=True)
@@ -100,6 +109,7 @@ def simulate(seed, traffic, fault=None, slots=64):
     draw = np.random.default_rng(seed)
     candidate, stable = Side(draw, traffic, fault or Fault()), Side(draw, traffic, Fault())
     judging, retries = judge.Judging(), {}
+    rules = replace(RULES, share=traffic.share, retries=traffic.retry, tolerance=traffic.tolerance)
     allowances = deque([0, 0], maxlen=2)  # a directive takes two seconds to reach a worker
     reported = running = 0
     for now in itertools.count():
@@ -114,11 +124,11 @@ def simulate(seed, traffic, fault=None, slots=64):
             stable.start(now, len(again), np.array(again))
 
         own = candidate.read(now)
-        judging = judging.after({"a": own}, {"a": stable.read(now)}, 1, RULES)
+        judging = judging.after({"a": own}, {"a": stable.read(now)}, 1, rules)
         reported, running = reported + own.started, own.running
         credit = 0 if judging.suspect_for else share.credit(judging.steps.get("a"), traffic.share)
         allowances.append(reported + credit)
-        if verdict := judge.verdict(judging, RULES):
+        if verdict := judge.verdict(judging, rules):
             taken = candidate.taken / max(candidate.taken + stable.taken, 1)
             return Result(verdict, now + 1, candidate.own_failures, taken)
     raise AssertionError

@@ -114,3 +114,22 @@ def test_a_step_that_will_not_stop_is_killed_in_the_end_and_its_neighbour_only_o
     history = history_of(scenario)
     assert times(history, "result r1") == [pytest.approx(3 + 1 + 30, abs=1)]
     assert len(times(history, "began b(r0)")) == 2
+
+
+def test_a_release_that_throws_on_probation_fails_only_the_start_of_a_backlog():
+    step = Step(name="a", durations=(0.05,))
+    scenario = Scenario(
+        steps=[step],
+        inputs=[Input(at=10, step=step, seconds=0.05)] * 200,
+        has_operator=True,
+        is_guarded=True,
+        rollout={},
+        release_at=1,
+        release_throws=True,
+        new_leader_at=16,
+        min_replicas=0,
+        max_replicas=1,
+    )
+    history = history_of(scenario)
+    assert times(history, "rollout Complete")[-1] < 10 < times(history, "rollout RolledBack")[0]
+    assert 5 <= sum("a bad release" in text for _, text in history) <= 20

@@ -1,5 +1,7 @@
 """The judge of a guarded rollout, on simulated traffic, and how pods are divided."""
 
+from dataclasses import replace
+
 import pytest
 
 from durable_operator.api.rollout import RolloutSpec
@@ -58,3 +60,28 @@ def test_the_candidate_takes_about_its_share(rate, share):
 def test_pods_are_divided_within_max_surge_and_max_unavailable(fields, wanted, lacks_room, given):
     wanted, given = (PodCounts(stable=stable, candidate=new) for stable, new in (wanted, given))
     assert divide_pods(RolloutSpec(**fields), wanted, 4, lacks_room) == given
+
+
+@pytest.mark.parametrize("share", [0.1, 0.5])
+def test_a_release_that_fails_one_input_in_sixty_is_judged_until_it_is_rolled_back(share):
+    traffic = Traffic(background=0, share=share)
+    results = [simulate(seed, traffic, Fault(fails=1 / 60)) for seed in range(20)]
+    assert sum(each.verdict.is_bad for each in results) >= 19
+    tolerant = replace(traffic, tolerance=0.08)
+    assert simulate(0, tolerant, Fault(fails=1 / 60)).verdict.reason == "Passed"
+
+
+@pytest.mark.parametrize(
+    ("rate", "reason", "seconds", "words"),
+    [
+        (1, "NoEvidence", 60, "the pool is too quiet. It failed 0 of"),
+        (6, "NoEvidence", 240, "it fails at most 2."),
+        (20, "Passed", 160, "it fails at most 1% more"),
+    ],
+)
+def test_a_good_release_waits_for_minutes_at_most_and_is_told_only_what_was_shown(
+    rate, reason, seconds, words
+):
+    result = simulate(0, Traffic(rate=rate, background=0))
+    assert (result.verdict.reason, result.seconds <= seconds) == (reason, True)
+    assert words in result.verdict.message

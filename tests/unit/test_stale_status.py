@@ -23,7 +23,14 @@ POOL = {
         "observedGeneration": 1,
         "reason": "Idle",
         "conditions": [READY],
-        "rollout": {"phase": "Complete", "revision": "a", "message": "It is serving."},
+        "rollout": {
+            "phase": "Complete",
+            "reason": "Passed",
+            "revision": "a",
+            "message": "It is serving.",
+        },
+        "revision": "a",
+        "servedReleases": [{"revision": "a"}],
     },
 }
 BROKER = body("default", spec={"redis": {"url": "redis://r"}}, status={"operatorNamespace": "home"})

@@ -26,6 +26,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, patch]
+  # To save the last lines of a release that it rolls back. It reads only its own pools' pods.
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
   - apiGroups: [""]
     resources: [namespaces, nodes]
     verbs: [list, watch]

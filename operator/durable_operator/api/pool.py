@@ -19,7 +19,7 @@ from durable_operator.api.base import (
     text,
 )
 from durable_operator.api.limits import LimitSpecs, LimitStatus
-from durable_operator.api.rollout import RolloutSpec, RolloutStatus
+from durable_operator.api.rollout import RolloutSpec, RolloutStatus, ServedRelease
 from durable_operator.api.scaling import AutoscalerStatus, Scaling
 from durable_pools.declarations import Choice, Duration, Number, PoolField, Setting
 from durable_pools.settings import SETTINGS
@@ -287,6 +287,10 @@ class PoolStatus(Model):
     """The first 100 pods."""
     credentials: Credentials | None = None
     """The state of password rotation."""
+    revision: str | None = None
+    """A digest of the part of the spec that makes the pods."""
+    served_releases: list[ServedRelease] | None = None
+    """The spec's release, the stable one and the one before, if a pod of each has worked."""
     rollout: RolloutStatus | None = None
     """The latest guarded rollout."""
     workflows_read_from: str | None = None

@@ -7,11 +7,13 @@ from pydantic import WithJsonSchema
 from durable_operator.api.base import GROUP, Model, ReasonField, duration, rule
 
 CANDIDATE_LABEL = f"{GROUP}/candidate"
-# Its value is "VERB GENERATION TIME". The verb is promote, abort or retry. It is acted on once, and
-# only if the pool's spec still has that generation.
+# Its value is "VERB GENERATION TIME". The verb is promote, abort, retry or undo. It is acted on
+# once, and only if the pool's spec still has that generation.
 REQUEST_ANNOTATION = f"{GROUP}/rollout"
 # A time, as in RFC 3339, until which the pool keeps at least one pod.
 START_ANNOTATION = f"{GROUP}/start-until"
+# On the pod template: when `kubectl durable restart` was last run.
+RESTART_ANNOTATION = f"{GROUP}/restarted-at"
 
 RolloutPhase = Literal["Proving", "Judging", "Promoting", "Complete", "RolledBack"]
 
@@ -26,6 +28,13 @@ Share = Annotated[
     _int_or_string(
         "type(self) == string && self.matches('^([1-9]|[1-4][0-9]|50)%$')",
         "must be a whole percentage from 1% to 50%, such as 10%",
+    ),
+]
+Tolerance = Annotated[
+    str,
+    _int_or_string(
+        "type(self) == string && self.matches('^([1-4]?[0-9]([.][0-9]{1,2})?|50)%$')",
+        "must be a percentage from 0% to 50%, such as 1% or 0.25%",
     ),
 ]
 Pods = Annotated[
@@ -50,20 +59,27 @@ class RolloutSpec(Model):
             "maxUnavailable",
         ),
     )
-    strategy: Literal["Rolling", "Guarded"] = "Rolling"
-    """Rolling replaces the pods at once. Guarded first tries the new release on a share of the
-    steps, and keeps the stable release if the new one is worse."""
+    strategy: Literal["Rolling", "Guarded"] = "Guarded"
+    """Guarded first tries the new release on a share of the steps, and keeps the stable release if
+    the new one is worse. Rolling replaces the pods at once."""
     share: Share = "10%"
     """The share of the steps that the new release takes while it is judged."""
     retry_on_stable: bool = False
     """A step that fails on the new release is run a second time, on the stable one."""
+    failure_tolerance: Tolerance = "1%"
+    """How many more of its steps the new release may fail than the stable one does. A lower
+    tolerance takes more steps to judge."""
     max_slowdown: Factor = 2
     """The new release is rolled back if its steps take over this many times as long."""
     min_judging_time: Annotated[str, duration("0s", "720h")] = "1m"
-    """A new release is judged for at least this long, however good it looks."""
+    """A new release is judged for at least this long, however good it looks. A sleeping pool
+    waits for this only if it is over a minute."""
     max_judging_time: Annotated[str, duration("0s", "720h")] = "10m"
     """After this long, a new release that has not been found bad is promoted, even with no
     evidence. If it is shorter than minJudgingTime, it wins."""
+    probation_time: Annotated[str, duration("0s", "24h")] = "5m"
+    """How long a release that was promoted with too little evidence is watched, from its first
+    success. With 0s there is no probation, and a quiet pool waits for maxJudgingTime."""
     max_surge: Pods | None = None
     """How many more pods than are wanted may exist during a rollout. Unset: 25%."""
     max_unavailable: Pods | None = None
@@ -99,11 +115,64 @@ class StepEvidence(Model):
     """The longest that a step has been seen to run on the stable release."""
 
 
+class DroppedFields(Model):
+    step: str
+    """The step's name."""
+    fields: list[str]
+    """Paths in its input. A * stands for any item of a list or a dict."""
+
+
+class StepProbation(Model):
+    step: str
+    """The step's name."""
+    tolerated_rate: float
+    """A high estimate of the fraction of its calls that failed on the release before."""
+    calls: int = 0
+    """Its calls that have ended, not counting the engine's retries."""
+    failures: int = 0
+    """Those of them that failed."""
+    successes_in_a_row: int = 0
+    """Its calls since the last failure."""
+    latest_error: str | None = None
+    """The type of that failure."""
+
+
+class ProbationStatus(Model):
+    steps: list[StepProbation]
+    """The steps that are still watched."""
+    ends_at: str | None = None
+    """When it ends. Absent until a step has succeeded."""
+    calls: int = 0
+    """The calls of all steps that have ended since it began."""
+    failures: int = 0
+    """Those of them that failed."""
+
+
+class ServedStep(Model):
+    step: str
+    """The step's name."""
+    calls: int = 0
+    """How many of its latest calls are counted, up to 200."""
+    failures: float = 0
+    """About how many of those failed."""
+    input_fields: list[str] | None = None
+    """The paths that it reads in its input. Absent if its worker does not say."""
+
+
+class ServedRelease(Model):
+    revision: str
+    """A digest of the part of the spec that made its pods."""
+    steps: list[ServedStep] | None = None
+    """What a later release is compared with."""
+
+
 class RolloutStatus(Model):
     phase: RolloutPhase
     """Proving, Judging, Promoting, Complete or RolledBack."""
     revision: str
     """A digest of the part of the spec that makes the pods."""
+    previous_revision: str | None = None
+    """That of the release before, if the pool can go back to it."""
     reason: ReasonField
     """Why it is in this phase, as one word from the list of reasons."""
     message: str
@@ -112,6 +181,15 @@ class RolloutStatus(Model):
     """How long the new release has been judged, not counting suspensions and outages."""
     evidence: list[StepEvidence] | None = None
     """For each step that has run since judging began."""
+    dropped_fields: list[DroppedFields] | None = None
+    """The fields that the release before reads and the new one does not, while inputs are checked
+    for them."""
+    probation: ProbationStatus | None = None
+    """Present while the promoted release is on probation. After a rollback, it follows the release
+    before, to tell whether that fails too."""
+    has_logs: bool | None = None
+    """Present if pods were running at the rollback. `kubectl durable rollout logs` prints their
+    last lines."""
     lacks_room: bool | None = None
     """Present if the new release has found no node or quota. Stable pods then make room for it."""
     requested: str | None = None

@@ -23,9 +23,11 @@ from durable_operator.model.objects import (
     Meta,
     digest_of,
 )
+from durable_operator.model.problems import Problem
 from durable_operator.model.secrets import pool_secret_key
+from durable_operator.pools.admission import Admitted
 from durable_operator.pools.merge import merge
-from durable_operator.pools.release import sign_again
+from durable_operator.pools.release import ReleaseHistory, sign_again
 from durable_operator.pools.restarts import restart_patch
 from durable_operator.pools.rollout.candidate import candidate_name
 
@@ -51,7 +53,7 @@ class Children:
         self._cache = cache
         self._installation = installation
         self._applied: dict[Key, _Applied] = {}
-        self._releases: dict[Key, str] = {}
+        self._releases: dict[Key, ReleaseHistory] = {}
         # As an earlier leader left them. An orphan is added when its pool is there to adopt it.
         self._inherited = {key: d for key, d in cache.deployments.items.items() if d.meta.owner}
 
@@ -68,10 +70,10 @@ class Children:
             return str(annotations[ACCESS_ANNOTATION])
         return self._inherited[pool.key].signed_access if pool.key in self._inherited else ""
 
-    def signed_release(self, pool: Meta) -> str | None:
-        """As an operator last wrote it, even if the Deployment has since been deleted.
+    def releases(self, pool: Meta) -> ReleaseHistory | None:
+        """As an operator last wrote them, even if the Deployment has since been deleted.
 
-        None if the pool has not had a Deployment. Empty if its release is not known.
+        None if the pool has not had a Deployment.
         """
         if pool.key in self._releases:
             return self._releases[pool.key]
@@ -82,15 +84,27 @@ class Children:
         if inherited is None or not self._belongs_to(pool, inherited):
             return None
         access = self._installation.verify(inherited.signed_access, pool.key)
-        if access is None or access.pool_uid == pool.uid:
-            return inherited.signed_release
-        return sign_again(inherited.signed_release, access.pool_uid, pool.uid, self._installation)
+        signed = [inherited.signed_release, inherited.signed_previous_release]
+        if access and access.pool_uid != pool.uid:
+            signed = [sign_again(x, access.pool_uid, pool.uid, self._installation) for x in signed]
+        return ReleaseHistory(current=signed[0], previous=signed[1])
+
+    def is_written(self, pool: Meta, admitted: Admitted) -> bool:
+        """Both of the pool's children are as they should be."""
+        return self.has_secret(admitted.secret) and (
+            isinstance(admitted.deployment, Problem)
+            or self.has_deployment(self._with_releases(pool, admitted)[0])
+        )
 
     def has_orphans(self, pool: Key) -> bool:
         """Whether anything has the pool's label and no owner, as after a restore."""
-        secret = self._cache.secrets.items.get(pool_secret_key(pool))
-        found = (*self._cache.deployments_by_pool.of(pool), secret)
-        return any(each and each.meta.owner is None and each.meta.pool == pool for each in found)
+        deployments = self._cache.deployments_by_pool.of(pool)
+        has_secret = self.is_orphaned_secret(pool_secret_key(pool), pool)
+        return has_secret or any(each.meta.owner is None for each in deployments)
+
+    def is_orphaned_secret(self, key: Key, pool: Key) -> bool:
+        secret = self._cache.secrets.items.get(key)
+        return secret is not None and secret.meta.owner is None and secret.meta.pool == pool
 
     def candidates_of(self, pool: Meta) -> list[Deployment]:
         """The pool's candidate Deployments that are not already being deleted."""
@@ -139,8 +153,13 @@ class Children:
         self._releases.pop(pool, None)
         self._inherited.pop(pool, None)
 
-    async def write(self, secret: Json, deployment: Json, replicas: int, release: str) -> None:
+    async def write(self, pool: Meta, admitted: Admitted, replicas: int) -> None:
         """Both of a pool's children. Raises NameTaken."""
+        secret = admitted.secret
+        if isinstance(admitted.deployment, Problem):
+            await self.write_secret(secret)
+            return
+        deployment, releases = self._with_releases(pool, admitted)
         spec = deployment["spec"] | {"replicas": replicas}  # or the count would go back to 1
         if not self.has_secret(secret) and Key.of(deployment) in self._cache.deployments.items:
             # A dry run comes first. If the new template is refused, the old pods go on running, and
@@ -150,7 +169,7 @@ class Children:
         await self.write_secret(secret)
         if not self.has_deployment(deployment):
             await self._write_deployment(deployment, spec)
-        self._releases[Key.of(deployment)] = release
+        self._releases[pool.key] = releases
 
     async def write_candidate(self, manifest: Json, live: Deployment | None, replicas: int) -> None:
         """Its pods are restarted if the stable ones have been since. Raises NameTaken."""
@@ -178,6 +197,12 @@ class Children:
             body = await self._api.set_part(SECRETS, meta.key, meta.uid, "data", manifest["data"])
         self._cache.secrets.put(body)
 
+    async def adopt_secret(self, metadata: Json) -> None:
+        """`metadata` is what the Secret should have. Its data is left as it is."""
+        patch = {"metadata": {"ownerReferences": metadata["ownerReferences"]}}
+        key = Key.of({"metadata": metadata})
+        self._cache.secrets.put(await self._api.merge(SECRETS, key, patch))
+
     async def scale(self, key: Key, replicas: int) -> None:
         body = await self._api.merge(DEPLOYMENTS, key, {"spec": {"replicas": replicas}})
         if applied := self._applied.get(key):
@@ -195,6 +220,13 @@ class Children:
     async def delete(self, kind: Objects[Any], child: Meta) -> None:
         await self._api.delete(kind.resource, child.key, child.uid)
         kind.forget(child)
+
+    def _with_releases(self, pool: Meta, admitted: Admitted) -> tuple[Json, ReleaseHistory]:
+        """The manifest of the pool's Deployment, and its releases once that has been written."""
+        manifest = admitted.deployment
+        assert not isinstance(manifest, Problem)
+        releases = (self.releases(pool) or ReleaseHistory()).after(admitted.release)
+        return releases.written_on(manifest) if admitted.is_guarded else manifest, releases
 
     def _belongs_to(self, pool: Meta, deployment: Deployment) -> bool:
         meta = deployment.meta

@@ -15,6 +15,7 @@ from durable_operator.model.problems import safe_excerpt
 
 _TIMEOUT_SECONDS = 15
 _PAGE_ITEMS = 200
+_MAX_LOG_BYTES = 2**22
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +93,16 @@ class Api:
             if not query["continue"]:
                 return
 
+    async def log(self, pod: Key, container: str, lines: int, previous: bool = False) -> bytes:
+        """The last lines of a container, or of the one that it has replaced."""
+        query = {
+            "container": container,
+            "previous": str(previous).lower(),
+            "tailLines": str(lines),
+            "limitBytes": str(_MAX_LOG_BYTES),
+        }
+        return await self._call("GET", f"{PODS.path(pod)}/log", query, None, "json")
+
     async def create(self, resource: Resource, body: Json) -> Json:
         collection = Key(body["metadata"].get("namespace", ""), "")
         return await self._write("POST", resource.path(collection), body)
@@ -136,19 +147,24 @@ class Api:
         body: Any = None,
         form: str = "json",
     ) -> Json:
+        reply: Json = json.loads(await self._call(method, path, query or {}, body, form))
+        return reply
+
+    async def _call(
+        self, method: str, path: str, query: Mapping[str, str], body: Any, form: str
+    ) -> bytes:
         client = self.credentials.client
-        status, data = await self._send(client, method, path, query or {}, body, form)
+        status, data = await self._send(client, method, path, query, body, form)
         if status == 401:  # The credentials have expired. Nothing was done, so a retry is safe.
             try:
                 await self.credentials.renew(client)
             except NoCluster as error:
                 raise ApiError(0, str(error)) from None
             status, data = await self._send(
-                self.credentials.client, method, path, query or {}, body, form
+                self.credentials.client, method, path, query, body, form
             )
         if status < 300:
-            reply: Json = json.loads(data)
-            return reply
+            return data
         try:
             message = json.loads(data)["message"]
         except (ValueError, KeyError, TypeError):  # from a proxy

@@ -6,6 +6,7 @@ from functools import partial
 
 from durable_operator.cluster.children import Children
 from durable_operator.controllers.pool_writes import attempt
+from durable_operator.controllers.rollback_logs import RollbackLogs
 from durable_operator.controllers.scheduling import Scheduler
 from durable_operator.controllers.writer import Urgency, Writer
 from durable_operator.model.objects import RESTARTS_LABEL, Deployment, Json, Key, Meta
@@ -28,9 +29,15 @@ class _RefusedCandidate:
 
 class CandidateWrites:
     def __init__(
-        self, children: Children, writer: Writer, scheduler: Scheduler, clock: Callable[[], float]
+        self,
+        children: Children,
+        logs: RollbackLogs,
+        writer: Writer,
+        scheduler: Scheduler,
+        clock: Callable[[], float],
     ) -> None:
         self._children = children
+        self._logs = logs
         self._writer = writer
         self._scheduler = scheduler
         self._clock = clock
@@ -60,7 +67,9 @@ class CandidateWrites:
         key = plan.meta.key
         if plan.candidate is None:
             self._refusals.pop(key, None)
-        if isinstance(plan.admission, Held) or not (self._surplus(plan) or self._is_due(plan)):
+        self._logs.note(plan)
+        has_work = self._surplus(plan) or self._is_due(plan) or self._logs.are_unread(key)
+        if isinstance(plan.admission, Held) or not has_work:
             self.withhold(key)
             return
         self._newest[key] = plan
@@ -72,6 +81,7 @@ class CandidateWrites:
     def forget(self, key: Key) -> None:
         self.withhold(key)
         self._refusals.pop(key, None)
+        self._logs.forget(key)
 
     def _refusal(self, key: Key, manifest: Json) -> _RefusedCandidate | None:
         refusal = self._refusals.get(key)
@@ -95,6 +105,7 @@ class CandidateWrites:
         return not (live and is_written and live.replicas == plan.candidate_replicas)
 
     async def _write(self, key: Key) -> None:
+        await self._logs.read(key)
         if (plan := self._newest.get(key)) is None:
             return
         for each in self._surplus(plan):  # its pods then drain

@@ -20,6 +20,7 @@ from durable_operator.controllers.pool_admission import Admissions
 from durable_operator.controllers.pool_logins import Logins
 from durable_operator.controllers.pool_writes import PoolWrites
 from durable_operator.controllers.reporter import StatusReporter
+from durable_operator.controllers.rollback_logs import RollbackLogs
 from durable_operator.controllers.scheduling import Scheduler
 from durable_operator.controllers.writer import Writer
 from durable_operator.metrics import OperatorMetrics
@@ -77,7 +78,9 @@ class Manager:
             scheduler=scheduler,
             children=children,
             writes=PoolWrites(children, writer, scheduler, clock),
-            candidates=CandidateWrites(children, writer, scheduler, clock),
+            candidates=CandidateWrites(
+                children, RollbackLogs(api, children, writer), writer, scheduler, clock
+            ),
             reporter=StatusReporter(POOL.kind, cache.pools, api, writer, clock),
             clock=clock,
         )

@@ -22,7 +22,8 @@ from durable_operator.pools import release, restore
 from durable_operator.pools.admission import Admitted, Forbidden, Held
 from durable_operator.pools.plan import PoolPlan, plan
 from durable_operator.pools.rollout.candidate import Candidate
-from durable_operator.pools.rollout.phases import RolloutState
+from durable_operator.pools.rollout.state import RolloutState
+from durable_operator.pools.served import Served
 from durable_operator.pools.snapshot import PoolSnapshot, PoolState
 from durable_operator.pools.stages.observe import first_watch
 from durable_operator.reasons import Reason
@@ -127,8 +128,8 @@ class PoolController:
         self.candidates.submit(planned)
         self.reporter.report(pool.meta, planned.status, planned.events)
         self.scheduler.reconcile_after(key, min(planned.again_at - snapshot.now, _RESYNC_SECONDS))
-        if stable is not None and self._stable_release(pool) is None:
-            self.scheduler.reconcile([key])  # to admit the release that has just been promoted
+        if (stable is None) != (self._stable_release(pool) is None):
+            self.scheduler.reconcile([key])  # to admit the release that the pool has just moved to
 
     def _stable_release(self, pool: Pool | Unreadable) -> str | None:
         """The release that the pool must keep to, until the one in its spec has been promoted."""
@@ -136,12 +137,13 @@ class PoolController:
             return None
         past = self.plans.get(pool.meta.key)
         rollout = past.state.rollout if past else RolloutState.from_status(pool.status)
-        if rollout.phase_of(release.revision(pool.spec)) in ("Promoting", "Complete"):
+        if rollout.has_promoted(release.revision(pool.spec)):
             return None
-        signed = self.children.signed_release(pool.meta)
-        if signed is None and (pool.is_restored or self.children.has_orphans(pool.meta.key)):
+        if releases := self.children.releases(pool.meta):
+            return releases.stable(rollout.rolled_back)
+        if pool.is_restored or self.children.has_orphans(pool.meta.key):
             return ""  # The pool is not new, so it has had a stable release, which is not known.
-        return signed
+        return None
 
     def _snapshot(
         self, pool: Pool | Unreadable, result: AdmissionResult, store: Store | None
@@ -156,7 +158,7 @@ class PoolController:
         if store and isinstance(admission, Admitted):
             user = admission.access.user
             other_channels = self.directory.other_channels(admission.access, key.namespace)
-            is_provisioned = self.writes.is_written(admission) and store.has_user(user)
+            is_provisioned = self.children.is_written(pool.meta, admission) and store.has_user(user)
             problem = (store.health and store.health.problem) or store.user_problem(user)
         return PoolSnapshot(
             now=now,
@@ -238,6 +240,7 @@ class PoolController:
         # The rollout's state is kept if it can be read, or a rolled-back release would be retried.
         with suppress(ValueError):
             state = replace(state, rollout=RolloutState.from_status(pool.status))
+            state = replace(state, served=Served.from_status(pool.status))
         self.plans[meta.key] = PoolPlan(
             meta=meta,
             admission=Held(problem=problem),

@@ -27,6 +27,11 @@ _WITHDRAWN = Problem(
     message="The broker does not grant what the pool was serving, and its spec cannot be used "
     "instead. Fix the spec, or restore the grant.",
 )
+_QUEUE_MOVED = Problem(
+    reason=Reason.NOTHING_TO_COMPARE,
+    message="The new release was not tried first: another pool now serves one of the stable "
+    "release's queues.",
+)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -98,8 +103,10 @@ class Admissions:
         if isinstance(guard, Candidate):
             held = queues_of(guard.stable.access)
         conflict = self._reservations.reserve(key, queues_of(asked.access), held)
-        if conflict or not self._reservations.holds(key, held):
+        if conflict:
             guard = None
+        elif not self._reservations.holds(key, held):
+            guard = _QUEUE_MOVED if isinstance(guard, Candidate) else None
         if isinstance(guard, Candidate):
             asked = guard.stable
         if (problem := conflict or invalid or refusal_of(asked)) is None:

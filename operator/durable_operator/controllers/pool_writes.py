@@ -51,7 +51,7 @@ class PoolWrites:
             self._refusals.pop(key, None)
 
         is_forbidden = isinstance(plan.admission, Forbidden) and self._children.owned_by(plan.meta)
-        if (change := self._change(plan)) or is_forbidden or self._is_due(key, wanted):
+        if (change := self._change(plan)) or is_forbidden or self._is_due(plan, wanted):
             urgency = Urgency.SCALE_UP if change > 0 else Urgency.CHILDREN
             self._writer.submit(f"the children of {key}", urgency, partial(self._converge, key))
         if self._is_rollback_unrecorded(plan):
@@ -75,20 +75,14 @@ class PoolWrites:
         refusal = self._refusal(key, wanted)
         return refusal.problem if refusal else None
 
-    def is_written(self, admitted: Admitted) -> bool:
-        deployment = admitted.deployment
-        return self._children.has_secret(admitted.secret) and (
-            isinstance(deployment, Problem) or self._children.has_deployment(deployment)
-        )
-
     def _refusal(self, key: Key, wanted: Admitted | None) -> _RefusedChildren | None:
         refusal = self._refusals.get(key)
         return refusal if refusal and refusal.wanted == wanted else None
 
-    def _is_due(self, key: Key, wanted: Admitted | None) -> bool:
-        if refusal := self._refusal(key, wanted):
+    def _is_due(self, plan: PoolPlan, wanted: Admitted | None) -> bool:
+        if refusal := self._refusal(plan.meta.key, wanted):
             return self._clock() >= refusal.retry_at
-        return wanted is not None and not self.is_written(wanted)
+        return wanted is not None and not self._children.is_written(plan.meta, wanted)
 
     def _change(self, plan: PoolPlan) -> int:
         """How many more replicas the Deployment should have."""
@@ -114,21 +108,15 @@ class PoolWrites:
         if wanted is None:
             return
         problem = None
-        is_due = self._is_due(key, wanted)
+        is_due = self._is_due(plan, wanted)
         if is_due:
-            problem = await attempt(self._write(wanted, plan.replicas))
+            problem = await attempt(self._children.write(plan.meta, wanted, plan.replicas))
         if problem and isinstance(plan.admission, Admitted) and plan.admission != wanted:
             await attempt(self._children.write_secret(plan.admission.secret))
         if self._change(plan):  # also when a new template is refused, and the old one stays
             problem = await attempt(self._children.scale(key, plan.replicas)) or problem
         if key in self._newest and (is_due or problem):
             self._record_result(key, wanted, problem)
-
-    async def _write(self, wanted: Admitted, replicas: int) -> None:
-        if isinstance(wanted.deployment, Problem):
-            await self._children.write_secret(wanted.secret)
-        else:
-            await self._children.write(wanted.secret, wanted.deployment, replicas, wanted.release)
 
     def _record_result(self, key: Key, wanted: Admitted, problem: Problem | None) -> None:
         before = self._refusal(key, wanted)

@@ -48,7 +48,7 @@ class _Reported:
 
 
 def _rollout_progress(status: Json) -> list[object]:
-    return [status.get("rollout", {}).get(part) for part in ("phase", "requested")]
+    return [status.get("rollout", {}).get(part) for part in ("phase", "reason", "requested")]
 
 
 def _with_safe_messages(status: Json) -> Json:

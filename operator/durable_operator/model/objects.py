@@ -26,6 +26,7 @@ MANAGER = "durable-operator"
 ACCESS_ANNOTATION = f"{GROUP}/access"
 TEMPLATE_ANNOTATION = f"{GROUP}/template"
 RELEASE_ANNOTATION = f"{GROUP}/release"
+PREVIOUS_RELEASE_ANNOTATION = f"{GROUP}/previous-release"
 # On a pool's Deployment: the revision that is rolled back. A restore drops the pool's status.
 ROLLED_BACK_LABEL = f"{GROUP}/rolled-back"
 # On a candidate's Deployment: a digest of the restarts that the pool's own Deployment has had.
@@ -208,12 +209,14 @@ class Deployment:
     # The variables that Reloader has set, by container.
     reloader_variables: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     signed_release: str = ""
+    signed_previous_release: str = ""
     failed_at: float | None = None  # when `failure` began
 
     @classmethod
     def of(cls, body: Json) -> Self:
         failure = find_condition(body.get("status", {}), "ReplicaFailure")
         managers = body["metadata"].get("managedFields", ())
+        own_annotations = body["metadata"].get("annotations", {})
         template = body["spec"]["template"]
         return cls(
             meta=Meta.of(body),
@@ -234,7 +237,8 @@ class Deployment:
                 }
                 for container in template["spec"]["containers"]
             },
-            signed_release=body["metadata"].get("annotations", {}).get(RELEASE_ANNOTATION, ""),
+            signed_release=own_annotations.get(RELEASE_ANNOTATION, ""),
+            signed_previous_release=own_annotations.get(PREVIOUS_RELEASE_ANNOTATION, ""),
             failed_at=_time(failure.get("lastTransitionTime")),
         )
 
@@ -280,6 +284,7 @@ class Pod:
     scheduled_at: float | None = None  # when it was given a node
     has_run: bool = False  # one of its containers has started, now or before
     has_restarted: bool = False  # one of its containers has ended and been started again
+    crashed: tuple[str, ...] = ()  # the names of its first containers that have ended with an error
     problem: Problem | None = None
 
     @classmethod
@@ -311,6 +316,7 @@ class Pod:
             scheduled_at=_time(scheduled.get("lastTransitionTime")) if has_node else None,
             has_run=has_restarted or any("waiting" not in c.get("state", {}) for c in with_init),
             has_restarted=has_restarted,
+            crashed=tuple(c["name"] for c in with_init if last_termination(c).get("exitCode"))[:2],
             problem=problem_of_pod(body["metadata"]["name"], status),
         )
 

@@ -29,6 +29,7 @@ class Admitted:
     deployment: Json | Problem  # with a Problem, an existing Deployment keeps its old template
     advice: str | None = None  # about a likely mistake that does not stop its pods
     release: str = ""  # signed: see release.py
+    is_guarded: bool = False
 
     @property
     def template(self) -> str | None:
@@ -89,6 +90,7 @@ def admit(
             deployment=manifest,
             advice=advice,
             release=release.sign(pool, installation),
+            is_guarded=spec.rollout.strategy == "Guarded",
         )
     except InvalidField as error:
         return Admitted(

@@ -8,14 +8,12 @@ from durable_operator.api.pool import WORKER_SETTINGS, PoolSpec, Resources
 from durable_operator.model.identity import Access, Installation
 from durable_operator.model.objects import (
     ACCESS_ANNOTATION,
-    RELEASE_ANNOTATION,
     TEMPLATE_ANNOTATION,
     Json,
     Pool,
 )
 from durable_operator.model.parsing import InvalidField
 from durable_operator.model.secrets import child_metadata, pool_secret_key
-from durable_operator.pools import release
 from durable_operator.pools.merge import merge
 from durable_pools.queues.servers import QueueServer
 from durable_pools.wire.names import pod_instance
@@ -46,16 +44,12 @@ def deployment(
         },
     }
     rollout = pool.spec.rollout
-    metadata = child_metadata(key, POOL.kind, pool.meta, selector)
-    if rollout.strategy == "Guarded":
-        # On the Deployment and not its template, so that becoming Guarded restarts no pod.
-        metadata["annotations"] = {RELEASE_ANNOTATION: release.sign(pool, installation)}
     pace = {"maxSurge": rollout.max_surge, "maxUnavailable": rollout.max_unavailable}
     pace = {name: value for name, value in pace.items() if value is not None}
     return {
         "apiVersion": "apps/v1",
         "kind": "Deployment",
-        "metadata": metadata,
+        "metadata": child_metadata(key, POOL.kind, pool.meta, selector),
         "spec": {
             "selector": {"matchLabels": selector},
             "revisionHistoryLimit": 2,

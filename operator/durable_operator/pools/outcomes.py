@@ -21,9 +21,16 @@ class Outcomes:
     repeats: int = 0  # of the ended: those that had been claimed before
     repeats_failed: int = 0
     errors: Counter[str] = field(default_factory=Counter)  # by type
+    retries_failed: int = 0  # of the failures, on probation: those that the engine had sent before
+    dropped_fields: frozenset[str] = frozenset()  # that inputs had: see rollout/fields.py
     # As they stand now:
     running: int = 0
     ages: tuple[float, ...] = ()  # of the oldest running steps, in seconds
+
+    def first_attempts(self) -> "Outcomes":
+        """Without the failed retries, so that one bad input is one failure."""
+        again = self.retries_failed
+        return replace(self, ended=self.ended - again, failures=self.failures - again)
 
 
 NO_OUTCOMES = Outcomes()
@@ -63,6 +70,10 @@ def _plus(sums: Outcomes, totals: Counters, past: Counters) -> Outcomes:
         max(failures + repeats - ended, 0),
         min(repeats, failures),
     )
+    dropped = sums.dropped_fields
+    if totals.dropped_fields != past.dropped_fields:
+        dropped |= {path for path, _ in set(totals.dropped_fields) - set(past.dropped_fields)}
+    retries_failed = _within(totals.retries_failed - past.retries_failed, 0, failures)
     errors = sums.errors
     if failures:
         errors = errors + (Counter(dict(totals.errors)) - Counter(dict(past.errors)))
@@ -75,6 +86,8 @@ def _plus(sums: Outcomes, totals: Counters, past: Counters) -> Outcomes:
         repeats=sums.repeats + repeats,
         repeats_failed=sums.repeats_failed + repeats_failed,
         errors=errors,
+        retries_failed=sums.retries_failed + retries_failed,
+        dropped_fields=dropped,
     )
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from durable_operator.model.identity import Access
-from durable_operator.model.objects import Json, Meta, Pool
+from durable_operator.model.objects import Json, Meta, Pod, Pool
 from durable_operator.model.problems import KubernetesEvent
 from durable_operator.pools.admission import Admission, Admitted, Forbidden, Held
 from durable_operator.pools.annotations import PodAnnotations
@@ -42,6 +42,7 @@ class PoolPlan:
     annotations: PodAnnotations = field(default_factory=dict)
     candidate: Json | None = None  # the candidate's Deployment
     candidate_replicas: int = 0
+    rolled_back_pods: Sequence[Pod] = ()  # only in the plan that rolls their release back
     status: Json
     events: Sequence[KubernetesEvent] = ()
     # For the store.
@@ -68,17 +69,23 @@ def plan(snapshot: PoolSnapshot) -> PoolPlan:
 
     state = _next_state(snapshot.state, access, observed, sized, rolled_out, reported)
     rollout = rolled_out.rollout
-    directives = Directives(limits=overrides(pool.spec), share=rollout.share)
+    directives = Directives(
+        limits=overrides(pool.spec),
+        share=rollout.share,
+        on_probation=rollout.on_probation,
+        dropped_fields=rollout.dropped_fields,
+    )
     dead = observed.dead_workers
     return PoolPlan(
         meta=pool.meta,
         state=state,
-        again_at=sized.scheduled.next_at,
+        again_at=min(sized.scheduled.next_at, rollout.again_at),
         admission=admitted,
         replicas=rolled_out.replicas,
         annotations=rolled_out.annotations,
         candidate=rollout.deployment,
         candidate_replicas=rollout.replicas,
+        rolled_back_pods=rollout.rolled_back_pods,
         status=reported.status | state.described.to_status(),
         events=reported.events,
         watch=_next_watch(snapshot, access, state, observed, sized, rolled_out),
@@ -101,6 +108,7 @@ def _plan_unadmitted(snapshot: PoolSnapshot, admission: Forbidden | Held) -> Poo
         replicas=replicas,
         problem=admission.problem,
         failures=state.failures,
+        served=state.served,
         rollout=state.rollout.to_status(),
         flow=state.flow,
         autoscaler=state.autoscaler.status,
@@ -139,6 +147,7 @@ def _next_state(
         failures=observed.failures,
         flow=observed.flow,
         described=observed.described,
+        served=observed.served,
         scaling=sized.decision.memory,
         replicas=sized.for_work,
         rollout=rolled_out.rollout.state,

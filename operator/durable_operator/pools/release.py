@@ -2,26 +2,64 @@
 
 A guarded pool's Deployment carries its own release in a signed annotation. So after the spec has
 changed, any leader can still make the stable release's pod template, as it must when the password
-is rotated. A Rolling pool has no such annotation, but the leader remembers its release, so that
-one edit can both switch to Guarded and bring a new release.
+is rotated. A second annotation has the release before, for the pool to go back to. Neither is in
+the pod template, so becoming Guarded restarts no pod. A Rolling pool has no such annotations, but
+the leader remembers its release, so that one edit can both switch to Guarded and bring a new one.
 """
 
 import hmac
 import json
+from dataclasses import dataclass
 from hashlib import sha256
 
 from durable_operator.api.pool import PoolSpec
 from durable_operator.model.identity import Installation
-from durable_operator.model.objects import Pool
+from durable_operator.model.objects import (
+    PREVIOUS_RELEASE_ANNOTATION,
+    RELEASE_ANNOTATION,
+    Json,
+    Pool,
+)
 from durable_operator.model.parsing import parse
 
 # A change to one of these takes effect at once, on whichever release is running.
 _NOT_IN_RELEASE = frozenset({"scaling", "suspend", "rollout", "limits"})
 MAX_RELEASE_BYTES = 2**17  # half of what Kubernetes allows for all of an object's annotations
+_MAX_BOTH_BYTES = 3 * 2**16  # for a release and the one before it
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ReleaseHistory:
+    """The signed releases of a pool's Deployment. One that is not known is empty."""
+
+    current: str = ""
+    previous: str = ""
+
+    def after(self, signed: str) -> "ReleaseHistory":
+        """Once the Deployment runs this release."""
+        if signed == self.current:
+            return self
+        fits = len(signed) + len(self.current) <= _MAX_BOTH_BYTES
+        return ReleaseHistory(current=signed, previous=self.current if fits else "")
+
+    def stable(self, rolled_back: str | None) -> str:
+        """The current release, unless it is the revision that has been rolled back."""
+        is_bad = rolled_back and (not self.current or revision_of(self.current) == rolled_back)
+        return self.previous if is_bad and self.previous else self.current
+
+    def written_on(self, deployment: Json) -> Json:
+        annotations = {RELEASE_ANNOTATION: self.current}
+        if self.previous:
+            annotations[PREVIOUS_RELEASE_ANNOTATION] = self.previous
+        return deployment | {"metadata": deployment["metadata"] | {"annotations": annotations}}
 
 
 def revision(spec: PoolSpec) -> str:
-    return sha256(_text(spec).encode()).hexdigest()[:10]
+    return _digest(_text(spec))
+
+
+def revision_of(signed: str) -> str:
+    return _digest(signed[32:])
 
 
 def sign(pool: Pool, installation: Installation) -> str:
@@ -59,6 +97,10 @@ def _text(spec: PoolSpec) -> str:
     """Defaults are left out, so that a new field does not change every pool's revision."""
     fields = spec.model_dump(by_alias=True, exclude=set(_NOT_IN_RELEASE), exclude_defaults=True)
     return json.dumps(fields, separators=(",", ":"))
+
+
+def _digest(text: str) -> str:
+    return sha256(text.encode()).hexdigest()[:10]
 
 
 def _signature(text: str, uid: str, installation: Installation) -> str:

@@ -14,7 +14,8 @@ from durable_operator.pools.fleet import LastHeartbeat
 from durable_operator.pools.flow import FlowControl
 from durable_operator.pools.observation import Observation
 from durable_operator.pools.rollout.candidate import Candidate
-from durable_operator.pools.rollout.phases import RolloutState
+from durable_operator.pools.rollout.state import RolloutState
+from durable_operator.pools.served import Served
 from durable_operator.pools.versions import Described
 from durable_operator.scaling.decide import Memory
 from durable_operator.scaling.signals import PodState
@@ -34,6 +35,7 @@ class PoolState:
     failures: Failures = field(default_factory=Failures)
     flow: FlowControl = field(default_factory=FlowControl)
     described: Described = field(default_factory=Described)
+    served: Served = field(default_factory=Served)
     # From the stage that sizes.
     scaling: Memory
     replicas: int | None = None  # as the autoscaler counts them: no replacements for lost pods
@@ -57,6 +59,7 @@ class PoolState:
             failures=Failures.from_status(status, now),
             flow=FlowControl.from_status(status),
             described=Described.from_status(status),
+            served=Served.from_status(status),
             scaling=scaling,
             rollout=RolloutState.from_status(status),
             autoscaler=autoscaler,

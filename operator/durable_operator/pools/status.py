@@ -22,7 +22,8 @@ from durable_operator.pools.failures import Failures
 from durable_operator.pools.fleet import Member
 from durable_operator.pools.flow import FlowControl
 from durable_operator.pools.observation import Observation, groups_by_name
-from durable_operator.pools.rollout.status import rollout_conditions, rollout_events
+from durable_operator.pools.rollout.status import is_under_way, rollout_conditions, rollout_events
+from durable_operator.pools.served import Served
 from durable_operator.reasons import Reason
 from durable_operator.scaling.decide import Decision
 from durable_operator.scaling.signals import PodState
@@ -49,6 +50,8 @@ class Findings:
     provisioned: bool = False
     write_problem: Problem | None = None
     failures: Failures = field(default_factory=Failures)
+    revision: str | None = None
+    served: Served = field(default_factory=Served)
     rollout: RolloutStatus | None = None
     flow: FlowControl = field(default_factory=FlowControl)
     autoscaler: AutoscalerStatus | None = None
@@ -114,6 +117,8 @@ def describe(findings: Findings, now: float) -> tuple[Json, list[KubernetesEvent
         limits=findings.flow.to_status(findings.observation) or None,
         pods=[_pod(member) for member in listed_pods] or None,
         credentials=credentials if credentials.generation else None,
+        revision=findings.revision,
+        served_releases=list(findings.served.releases.values()) or None,
         rollout=findings.rollout,
         usual_failures=findings.failures.usual() or None,
     )
@@ -143,9 +148,10 @@ def _events(
 def _ready(findings: Findings, maker: ConditionMaker) -> Condition:
     if findings.problem:
         return maker.make("Ready", False, findings.problem.reason, findings.problem.full_message)
-    if (rollout := findings.rollout) and rollout.phase != "Complete":
-        return maker.make("Ready", None, Reason(rollout.phase), rollout.message)
     assert isinstance(findings.pool, Pool)
+    # A suspended pool is as it should be, though its rollout cannot go on until it is resumed.
+    if (rollout := findings.rollout) and is_under_way(rollout) and not findings.pool.spec.suspend:
+        return maker.make("Ready", None, Reason(rollout.phase), rollout.message)
     assert findings.admitted is not None
     working = [member for member in findings.fleet if member.state is PodState.WORKING]
     needed = min(findings.replicas, max(findings.pool.spec.scaling.min_replicas, 1))

@@ -10,7 +10,7 @@ from durable_operator.model.problems import timestamp
 from durable_pools.wire.status import Heartbeat
 from tests.e2e.tenant import merged
 from tests.unit.controllers.workers import NO_NODE
-from tests.unit.controllers.world import now, seconds_until, settle
+from tests.unit.controllers.world import ROLLING, now, seconds_until, settle
 
 pytestmark = pytest.mark.looptime
 
@@ -228,7 +228,9 @@ async def test_a_quota_is_not_reported_while_an_old_pod_drains_to_make_room(worl
     await pool_of(world, 2)
     run_pod(world, "leaving")
     run_pod(world, "staying")
-    world.put_pool(worker={"image": "new"}, scaling={"minReplicas": 2, "maxReplicas": 2})
+    world.put_pool(
+        worker={"image": "new"}, scaling={"minReplicas": 2, "maxReplicas": 2}, rollout=ROLLING
+    )
     await settle()
     deleted = {"metadata": {"deletionTimestamp": timestamp(now() + 300)}}
     world.api.store(PODS, merged(world.get(PODS, "leaving"), deleted))

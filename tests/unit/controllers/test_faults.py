@@ -8,7 +8,7 @@ import pytest
 from durable_operator.cluster.client import BROKERS, DEPLOYMENTS, POOLS, SECRETS, ApiError
 from durable_operator.controllers import broker as broker_controller
 from durable_operator.controllers import pool as pool_controller
-from tests.unit.controllers.world import HOME, seconds_until, settle
+from tests.unit.controllers.world import HOME, ROLLING, seconds_until, settle
 
 pytestmark = pytest.mark.looptime
 
@@ -206,7 +206,7 @@ async def test_an_edit_reconciles_no_other_object_and_a_pool_at_rest_causes_no_w
         world.api.writes.clear()
         before = reconciles()
         for number in range(10):
-            world.put_pool(steps=[f"step{number}"])
+            world.put_pool(steps=[f"step{number}"], rollout=ROLLING)
             await settle(1)
         assert {name.split(".")[0] for _, _, name in world.api.writes} == {"pool"}
         return reconciles() - before

@@ -3,7 +3,7 @@
 import pytest
 
 from durable_operator.cluster.client import BROKERS, PODS, POOLS, SECRETS
-from tests.unit.controllers.world import HOME, Redis, seconds_until, settle
+from tests.unit.controllers.world import HOME, ROLLING, Redis, seconds_until, settle
 
 pytestmark = pytest.mark.looptime
 
@@ -13,7 +13,7 @@ ENDINGS = {
     "the prefix changes": lambda world: world.put_broker(prefix="other"),
     "the pool is deleted": lambda world: world.delete(POOLS),
     "the password is rotated": lambda world: world.rotate(),
-    "the step is removed": lambda world: world.put_pool(steps=["other"]),
+    "the step is removed": lambda world: world.put_pool(steps=["other"], rollout=ROLLING),
 }
 STILL_GRANTED = ["the password is rotated", "the step is removed"]
 each_ending = pytest.mark.parametrize("end", ENDINGS.values(), ids=ENDINGS)

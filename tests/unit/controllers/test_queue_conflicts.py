@@ -3,7 +3,7 @@
 import pytest
 
 from durable_operator.cluster.client import DEPLOYMENTS, POOLS, SECRETS
-from tests.unit.controllers.world import seconds_until, settle
+from tests.unit.controllers.world import ROLLING, seconds_until, settle
 
 pytestmark = pytest.mark.looptime
 
@@ -15,7 +15,7 @@ async def test_an_edit_takes_no_live_pools_queue_and_the_edited_pool_goes_on(wor
 
     if when == "while there is none":
         await world.stop_leader()
-    world.put_pool("older", steps=["older", "younger"], worker={"image": "next"})
+    world.put_pool("older", steps=["older", "younger"], worker={"image": "next"}, rollout=ROLLING)
     await settle()
     if when != "under one leader":
         await world.change_leader()
@@ -83,9 +83,9 @@ async def test_a_pool_in_conflict_has_its_secret_repaired_and_its_password_rotat
 async def test_an_old_template_put_back_by_hand_takes_no_queue_and_no_rights(world):
     await world.begin("pool", "other")
     old = world.get(DEPLOYMENTS)
-    world.put_pool(steps=["next"])
+    world.put_pool(steps=["next"], rollout=ROLLING)
     await settle()
-    world.put_pool(steps=["other"])
+    world.put_pool(steps=["other"], rollout=ROLLING)
     await settle()
 
     world.api.store(DEPLOYMENTS, old)

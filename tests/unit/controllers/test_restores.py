@@ -67,7 +67,7 @@ async def test_a_rolled_back_release_stays_rolled_back(world, workers, pool, ord
     await restore(world, await lose_everything(world, workers), order)
 
     assert (pool.rollout["phase"], set(workers.started)) == ("RolledBack", {"v1"})
-    assert owners(world) == [[world.pool()["metadata"]["uid"]]] * 2
+    assert owners(world) == [[world.pool()["metadata"]["uid"]]] * 3  # with the Secret of its logs
     await world.change_leader()
     assert (world.reason(), set(workers.images())) == ("RolledBack", {"v1"})
     pool.ask("retry")
@@ -87,7 +87,7 @@ async def test_a_restore_with_no_operator_running_and_none_of_veleros_labels(wor
 
 @pytest.mark.parametrize(("image", "end"), [("v2", "Complete"), ("throws", "RolledBack")])
 async def test_a_trial_starts_again_with_the_restored_candidate(world, workers, pool, image, end):
-    await pool.begin()
+    await pool.begin(rollout={"minJudgingTime": "61s"})  # which even a sleeping pool waits for
     pool.put(image)
     await pool.reaches("Judging")
     pool.annotate("rollout", f"promote 1 {now()}")  # from an earlier life of the pool

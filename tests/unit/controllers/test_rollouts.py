@@ -8,7 +8,8 @@ from tests.unit.controllers.world import now, seconds_until, settle
 
 pytestmark = pytest.mark.looptime
 
-GUARDED = {"rollout": {"strategy": "Guarded"}, "concurrency": 8, "scaling": {"maxReplicas": 2}}
+# With this tolerance, a good release passes after minJudgingTime. The default would take longer.
+GUARDED = {"rollout": {"failureTolerance": "3%"}, "concurrency": 8, "scaling": {"maxReplicas": 2}}
 
 
 @pytest.fixture
@@ -126,11 +127,13 @@ async def test_a_release_has_its_startup_timeout_to_start_in(world, workers, poo
     assert (pool.rollout["reason"], world.events("NotConsuming")) == (end, [])
 
 
-async def test_with_no_traffic_it_keeps_no_pods_and_promotes_in_the_end(world, workers, pool):
+async def test_with_no_traffic_and_no_probation_it_keeps_no_pods_and_promotes_in_the_end(
+    world, workers, pool
+):
     await pool.begin()
     workers.rates.clear()
     await seconds_until(lambda: not workers.all)
-    pool.put("v2", rollout={"maxJudgingTime": "5m"})
+    pool.put("v2", rollout={"maxJudgingTime": "5m", "probationTime": "0s"})
     await pool.reaches("Judging")
     await settle(10)
     assert workers.all == []

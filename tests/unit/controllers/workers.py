@@ -1,7 +1,8 @@
 """Pods for the world's Deployments, and workers in them that obey the operator's directives.
 
 An image's name says how it behaves: throws, missing (it cannot be pulled), old (it reads no
-directives), limited (its code has a Limit) or batches. Any other is good.
+directives), limited (its code has a Limit), batches, or renames (it reads `lang` where the others
+read `language`). Any other is good.
 """
 
 import asyncio
@@ -31,6 +32,8 @@ class Worker:
         self.is_candidate, self.slots = "DURABLE_CANDIDATE" in env, env.get("DURABLE_CONCURRENCY")
         self.has_node, self.started_ms, self.works_at = False, None, math.inf
         self.taken = dict.fromkeys(self.steps, 0)
+        self.failed = dict.fromkeys(self.steps, 0)
+        self.dropped_seen = 0  # the inputs that had a field which the directives say is dropped
         self.directives = Directives()
         self.is_isolating = False
         world.put_pod(name, template)
@@ -79,8 +82,11 @@ class Worker:
         self.room(step)
         n = self.taken[step]
         counters = Counters(0, n, 0, 100 * n, 100 * n, (n,))
-        if self.image == "throws":
-            counters = replace(counters, failed=n, errors=(("KeyError", n),))
+        if failed := self.failed[step]:
+            counters = replace(counters, failed=failed, errors=(("KeyError", failed),))
+        if self.dropped_seen:
+            counters = replace(counters, dropped_fields=(("language", self.dropped_seen),))
+        fields = ("lang" if self.image == "renames" else "language", "text")
         declared = {step: [Limit("api", concurrency=8)] if self.image == "limited" else []}
         return Heartbeat(
             round(now() * 1000),
@@ -91,6 +97,7 @@ class Worker:
             limits=effective_limits([step], declared, self.directives.limits),
             batch_size=32 if self.image == "batches" else 1,
             is_isolating=self.is_isolating,
+            input_fields=None if self.image == "old" else fields,
         )
 
 
@@ -98,6 +105,8 @@ class Workers:
     def __init__(self, world):
         self.world, self.all = world, []
         self.rates = {}  # jobs a second, by step. Only these steps' queues are served.
+        self.is_provider_down = False  # every step then fails, on any release
+        self.sends_language = False  # whether inputs have that field
         self.nodes = 100  # each has room for one pod
         self.silent_seconds = 0  # for which a new container runs before it writes anything
         self.started = []  # the image of each pod, in order
@@ -143,6 +152,11 @@ class Workers:
         waiting, queue = self.world.redis.waiting, f"bull:durable-tasks-{step}:"
         for worker in sorted(self.all, key=lambda each: not each.is_candidate):
             if jobs := min(worker.room(step), waiting[queue]):
+                if self.sends_language and worker.directives.dropped_fields:
+                    worker.dropped_seen += 1
+                    if worker.image == "renames":
+                        continue
+                worker.failed[step] += jobs * (worker.image == "throws" or self.is_provider_down)
                 waiting[queue] -= jobs
                 worker.taken[step] += jobs
                 self.steps_by_image[worker.image] = self.steps_by_image.get(worker.image, 0) + jobs

@@ -30,6 +30,7 @@ from tests.support.objects import INSTALLATION
 
 EPOCH = 1_800_000_000
 HOME = "shop"
+ROLLING = {"strategy": "Rolling"}  # for a test of what an edit does once it is applied
 
 
 def now():
@@ -64,6 +65,12 @@ class Api:
 
     async def get(self, resource, key):
         return self.objects[resource].get(key)
+
+    async def log(self, pod, container, _lines, previous=False):
+        self._live(client.PODS, pod)
+        if previous:
+            raise ApiError(400, "previous terminated container not found")
+        return f"a line of {container} in {pod.name}".encode()
 
     async def create(self, resource, body):
         await self._admit("create", resource, Key.of(body), body)

@@ -37,6 +37,15 @@ class Candidate:
     refusal: Problem | None = None  # why the API server has not taken the manifest
 
     @property
+    def stable_revision(self) -> str:
+        return release.revision_of(self.stable.release)
+
+    @property
+    def shared(self) -> frozenset[str]:
+        """The steps that both releases have."""
+        return frozenset(self.access.steps).intersection(self.stable.access.steps)
+
+    @property
     def served(self) -> Access | None:
         """What its pods write heartbeats for: only steps, since a candidate replays no workflow."""
         return replace(self.access, workflows=()) if self.access.steps else None
@@ -84,10 +93,10 @@ def candidate_name(pool: str, revision: str) -> str:
 def _as_candidate(deployment: Json, revision: str) -> Json:
     """Its pods keep the pool's label, so the user's network policies and monitors cover them."""
     label = {CANDIDATE_LABEL: revision}
-    metadata = {k: v for k, v in deployment["metadata"].items() if k != "annotations"}
-    metadata |= {
-        "name": candidate_name(metadata["name"], revision),
-        "labels": metadata["labels"] | label,
+    own = deployment["metadata"]
+    metadata = own | {
+        "name": candidate_name(own["name"], revision),
+        "labels": own["labels"] | label,
     }
     worker = {"name": "worker", "env": [{"name": "DURABLE_CANDIDATE", "value": revision}]}
     pod = {"metadata": {"labels": label}, "spec": {"containers": [worker]}}

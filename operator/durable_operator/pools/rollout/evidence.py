@@ -17,10 +17,9 @@ from durable_operator.pools.outcomes import Outcomes, commonest
 # Steps are compared only with those that ended in the same period, so that an outage or a run of
 # long jobs weighs on both sides alike. A period lasts until both sides have ended a step.
 _MIN_PERIOD_SECONDS = 3
-# The candidate may fail this many times as often as the stable release, or one step in a hundred
-# more, without that counting against it.
-_TOLERATED_FAILURE_FACTOR = 1.25
-_TOLERATED_EXCESS_FRACTION = 0.01
+# Whatever the pool's failureTolerance, the candidate may fail this many times as often as the
+# stable release without that counting against it.
+TOLERATED_FAILURE_FACTOR = 1.25
 _STAKE_FRACTION = 0.8  # see `_Period.slowness`
 _JITTER_SECONDS = 0.02  # that a busy node can add to each step on one side alone
 _UNSEEN_SECONDS = 2  # for which a stable step can run without any heartbeat showing it
@@ -115,8 +114,7 @@ class Evidence:
         usual = candidate.steps * stable.failures / max(stable.steps, 1)
         return candidate.failures - max(on_both - usual, 0)
 
-    @property
-    def failure_score(self) -> float:
+    def failure_score(self, tolerance: float) -> float:
         """Chernoff's bound on the chance that so many of all the failures are the candidate's."""
         stable = self.totals.stable
         own = self.own_failures
@@ -124,14 +122,14 @@ class Evidence:
         failures = own + stable.failures
         if not (own and stable.steps):
             return 0
-        if own / exposed - stable.failures / stable.steps < _TOLERATED_EXCESS_FRACTION:
+        if own / exposed - stable.failures / stable.steps < tolerance:
             return 0
         # The candidate's fair share of the failures is the higher of two estimates. The sum over
         # periods is right when its share of the steps has varied. The totals are right when one
         # side's heartbeat shows an outage a period before the other's does.
         by_period = (self.totals.expected_failures + self.period.expected_failures) / failures
         fair = max(by_period, exposed / (exposed + stable.steps))
-        fair = _TOLERATED_FAILURE_FACTOR * fair / (_TOLERATED_FAILURE_FACTOR * fair + 1 - fair)
+        fair = TOLERATED_FAILURE_FACTOR * fair / (TOLERATED_FAILURE_FACTOR * fair + 1 - fair)
         if own / failures <= fair:
             return 0
         score = own * math.log(own / failures / fair)

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from durable_operator.api.rollout import StepEvidence
+from durable_operator.api.rollout import StepEvidence, Tally
 from durable_operator.pools.outcomes import NO_OUTCOMES, Outcomes
-from durable_operator.pools.rollout.evidence import Evidence, mean_seconds
+from durable_operator.pools.rollout.evidence import TOLERATED_FAILURE_FACTOR, Evidence, mean_seconds
 from durable_operator.reasons import Reason
 from durable_pools.wire.durations import format_duration
 
@@ -20,13 +20,20 @@ _DOUBT_LOG_ODDS = 2  # from which a candidate is not yet called good
 _SUSPECT_SECONDS = 4
 _ENOUGH_STEPS = 100  # on each side, to call a candidate good
 _STEPS_WHILE_STUCK = 40  # that the stable release must end while the candidate's first one hangs
-# A good candidate must be shown, with 95% confidence, to fail under this fraction of steps more.
-_MAX_EXCESS_FRACTION = 0.05
+_STEPS_TO_LOOK_SLOW = 5  # on each side, before the averages alone can raise a doubt
+# A candidate that is in no doubt is judged for at most this part of maxJudgingTime. By default that
+# is 4 minutes, which is within the 5 that Helm and Flux wait.
+_PATIENCE_FRACTION = 0.4
+_SKIPPED_ASLEEP_SECONDS = 60  # a sleeping pool does not wait for a minJudgingTime of up to this
 _Z_95 = 1.645  # standard errors, one-sided
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class JudgingSettings:
+    share: float  # the fraction of all steps that the candidate is given
+    tolerance: float  # the fraction of its steps that the candidate may fail beyond the stable one
+    retries: bool  # the candidate's failures run again on the stable release
+    has_probation: bool
     max_slowdown: float
     min_seconds: float
     max_seconds: float
@@ -66,39 +73,48 @@ class Judging:
         suspect_for = {
             name: self.suspect_for.get(name, -elapsed) + elapsed
             for name, evidence in steps.items()
-            if _highest_score(evidence, len(steps))[0] >= _BAD_LOG_ODDS
+            if _highest_score(evidence, len(steps), settings)[0] >= _BAD_LOG_ODDS
         }
         return Judging(seconds=self.seconds + elapsed, steps=steps, suspect_for=suspect_for)
 
 
-def verdict(judging: Judging, settings: JudgingSettings) -> Verdict | None:
+def verdict(judging: Judging, settings: JudgingSettings, is_asleep: bool = False) -> Verdict | None:
     steps = judging.steps
     for name, seconds in judging.suspect_for.items():
         if seconds >= _SUSPECT_SECONDS + 2 * mean_seconds(steps[name].totals.stable):
-            return _bad_verdict(steps[name], _highest_score(steps[name], 1)[1], settings)
-    if judging.seconds >= settings.min_seconds and _is_good(judging, settings):
-        return Verdict(
-            is_bad=False,
-            reason=Reason.PASSED,
-            message=f"The new release is as good. {counts(judging)}",
-        )
+            return _bad_verdict(steps[name], _highest_score(steps[name], 1, settings)[1], settings)
+    doubts = doubted(judging, settings)
+    has_waited = judging.seconds >= settings.min_seconds
+    if has_waited and not doubts and _is_within_tolerance(judging, settings):
+        message = f"The new release was not found worse. {_what_is_shown(judging)}"
+        return Verdict(is_bad=False, reason=Reason.PASSED, message=message)
     if judging.seconds >= settings.max_seconds:
-        return final_verdict(judging, settings) or Verdict(
-            is_bad=False,
-            reason=Reason.NO_EVIDENCE,
-            message="The new release was promoted with no evidence that it is good: there was "
-            f"too little traffic in {format_duration(settings.max_seconds)} to tell. "
-            f"{counts(judging)}",
-        )
-    return None
+        cause = f"step {doubts[0]} was still in doubt" if doubts else "there was too little traffic"
+        why = f"{cause} after {format_duration(settings.max_seconds)}"
+        return final_verdict(judging, settings) or _unjudged(judging, why)
+    if doubts or not settings.has_probation:
+        return None
+    why_now = _why_not_wait(judging, settings, is_asleep)
+    return _unjudged(judging, why_now) if why_now else None
+
+
+def doubted(judging: Judging, settings: JudgingSettings) -> list[str]:
+    """The steps that look worse on the candidate, though that may still be chance."""
+    return [name for name, evidence in judging.steps.items() if _is_doubted(evidence, settings)]
 
 
 def final_verdict(judging: Judging, settings: JudgingSettings) -> Verdict | None:
     """For when there will be no more evidence. It is either a bad verdict or none."""
     for evidence in judging.steps.values():
-        score, reason = _highest_score(evidence, len(judging.steps))
+        score, reason = _highest_score(evidence, len(judging.steps), settings)
         if score >= _BAD_AT_END_LOG_ODDS:
             return _bad_verdict(evidence, reason, settings)
+        # It is clearly worse, and has not shown that it is only a little worse.
+        worse = evidence.failure_score(tolerance=0) - math.log(len(judging.steps))
+        if worse >= _BAD_LOG_ODDS and _fails_alone(evidence, settings):
+            bad = _bad_verdict(evidence, Reason.STEPS_FAILING, settings)
+            unproven = "It was not shown to be within failureTolerance."
+            return replace(bad, message=f"{bad.message} {unproven}")
         # With one slot, a candidate that hangs can never show more than one step.
         is_stuck = evidence.hanging and not evidence.totals.candidate.steps
         if is_stuck and evidence.totals.stable.steps >= _STEPS_WHILE_STUCK:
@@ -107,41 +123,122 @@ def final_verdict(judging: Judging, settings: JudgingSettings) -> Verdict | None
 
 
 def counts(judging: Judging) -> str:
-    totals = [each.totals for each in judging.steps.values()]
+    candidate, stable = _totals(judging)
     return (
-        f"It failed {sum(each.candidate.failures for each in totals):,} of "
-        f"{sum(each.candidate.steps for each in totals):,} steps, and the stable release "
-        f"{sum(each.stable.failures for each in totals):,} of "
-        f"{sum(each.stable.steps for each in totals):,}."
+        f"It failed {candidate.failures:,} of {candidate.steps:,} steps, and the stable release "
+        f"{stable.failures:,} of {stable.steps:,}."
     )
 
 
-def _highest_score(evidence: Evidence, names: int) -> tuple[float, Reason]:
+def _highest_score(
+    evidence: Evidence, names: int, settings: JudgingSettings
+) -> tuple[float, Reason]:
     """The score is lowered for the number of step names, each of which is a chance of a fluke."""
     score, reason = max(
-        (evidence.failure_score, Reason.STEPS_FAILING),
+        (evidence.failure_score(settings.tolerance), Reason.STEPS_FAILING),
         (evidence.totals.slowness, Reason.STEPS_SLOW),
         (evidence.hanging_score, Reason.STEPS_HANGING),
     )
     return score - math.log(names), reason
 
 
-def _is_good(judging: Judging, settings: JudgingSettings) -> bool:
-    """Steps are counted over all names together, so that a rare name cannot delay a promotion."""
-    steps = judging.steps.values()
-    own = sum(each.totals.candidate.steps for each in steps)
-    theirs = sum(each.totals.stable.steps for each in steps)
-    if min(own, theirs) < _ENOUGH_STEPS:
-        return False
-    for each in steps:
-        is_slow = each.totals.candidate.steps >= 20 and each.is_slower_than(settings.max_slowdown)
-        if is_slow or _highest_score(each, 1)[0] >= _DOUBT_LOG_ODDS:
-            return False
-    own_failures = sum(each.own_failures for each in steps)
-    their_failures = sum(each.totals.stable.failures for each in steps)
-    rate = (own_failures + their_failures + 1) / (own + theirs + 2)
-    error = math.sqrt(rate * (1 - rate) * (1 / own + 1 / theirs))
-    return own_failures / own - their_failures / theirs + _Z_95 * error < _MAX_EXCESS_FRACTION
+def _is_doubted(evidence: Evidence, settings: JudgingSettings) -> bool:
+    candidate = evidence.totals.candidate
+    stable = evidence.totals.stable
+    is_compared = min(candidate.steps, stable.steps) >= _STEPS_TO_LOOK_SLOW
+    return (
+        _highest_score(evidence, 1, settings)[0] >= _DOUBT_LOG_ODDS
+        or (is_compared and evidence.is_slower_than(settings.max_slowdown))
+        or (evidence.hanging > 0 and stable.steps > 0)
+        or _fails_alone(evidence, settings)
+    )
+
+
+def _fails_alone(evidence: Evidence, settings: JudgingSettings) -> bool:
+    """Even one failure is a doubt, if the stable release has had none or has passed the input."""
+    own = evidence.own_failures
+    steps = evidence.totals.candidate.steps
+    stable = evidence.totals.stable
+    if stable.failures:
+        usual = stable.failures / stable.steps
+        return settings.retries and own > (usual + settings.tolerance) * steps
+    is_compared = settings.retries or stable.steps > 0
+    return is_compared and own > 0 and _most_events(own) >= settings.tolerance * steps
+
+
+def _totals(judging: Judging) -> tuple[Tally, Tally]:
+    """The candidate's and the stable release's, so that a rare step cannot delay a promotion."""
+
+    def total(tallies: list[Tally]) -> Tally:
+        return Tally(steps=sum(x.steps for x in tallies), failures=sum(x.failures for x in tallies))
+
+    totals = [each.totals for each in judging.steps.values()]
+    return total([each.candidate for each in totals]), total([each.stable for each in totals])
+
+
+def _most_excess(judging: Judging) -> float | None:
+    """With 95% confidence, how far at most the candidate's failure rate is above the other's.
+
+    None until both releases have ended enough steps to say.
+    """
+    candidate, stable = _totals(judging)
+    if min(candidate.steps, stable.steps) < _ENOUGH_STEPS:
+        return None
+    own = sum(each.own_failures for each in judging.steps.values())
+    above = (_most_events(own) - own) / candidate.steps
+    below = (stable.failures - _fewest_events(stable.failures)) / stable.steps
+    by_rates = own / candidate.steps - stable.failures / stable.steps + math.hypot(above, below)
+    # An input that has failed on both releases is no part of the excess, whatever the rates say.
+    totals = (each.totals for each in judging.steps.values())
+    alone = sum(max(each.candidate.failures - each.failed_on_both, 0) for each in totals)
+    return max(min(by_rates, _most_events(alone) / candidate.steps), 0)
+
+
+def _most_events(seen: float) -> float:
+    """The upper 95% limit of a Poisson mean, by Byar's approximation: 3 if none has been seen."""
+    n = seen + 1
+    return n * (1 - 1 / (9 * n) + _Z_95 / (3 * math.sqrt(n))) ** 3
+
+
+def _fewest_events(seen: float) -> float:
+    return seen * (1 - 1 / (9 * seen) - _Z_95 / (3 * math.sqrt(seen))) ** 3 if seen else 0
+
+
+def _is_within_tolerance(judging: Judging, settings: JudgingSettings) -> bool:
+    _, stable = _totals(judging)
+    usual = stable.failures / max(stable.steps, 1)
+    excess = _most_excess(judging)
+    return (
+        excess is not None and excess < settings.tolerance + (TOLERATED_FAILURE_FACTOR - 1) * usual
+    )
+
+
+def _why_not_wait(judging: Judging, settings: JudgingSettings, is_asleep: bool) -> str | None:
+    """Why a candidate that is in no doubt goes on probation now, and is not judged for longer."""
+    seconds = judging.seconds
+    has_waited = seconds >= settings.min_seconds
+    if is_asleep and (has_waited or settings.min_seconds <= _SKIPPED_ASLEEP_SECONDS):
+        return "the pool is asleep"
+    patience = _PATIENCE_FRACTION * settings.max_seconds
+    if not has_waited or seconds < patience / 4:
+        return None
+    due = settings.share * sum(side.steps for side in _totals(judging))
+    if due * patience < _ENOUGH_STEPS * seconds:
+        return "the pool is too quiet"
+    return "a verdict would take too long" if seconds >= patience else None
+
+
+def _unjudged(judging: Judging, why: str) -> Verdict:
+    message = f"The new release starts, and was promoted without a verdict: {why}."
+    shown = f" {_what_is_shown(judging)}" if judging.steps else ""
+    return Verdict(is_bad=False, reason=Reason.NO_EVIDENCE, message=message + shown)
+
+
+def _what_is_shown(judging: Judging) -> str:
+    if (excess := _most_excess(judging)) is None:
+        return counts(judging)
+    percent = math.ceil(1000 * excess) / 10
+    return f"{counts(judging)} With 95% confidence, it fails at most {percent:g}% more of them."
 
 
 def _bad_verdict(evidence: Evidence, reason: Reason, settings: JudgingSettings) -> Verdict:

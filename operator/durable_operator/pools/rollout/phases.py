@@ -1,26 +1,26 @@
 """The phases of a guarded rollout, and everything that moves it from one to the next.
 
     a new spec -> Proving -> Judging -> Promoting -> Complete
-                     |          |           ^
-                     +----------+--> RolledBack --retry--> Proving
-                                     (promote leads to Promoting from any of those three)
+                     |          |           |           |
+                     +----------+-----------+-----------+--> RolledBack --retry--> Proving
 
-A candidate that cannot be compared with anything goes from Proving straight to Promoting.
+A candidate that cannot be compared with anything goes from Proving straight to Promoting. After a
+promotion, only probation or `undo` rolls a release back. `promote` leads to Promoting from any
+phase before it, and from RolledBack.
 """
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
-from durable_operator.api.rollout import RolloutPhase, RolloutStatus
-from durable_operator.model.objects import Json, Pool
+from durable_operator.api.rollout import RolloutStatus
+from durable_operator.model.objects import Pool
 from durable_operator.model.problems import Problem
 from durable_operator.pools import readiness
 from durable_operator.pools.fleet import NODE_WAIT_SECONDS, Member
-from durable_operator.pools.observation import Observation
-from durable_operator.pools.outcomes import Outcomes
-from durable_operator.pools.rollout import judge, share
+from durable_operator.pools.rollout import fields, judge, probation, share
 from durable_operator.pools.rollout.candidate import Candidate
-from durable_operator.pools.rollout.judge import Judging, JudgingSettings, Verdict
+from durable_operator.pools.rollout.judge import JudgingSettings, Verdict
+from durable_operator.pools.rollout.state import RolloutState, Situation
 from durable_operator.reasons import Reason
 from durable_operator.scaling.signals import PodState
 from durable_pools.wire.durations import parse_duration
@@ -35,68 +35,10 @@ _NO_ROOM = (Reason.UNSCHEDULABLE, Reason.QUOTA_EXCEEDED)
 _PROVING = "A pod of the new release is being started, to see that it serves every name."
 _RESTORED = "The new release had been rolled back when the pool was backed up."
 _JUDGING = "The new release is taking its share of the steps, and is compared with the stable one."
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class RolloutState:
-    status: RolloutStatus | None = None  # without the evidence, which `judging` has
-    judging: Judging = field(default_factory=Judging)
-    read_at: float | None = None
-    busy_at: float = 0  # when a step was last seen to run, while judging
-    pod_problem_since: float | None = None
-    deaths: Mapping[str, float | None] = field(default_factory=dict)  # each pod's last, by name
-    stable_has_died: bool = False
-    death: Problem | None = None  # of a candidate's container, until it is known whose fault it was
-    died_at: float = 0  # when that death was first seen
-    doubted_at: float = 0  # when that death, or a job that may have caused it, was last seen
-
-    @classmethod
-    def from_status(cls, pool_status: Json) -> "RolloutState":
-        if "rollout" not in pool_status:
-            return cls()
-        status = RolloutStatus.model_validate(pool_status["rollout"])
-        judging = Judging.resumed(status.judged_seconds or 0, status.evidence or ())
-        return cls(status=status, judging=judging)
-
-    def to_status(self) -> RolloutStatus | None:
-        evidence = [each.totals for each in self.judging.steps.values()]
-        seconds = round(self.judging.seconds)
-        known = {"judged_seconds": seconds or None, "evidence": evidence or None}
-        return self.status and self.status.model_copy(update=known)
-
-    @property
-    def rolled_back(self) -> str | None:
-        """The revision, while it is rolled back."""
-        return self.status.revision if self.status and self.status.phase == "RolledBack" else None
-
-    def phase_of(self, revision: str) -> RolloutPhase | None:
-        return self.status.phase if self.status and self.status.revision == revision else None
-
-    def moved(self, phase: RolloutPhase, reason: Reason, message: str) -> "RolloutState":
-        assert self.status is not None
-        changes = {"phase": phase, "reason": reason, "message": message}
-        return replace(self, status=self.status.model_copy(update=changes), pod_problem_since=None)
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Situation:
-    """All that a rollout's next move depends on, besides its own state."""
-
-    now: float
-    pool: Pool
-    revision: str  # of its spec
-    rolled_back: str | None  # the revision that its Deployment says was rolled back
-    candidate: Candidate | None
-    obstacle: Problem | None  # why the spec cannot be applied at all
-    unguarded: Problem | None  # why it is applied without being tried
-    is_applied: bool  # the pool's own Deployment is as it should be
-    observation: Observation | None  # None while the store cannot be read
-    wanted: int  # pods, by the autoscaler
-    stable_fleet: Sequence[Member]
-    candidate_fleet: Sequence[Member]
-    died_with_jobs: Collection[str]  # the pods whose last containers did
-    stable_outcomes: Mapping[str, Outcomes]
-    candidate_outcomes: Mapping[str, Outcomes]
+_CANNOT_GO_BACK = (
+    "The pool could not go back to the release before, and stays on this one. Another pool now "
+    "serves one of that release's queues, or there is no record of it."
+)
 
 
 def advance(state: RolloutState, situation: Situation) -> RolloutState:
@@ -107,26 +49,50 @@ def advance(state: RolloutState, situation: Situation) -> RolloutState:
             state = state.moved("RolledBack", Reason.ROLLED_BACK, _RESTORED)
     elif state.status.revision != situation.revision:
         state = _begin(situation.revision, state.status.requested)
-    state = _obey_request(state, situation.pool)
-    phase = state.phase_of(situation.revision)
     candidate = situation.candidate
-    if phase in ("Promoting", "Complete"):
+    if candidate:
+        state = state.changed(previous_revision=candidate.stable_revision)
+    had_promoted = state.has_promoted(situation.revision)
+    state = _obey_request(state, situation.pool)
+    if state.has_promoted(situation.revision):
+        state = probation.after_promotion(state, situation)
+    if state.has_promoted(situation.revision):
         return _promote(state, situation)
+    if had_promoted:
+        return state  # The controller admits the release before, and then plans again.
+    phase = state.phase_of(situation.revision)
     if candidate is None and situation.obstacle:
         why = situation.obstacle
         return state.moved("Proving", why.reason, why.message) if phase == "Proving" else state
     if candidate is None:
-        # This is also reached if a leader promoted the candidate, and died before it wrote that.
-        is_stable = Problem(reason=Reason.STABLE, message="The spec asks for the stable release.")
-        why = situation.unguarded or is_stable
-        return _promote(state.moved("Promoting", why.reason, why.message), situation)
+        return _promote(_without_a_candidate(state, situation), situation)
     if phase == "RolledBack":
-        return state
+        return probation.after_rollback(state, situation)
     if situation.observation is None or situation.pool.spec.suspend:
         return replace(state, read_at=None, pod_problem_since=None)
     if phase == "Proving":
         return _prove(state, situation, candidate)
     return _judge(state, situation, candidate, situation.observation.at)
+
+
+def _without_a_candidate(state: RolloutState, situation: Situation) -> RolloutState:
+    """The pool's own Deployment runs the spec's release, or is about to."""
+    status = state.status
+    assert status is not None
+    if status.phase == "RolledBack":
+        why = Problem(reason=Reason.NOTHING_TO_COMPARE, message=_CANNOT_GO_BACK)
+    elif situation.unguarded:
+        why = situation.unguarded
+    elif status.previous_revision:  # The last leader promoted it, and died before it wrote that.
+        message = (
+            f"The new release was promoted as the leader changed. {judge.counts(state.judging)}"
+        )
+        state = state.moved("Promoting", Reason.NO_EVIDENCE, message)
+        return probation.begin(state, situation, situation.steps)
+    else:
+        why = Problem(reason=Reason.STABLE, message="The spec asks for the stable release.")
+    state = state.changed(previous_revision=None, probation=None, dropped_fields=None)
+    return state.moved("Promoting", why.reason, why.message)
 
 
 def _begin(revision: str, requested: str | None) -> RolloutState:
@@ -147,15 +113,19 @@ def _obey_request(state: RolloutState, pool: Pool) -> RolloutState:
     assert status is not None
     if request is None or request == status.requested:
         return state
-    state = replace(state, status=status.model_copy(update={"requested": request}))
+    state = state.changed(requested=request)
     verb, generation, *_ = *request.split(), "", ""
     if generation != str(pool.meta.generation):
         return state
     match verb, status.phase:
-        case "promote", "Proving" | "Judging" | "RolledBack":
+        case "promote", phase if phase not in ("Promoting", "Complete") or status.probation:
             message = f"The new release was promoted on request. {judge.counts(state.judging)}"
+            state = state.changed(probation=None, dropped_fields=None, has_logs=None)
             return state.moved("Promoting", Reason.PROMOTED_BY_HAND, message)
-        case "abort", "Proving" | "Judging":
+        case "undo", "Promoting" | "Complete" if status.previous_revision:
+            message = "The pool went back to the release before, on request."
+            return state.changed(probation=None).moved("RolledBack", Reason.UNDONE, message)
+        case "abort" | "undo", "Proving" | "Judging":
             message = f"The new release was stopped on request. {judge.counts(state.judging)}"
             return state.moved("RolledBack", Reason.ABORTED, message)
         case "retry", "RolledBack":
@@ -185,21 +155,36 @@ def _prove(state: RolloutState, situation: Situation, candidate: Candidate) -> R
         # Its heartbeat lists its features. A candidate with only workflows writes no heartbeat.
         if member.latest or candidate.served is None
     ]
+    status = state.status
+    assert status is not None
     if not proven:
-        assert state.status is not None
-        if state.status.reason is not Reason.PROVING:  # an obstacle has been removed
+        if status.reason is not Reason.PROVING:  # an obstacle has been removed
             state = state.moved("Proving", Reason.PROVING, _PROVING)
         return _check_pods(state, situation, candidate, is_proving=True)
-    if why := _why_not_judged(state, situation, candidate, proven[0]):
-        return state.moved("Promoting", why.reason, why.message)
+    dropped = fields.dropped_fields(status, situation.served)
+    state = state.changed(dropped_fields=dropped or None)
+    settings = _judging_settings(situation.pool)
+    why = _why_not_judged(state, situation, candidate, proven[0])
+    if why := why or judge.verdict(state.judging, settings, is_asleep=not situation.wanted):
+        return _accept(state, situation, candidate, why)
     return replace(state.moved("Judging", Reason.JUDGING, _JUDGING), busy_at=situation.now)
+
+
+def _accept(
+    state: RolloutState, situation: Situation, candidate: Candidate, why: Verdict
+) -> RolloutState:
+    """Promotes the candidate, on probation for whatever has not been judged."""
+    state = state.moved("Promoting", why.reason, why.message)
+    if why.reason is Reason.STABLE_NOT_WORKING:  # there is nothing better to go back to
+        return state.changed(dropped_fields=None)
+    return probation.begin(state, situation, candidate.shared)
 
 
 def _judge(
     state: RolloutState, situation: Situation, candidate: Candidate, read_at: float
 ) -> RolloutState:
     settings = _judging_settings(situation.pool)
-    shared = set(candidate.access.steps) - candidate.unshared
+    shared = candidate.shared
     own = {name: each for name, each in situation.candidate_outcomes.items() if name in shared}
     stable = {name: each for name, each in situation.stable_outcomes.items() if name in shared}
     elapsed = min(max(read_at - (state.read_at or read_at), 0), _MAX_COUNTED_GAP_SECONDS)
@@ -208,9 +193,18 @@ def _judge(
     busy_at = situation.now if is_busy or state.read_at is None else state.busy_at
     state = replace(state, judging=judging, read_at=read_at, busy_at=busy_at)
 
-    verdict = judge.verdict(judging, settings)
-    if verdict is None and (why := _why_not_judged(state, situation, candidate, None)):
-        unjudged = Verdict(is_bad=False, reason=why.reason, message=why.message)
+    status = state.status
+    assert status is not None
+    if problem := fields.problem(status, own, stable):
+        return state.moved("RolledBack", problem.reason, problem.message)
+    # The stable release may only now have run its first pod, and said what it reads.
+    dropped = status.dropped_fields or fields.dropped_fields(status, situation.served)
+    doubted = judge.doubted(judging, settings)
+    doubt = f" Step {doubted[0]} is in doubt, so judging goes on." if doubted else ""
+    state = state.changed(message=_JUDGING + doubt, dropped_fields=dropped or None)
+
+    verdict = judge.verdict(judging, settings, is_asleep=not situation.wanted)
+    if verdict is None and (unjudged := _why_not_judged(state, situation, candidate, None)):
         verdict = judge.final_verdict(judging, settings) or unjudged
     if verdict and verdict.is_bad:
         return state.moved("RolledBack", verdict.reason, verdict.message)
@@ -219,13 +213,17 @@ def _judge(
         state = _check_pods(state, situation, candidate, is_proving=False)
     is_in_doubt = state.pod_problem_since or state.death
     if verdict and state.phase_of(situation.revision) == "Judging" and not is_in_doubt:
-        return state.moved("Promoting", verdict.reason, verdict.message)
+        return _accept(state, situation, candidate, verdict)
     return state
 
 
 def _judging_settings(pool: Pool) -> JudgingSettings:
     rollout = pool.spec.rollout
     return JudgingSettings(
+        share=share.fraction(rollout),
+        tolerance=float(rollout.failure_tolerance.removesuffix("%")) / 100,
+        retries=rollout.retry_on_stable,
+        has_probation=parse_duration(rollout.probation_time) > 0,
         max_slowdown=rollout.max_slowdown,
         min_seconds=parse_duration(rollout.min_judging_time),
         max_seconds=parse_duration(rollout.max_judging_time),
@@ -234,12 +232,12 @@ def _judging_settings(pool: Pool) -> JudgingSettings:
 
 def _why_not_judged(
     state: RolloutState, situation: Situation, candidate: Candidate, proven: Member | None
-) -> Problem | None:
+) -> Verdict | None:
     """Why a candidate that has started cannot be compared with the stable release."""
     spec = situation.pool.spec
     lacks_room = bool(state.status and state.status.lacks_room)
     wanted = share.PodCounts(stable=max(situation.wanted, 1), candidate=1)
-    if candidate.unshared == set(candidate.access.steps):
+    if not candidate.shared:
         reason = Reason.NOTHING_TO_COMPARE
         why = "it shares no step with the stable release"
     elif proven and proven.latest and Feature.SHARE not in proven.latest.features:
@@ -254,7 +252,7 @@ def _why_not_judged(
     else:
         return None
     message = f"The new release starts, but its steps were not judged: {why}."
-    return Problem(reason=reason, message=message)
+    return Verdict(is_bad=False, reason=reason, message=message)
 
 
 def _is_broken(fleet: Sequence[Member]) -> bool:
@@ -270,7 +268,6 @@ def _check_pods(
     state: RolloutState, situation: Situation, candidate: Candidate, is_proving: bool
 ) -> RolloutState:
     """Rolls back a candidate whose pods cannot be made, or have a problem that lasts."""
-    assert state.status is not None
     # A container that has died with jobs is for `_check_deaths` to judge.
     fleet = [m for m in situation.candidate_fleet if m.pod.name not in situation.died_with_jobs]
     problem = candidate.refusal or readiness.problem_of_pods(candidate.deployment, fleet)
@@ -278,7 +275,7 @@ def _check_pods(
     if problem and problem.reason is Reason.HANDLER_MISSING:
         grace = 0  # another try cannot help
     if problem and problem.reason in _NO_ROOM:
-        state = replace(state, status=state.status.model_copy(update={"lacks_room": True}))
+        state = state.changed(lacks_room=True)
         problem = problem if is_proving else None
         # A node may be on its way, or a stable pod may be finishing its steps to make room.
         grace = NODE_WAIT_SECONDS

@@ -1,14 +1,16 @@
 """What a guarded rollout's phase means for each release's pods, and for the workers' directives."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
-from durable_operator.model.objects import Json
+from durable_operator.model.objects import Json, Pod
+from durable_operator.pools.fleet import Member
 from durable_operator.pools.lost import with_replacements
 from durable_operator.pools.observation import Observation
-from durable_operator.pools.rollout import share
+from durable_operator.pools.rollout import probation, share
 from durable_operator.pools.rollout.candidate import Candidate
-from durable_operator.pools.rollout.phases import RolloutState, Situation, advance
+from durable_operator.pools.rollout.phases import advance
+from durable_operator.pools.rollout.state import RolloutState, Situation
 from durable_operator.scaling.signals import PodState
 from durable_pools.wire.durations import parse_duration
 from durable_pools.wire.names import pod_instance
@@ -27,17 +29,65 @@ class RolloutPlan:
     deployment: Json | None = None  # the candidate's, while it should have one
     replicas: int = 0  # the candidate's
     share: Share | None = None
+    on_probation: frozenset[str] = frozenset()
+    dropped_fields: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    rolled_back_pods: tuple[Pod, ...] = ()  # only in the plan that rolls their release back
+    again_at: float = math.inf
 
 
 def plan_rollout(before: RolloutState, situation: Situation) -> RolloutPlan:
     state = advance(before, situation)
+    pods = _pods_just_rolled_back(before, state, situation)
+    if pods:
+        state = state.changed(has_logs=True)
+    status = state.status
+    assert status is not None
+    watched = frozenset(each.step for each in status.probation.steps) if status.probation else None
+    dropped = {each.step: tuple(each.fields) for each in status.dropped_fields or ()}
+    if state.rolled_back:
+        # The pods of a release that had been promoted go on working until they are replaced.
+        own = (member for member in situation.stable_fleet if not member.pod.candidate)
+        is_replacing = situation.candidate is None or any(not m.is_current for m in own)
+        watched = frozenset(situation.steps) if is_replacing else None
+        dropped = dropped if is_replacing else {}
+    ends_at = probation.ends_at(status.probation)
+    return replace(
+        _divided(state, situation),
+        on_probation=watched or frozenset(),
+        dropped_fields=dropped,
+        rolled_back_pods=pods,
+        again_at=ends_at if ends_at > situation.now else math.inf,
+    )
+
+
+def _pods_just_rolled_back(
+    before: RolloutState, state: RolloutState, situation: Situation
+) -> tuple[Pod, ...]:
+    """Those that have logs, with the one that has failed most steps first."""
+    if state.rolled_back in (None, before.rolled_back):
+        return ()
+    fleet = situation.candidate_fleet
+    if before.has_promoted(situation.revision):
+        fleet = [member for member in situation.stable_fleet if member.is_current]
+    ordered = sorted(fleet, key=_failures, reverse=True)
+    return tuple(member.pod for member in ordered if member.pod.has_run)
+
+
+def _failures(member: Member) -> int:
+    return sum(each.counters.failed for each in member.heartbeats.values() if each.counters)
+
+
+def _divided(state: RolloutState, situation: Situation) -> RolloutPlan:
+    """The pods and the steps, between the two releases."""
     status = state.status
     candidate = situation.candidate
     observation = situation.observation
     spec = situation.pool.spec
     assert status is not None
     if candidate is None or status.phase in ("Promoting", "Complete"):
-        return RolloutPlan(state=state, stable_replicas=situation.wanted)
+        # A pod is kept for a rollback that may be coming, so that its log can be saved.
+        is_kept = probation.is_about_to_fail(state, situation.now) and not spec.suspend
+        return RolloutPlan(state=state, stable_replicas=max(situation.wanted, int(is_kept)))
     if status.phase == "RolledBack":
         draining = _share_after_rollback(state, situation, candidate)
         return RolloutPlan(state=state, stable_replicas=situation.wanted, share=draining)
@@ -88,7 +138,8 @@ def _pods_for_steps(
     is_busy = has_jobs or situation.now - state.busy_at < _IDLE_SECONDS
     fraction = share.fraction(situation.pool.spec.rollout)
     for_share = math.ceil(situation.wanted * fraction) if is_busy else 0
-    return max(for_share + math.ceil(own_jobs / slots), int(is_running))
+    is_kept = is_running or bool(state.judging.suspect_for)  # so that its log can be saved
+    return max(for_share + math.ceil(own_jobs / slots), int(is_kept))
 
 
 def _allowances(

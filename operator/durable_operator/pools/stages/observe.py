@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from durable_operator.model.identity import Access
 from durable_operator.model.objects import Pool
 from durable_operator.model.problems import Problem
-from durable_operator.pools import counters, outcomes, readiness, suspects
+from durable_operator.pools import counters, outcomes, readiness, release, suspects
 from durable_operator.pools.admission import Admitted
 from durable_operator.pools.backlog import backlog_watch
 from durable_operator.pools.counters import Totals
@@ -15,6 +15,8 @@ from durable_operator.pools.fleet import FleetContext, Member, dead_workers, mem
 from durable_operator.pools.flow import FlowControl
 from durable_operator.pools.observation import Observation, Watch, watch
 from durable_operator.pools.outcomes import Outcomes
+from durable_operator.pools.rollout.candidate import Candidate
+from durable_operator.pools.served import Served
 from durable_operator.pools.snapshot import PoolSnapshot, PoolState
 from durable_operator.pools.versions import Described
 from durable_operator.scaling.signals import PodState, QueueSignals
@@ -25,6 +27,7 @@ from durable_pools.wire.status import Poison
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Observed:
+    revision: str  # of the pool's spec
     # These two are None unless every one of the pool's queues could be read.
     observation: Observation | None
     queues: tuple[QueueSignals, ...] | None
@@ -38,7 +41,9 @@ class Observed:
     new_poisons: Sequence[Poison]
     totals: Totals
     stable_outcomes: Mapping[str, Outcomes]  # by step, since the last plan
+    current_outcomes: Mapping[str, Outcomes]  # the same, without the pods that are being replaced
     candidate_outcomes: Mapping[str, Outcomes]
+    served: Served
     failures: Failures
     flow: FlowControl
     described: Described
@@ -74,9 +79,28 @@ def observe(snapshot: PoolSnapshot, pool: Pool, admitted: Admitted) -> Observed:
         out_of_memory = suspects.out_of_memory(snapshot.pods, dead, observation)
 
     described = past.described.after(admitted, fleet, snapshot.now)
-    stable_outcomes = outcomes.since(past.totals, (m for m in fleet if not m.pod.candidate))
+    own = [member for member in fleet if not member.pod.candidate]
+    current = [member for member in own if member.is_current]
+    stable_outcomes = current_outcomes = outcomes.since(past.totals, own)
+    if len(current) < len(own):
+        current_outcomes = outcomes.since(past.totals, current)
+    candidate_outcomes = outcomes.since(past.totals, candidates)
+
+    revision = release.revision(pool.spec)
+    served = past.served
+    if admitted.template:  # Otherwise the pods are of a release that could not be replaced.
+        guard = snapshot.guard
+        running = guard.stable_revision if isinstance(guard, Candidate) else revision
+        before = past.rollout.status.previous_revision if past.rollout.status else None
+        served = served.only((revision, running, before))
+        served = served.after(running, access.steps, current, current_outcomes)
+    if candidate := snapshot.candidate:
+        tried = [member for member in candidates if member.is_current]
+        served = served.after(revision, candidate.access.steps, tried, candidate_outcomes)
+
     poisons = (poison for member in all_pods if member.latest for poison in member.latest.poisons)
     return Observed(
+        revision=revision,
         observation=observation,
         queues=queues,
         store_problem=snapshot.store_problem or unreadable,
@@ -89,7 +113,9 @@ def observe(snapshot: PoolSnapshot, pool: Pool, admitted: Admitted) -> Observed:
         new_poisons=[poison for poison in poisons if poison.at_ms > past.last_poison_ms],
         totals=totals,
         stable_outcomes=stable_outcomes,
-        candidate_outcomes=outcomes.since(past.totals, candidates),
+        current_outcomes=current_outcomes,
+        candidate_outcomes=candidate_outcomes,
+        served=served,
         failures=past.failures.after(access.steps, stable_outcomes, snapshot.now),
         flow=flow,
         described=described,

@@ -43,13 +43,14 @@ def report(
     excused_until = readiness.quota_excused_until(
         past.quota_excused_until, pool, deployment, observed.fleet, now
     )
+    of_pods = readiness.first_problem(
+        pool, admitted, deployment, observed.fleet, sized.decision, excused_until, now
+    )
     # Ready has room for one problem. This is the order in which they are best fixed.
     problem = (
         observed.store_problem
-        or rollback_problem(rollout_status)
-        or readiness.first_problem(
-            pool, admitted, deployment, observed.fleet, sized.decision, excused_until, now
-        )
+        or rollback_problem(rollout_status, pool.meta.key.name, of_pods)
+        or of_pods
         or sized.scheduled.problem
     )
     findings = Findings(
@@ -65,6 +66,8 @@ def report(
         provisioned=snapshot.provisioned,
         write_problem=snapshot.write_problem,
         failures=observed.failures,
+        revision=observed.revision,
+        served=observed.served,
         rollout=rollout_status,
         flow=observed.flow,
         autoscaler=autoscaler.status,

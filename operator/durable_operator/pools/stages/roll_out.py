@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from durable_operator.model.objects import Pool
+from durable_operator.model.objects import TEMPLATE_ANNOTATION, Pool
 from durable_operator.model.problems import Problem
-from durable_operator.pools import annotations, lost, release
+from durable_operator.pools import annotations, lost
 from durable_operator.pools.admission import Admitted
 from durable_operator.pools.annotations import PodAnnotations
 from durable_operator.pools.rollout.candidate import Candidate
-from durable_operator.pools.rollout.phases import RolloutState, Situation
 from durable_operator.pools.rollout.plan import RolloutPlan, plan_rollout
+from durable_operator.pools.rollout.state import RolloutState, Situation
 from durable_operator.pools.snapshot import PoolSnapshot
 from durable_operator.pools.stages.observe import Observed
 
@@ -66,14 +66,18 @@ def _situation(
 ) -> Situation:
     guard = snapshot.guard
     obstacle = admitted.deployment if isinstance(admitted.deployment, Problem) else None
+    # A Deployment that has no signed release, as none from 0.1.0 has, may run the spec's already.
+    live = snapshot.deployment.annotations.get(TEMPLATE_ANNOTATION) if snapshot.deployment else None
+    is_unguarded = live != admitted.template
     return Situation(
         now=snapshot.now,
         pool=pool,
-        revision=release.revision(pool.spec),
+        revision=observed.revision,
+        steps=admitted.access.steps,
         rolled_back=snapshot.deployment.rolled_back if snapshot.deployment else None,
         candidate=guard if isinstance(guard, Candidate) else None,
         obstacle=obstacle,
-        unguarded=guard if isinstance(guard, Problem) else None,
+        unguarded=guard if isinstance(guard, Problem) and is_unguarded else None,
         is_applied=snapshot.provisioned and obstacle is None,
         observation=observed.observation,
         wanted=wanted,
@@ -81,5 +85,7 @@ def _situation(
         candidate_fleet=observed.candidates,
         died_with_jobs=observed.died_with_jobs,
         stable_outcomes=observed.stable_outcomes,
+        current_outcomes=observed.current_outcomes,
         candidate_outcomes=observed.candidate_outcomes,
+        served=observed.served,
     )
