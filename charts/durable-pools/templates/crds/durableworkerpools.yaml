@@ -510,9 +510,9 @@ spec:
               rollout:
                 properties:
                   strategy:
-                    default: Rolling
-                    description: Rolling replaces the pods at once. Guarded first tries the new release
-                      on a share of the steps, and keeps the stable release if the new one is worse.
+                    default: Guarded
+                    description: Guarded first tries the new release on a share of the steps, and keeps
+                      the stable release if the new one is worse. Rolling replaces the pods at once.
                     enum:
                     - Rolling
                     - Guarded
@@ -530,6 +530,15 @@ spec:
                     description: A step that fails on the new release is run a second time, on the stable
                       one.
                     type: boolean
+                  failureTolerance:
+                    default: 1%
+                    description: How many more of its steps the new release may fail than the stable one
+                      does. A lower tolerance takes more steps to judge.
+                    maxLength: 16
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a percentage from 0% to 50%, such as 1% or 0.25%
+                      rule: type(self) == string && self.matches('^([1-4]?[0-9]([.][0-9]{1,2})?|50)%$')
                   maxSlowdown:
                     default: 2
                     description: The new release is rolled back if its steps take over this many times
@@ -540,6 +549,7 @@ spec:
                   minJudgingTime:
                     default: 1m
                     description: A new release is judged for at least this long, however good it looks.
+                      A sleeping pool waits for this only if it is over a minute.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -560,6 +570,19 @@ spec:
                     - message: must be from 0s to 720h
                       rule: '!self.matches(r''^(?:([0-9]{1,6}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$'') ||
                         (duration(self) >= duration(''0s'') && duration(self) <= duration(''720h''))'
+                  probationTime:
+                    default: 5m
+                    description: How long a release that was promoted with too little evidence is watched,
+                      from its first success. With 0s there is no probation, and a quiet pool waits for
+                      maxJudgingTime.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration in ms, s, m or h, such as 30s or 1h30m (a day is 24h)
+                      rule: self.matches(r'^(?:([0-9]{1,6}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$')
+                    - message: must be from 0s to 24h
+                      rule: '!self.matches(r''^(?:([0-9]{1,6}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$'') ||
+                        (duration(self) >= duration(''0s'') && duration(self) <= duration(''24h''))'
                   maxSurge:
                     maxLength: 16
                     x-kubernetes-int-or-string: true
@@ -585,12 +608,14 @@ spec:
                   rule: '!(has(self.maxSurge) && string(self.maxSurge) in [''0'', ''0%''] && has(self.maxUnavailable)
                     && string(self.maxUnavailable) in [''0'', ''0%''])'
                 default:
-                  strategy: Rolling
+                  strategy: Guarded
                   share: 10%
                   retryOnStable: false
+                  failureTolerance: 1%
                   maxSlowdown: 2.0
                   minJudgingTime: 1m
                   maxJudgingTime: 10m
+                  probationTime: 5m
                 description: How a change to the pods is made.
             required:
             - worker
@@ -845,6 +870,46 @@ spec:
                       on.
                 type: object
                 description: The state of password rotation.
+              revision:
+                type: string
+                description: A digest of the part of the spec that makes the pods.
+              servedReleases:
+                items:
+                  properties:
+                    revision:
+                      description: A digest of the part of the spec that made its pods.
+                      type: string
+                    steps:
+                      items:
+                        properties:
+                          step:
+                            description: The step's name.
+                            type: string
+                          calls:
+                            default: 0
+                            description: How many of its latest calls are counted, up to 200.
+                            type: integer
+                          failures:
+                            default: 0
+                            description: About how many of those failed.
+                            type: number
+                          inputFields:
+                            items:
+                              type: string
+                            type: array
+                            description: The paths that it reads in its input. Absent if its worker does
+                              not say.
+                        required:
+                        - step
+                        type: object
+                      type: array
+                      description: What a later release is compared with.
+                  required:
+                  - revision
+                  type: object
+                type: array
+                description: The spec's release, the stable one and the one before, if a pod of each has
+                  worked.
               rollout:
                 properties:
                   phase:
@@ -859,6 +924,9 @@ spec:
                   revision:
                     description: A digest of the part of the spec that makes the pods.
                     type: string
+                  previousRevision:
+                    type: string
+                    description: That of the release before, if the pool can go back to it.
                   reason:
                     description: Why it is in this phase, as one word from the list of reasons.
                     type: string
@@ -941,6 +1009,77 @@ spec:
                       type: object
                     type: array
                     description: For each step that has run since judging began.
+                  droppedFields:
+                    items:
+                      properties:
+                        step:
+                          description: The step's name.
+                          type: string
+                        fields:
+                          description: Paths in its input. A * stands for any item of a list or a dict.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - step
+                      - fields
+                      type: object
+                    type: array
+                    description: The fields that the release before reads and the new one does not, while
+                      inputs are checked for them.
+                  probation:
+                    properties:
+                      steps:
+                        description: The steps that are still watched.
+                        items:
+                          properties:
+                            step:
+                              description: The step's name.
+                              type: string
+                            toleratedRate:
+                              description: A high estimate of the fraction of its calls that failed on
+                                the release before.
+                              type: number
+                            calls:
+                              default: 0
+                              description: Its calls that have ended, not counting the engine's retries.
+                              type: integer
+                            failures:
+                              default: 0
+                              description: Those of them that failed.
+                              type: integer
+                            successesInARow:
+                              default: 0
+                              description: Its calls since the last failure.
+                              type: integer
+                            latestError:
+                              type: string
+                              description: The type of that failure.
+                          required:
+                          - step
+                          - toleratedRate
+                          type: object
+                        type: array
+                      endsAt:
+                        type: string
+                        description: When it ends. Absent until a step has succeeded.
+                      calls:
+                        default: 0
+                        description: The calls of all steps that have ended since it began.
+                        type: integer
+                      failures:
+                        default: 0
+                        description: Those of them that failed.
+                        type: integer
+                    required:
+                    - steps
+                    type: object
+                    description: Present while the promoted release is on probation. After a rollback,
+                      it follows the release before, to tell whether that fails too.
+                  hasLogs:
+                    type: boolean
+                    description: Present if pods were running at the rollback. `kubectl durable rollout
+                      logs` prints their last lines.
                   lacksRoom:
                     type: boolean
                     description: Present if the new release has found no node or quota. Stable pods then
