@@ -16,6 +16,7 @@ BENCHMARKS = [
     "flow",
     "fairness",
     "judge",
+    "probation",
     "scaling",
     "keda",
     "operator",

@@ -42,9 +42,10 @@ _BUILT_ON = {
     **{released(TESTS, version): released(WORKER, version) for version in release.COMMITS},
 }
 FIRST_TESTS = released(TESTS, release.FIRST)
+FIRST_OPERATOR = released(OPERATOR, release.FIRST)
 FOR_UPGRADES = tuple(tag for tag, (image, _) in _RELEASED.items() if image != WORKER)
 EVERYTHING = (*FOR_THE_DEMO, PROVIDER, TESTS, *FOR_UPGRADES)
-FOR_SHORT_TESTS = tuple(tag for tag in EVERYTHING if tag != released(OPERATOR, release.FIRST))
+FOR_SHORT_TESTS = tuple(tag for tag in EVERYTHING if tag != FIRST_OPERATOR)
 
 
 def pull(engine, image):

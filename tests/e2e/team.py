@@ -9,6 +9,7 @@ import redis
 from tests.cluster import stages, tools
 from tests.e2e.tenant import Tenant
 from tests.support import chart
+from tests.support.bus import BullBus
 from tests.support.kube import apply, kubectl, manifest, run
 from tests.support.node import Engine
 from tests.support.redis_server import answers
@@ -92,6 +93,13 @@ class Team(Tenant):
         engine = Engine(self.url, step, count, namespace=self.name, input=task, **options)
         self.engines.append(engine)
         return engine
+
+    def bus(self):
+        """The engine's side of the queues, for a test that needs no real engine."""
+        until(lambda: _can_log_in(self.url), what="the engine's login to work")
+        return BullBus(
+            redis.Redis.from_url(self.url, decode_responses=True), f"durable-{self.name}"
+        )
 
     def starts(self):
         """The step id and the pod of each start."""

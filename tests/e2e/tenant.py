@@ -8,6 +8,7 @@ from tests.support.kube import condition, kubectl, manifest
 from tests.support.waiting import until
 
 POOLS, BROKERS = "durableworkerpools", "durablebrokers"
+ROLLING = {"strategy": "Rolling"}  # for a test of what an edit does once it is applied
 
 
 def merged(base, more):

@@ -8,6 +8,7 @@ import signal
 import tempfile
 import time
 from contextlib import asynccontextmanager
+from itertools import count
 from multiprocessing import resource_tracker
 from multiprocessing.shared_memory import SharedMemory
 from pathlib import Path
@@ -20,6 +21,7 @@ from durable_pools import Worker
 POD = os.environ.get("DURABLE_POD_NAME")
 BOOK = os.environ.get("BOOK")  # the test's own keys in that Redis
 FAULT = os.environ.get("FAULT")  # what is wrong with this release
+CALLS = count(1)
 
 
 @asynccontextmanager
@@ -39,6 +41,8 @@ workers = [worker, sdk]
 
 async def misbehave(task):
     if FAULT == "throws" or (FAULT == "one-in-three" and task["n"] % 3 == 0):
+        raise KeyError("title")
+    if FAULT == "one-in-sixty" and next(CALLS) % 60 == 0:
         raise KeyError("title")
     if FAULT == "crashes":
         os._exit(9)
@@ -63,6 +67,16 @@ async def work(task, ctx):
 
 
 worker.step("other")(work)
+
+if "FIELDS" in os.environ:  # the names of a required field and of an optional one
+    from pydantic import create_model
+
+    required, optional = os.environ["FIELDS"].split(",")
+    Request = create_model("Request", **{required: str, optional: (str, "en")})
+
+    @worker.step("translate")
+    def translate(request: Request):
+        return [getattr(request, required), getattr(request, optional)]
 
 
 @worker.batch("work-in-batches", max_size=8, max_wait=0.3)
