@@ -103,10 +103,11 @@ def run(kube, admin, teams, seed, rounds, pause, on_postgres=None):
         "worker": {"leaseDuration": "10s"},
         "scaling": {"maxReplicas": 2, "idleTimeout": "30s"},
         "rollout": {
-            "strategy": "Guarded",
             "retryOnStable": True,
             "share": "50%",
             "minJudgingTime": "5s",
+            "failureTolerance": "5%",
+            "probationTime": "0s",  # or a bad release could be promoted in a lull, and fail runs
         },
     }
     teams = [*teams, on_postgres] if on_postgres else teams

@@ -60,7 +60,7 @@ def roll_back(kube):
 
     steps = kube.get("durableworkerpools", "default", "documents")["spec"]["steps"]
     console.print("\nA guarded rollout of a spec that names a step which the image lacks\n")
-    edit({"rollout": {"strategy": "Guarded"}, "steps": [*steps, "documents.translate"]})
+    edit({"steps": [*steps, "documents.translate"]})
     follow = ["kubectl", "durable", "rollout", "status", "documents", "--timeout=1m"]
     subprocess.run(follow, check=False)
     status = kube.get("durableworkerpools", "default", "documents")["status"]

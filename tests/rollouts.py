@@ -41,10 +41,10 @@ def ended(team, timeout):
     return until(found, timeout, "the rollout to end", every=0.25)
 
 
-def run(team, admin, fault, timeout=180):
+def run(team, admin, fault, timeout=300, **settings):
     """At 20 steps a second of 100 ms."""
     scaling = {"maxReplicas": 2, "targetWait": "10s", "idleTimeout": "30s"}
-    rollout = {"strategy": "Guarded", "retryOnStable": True}
+    rollout = {"retryOnStable": True} | settings
     team.add_pool(concurrency=8, scaling=scaling, rollout=rollout)
     team.says("Idle")
     options = {"pace_ms": 50, "wait": 400}

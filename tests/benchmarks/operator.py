@@ -93,6 +93,7 @@ def idle_cost(kube, operator, server):
 
 def cost_of_edits(tenant, operator, server):
     """Percent of a core and of Redis while one pool's steps are changed ten times a second."""
+    tenant.edit_pool("p0", rollout={"strategy": "Rolling"})  # no pod runs here to prove a release
     before, began = cpu_seconds(operator, server), time.perf_counter()
     for number in range(1, 10 * QUIET + 1):
         tenant.edit_pool("p0", steps=["p0.b", f"p0.edit-{number % 7}"])

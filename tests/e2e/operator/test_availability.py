@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from tests.e2e.tenant import POOLS
+from tests.e2e.tenant import POOLS, ROLLING
 from tests.support.api_proxy import ApiProxy
 from tests.support.operator import OperatorProcess
 from tests.support.waiting import throughout, until
@@ -57,7 +57,7 @@ def test_it_outlasts_a_410_gap_a_silent_watch_429s_and_an_outage(
     kube.delete(POOLS, tenant.name, "pool")
     throughout(1, lambda: user in server.client.acl_users())
     proxy.expired = proxy.epoch
-    tenant.add_pool("second")
+    tenant.add_pool("second", rollout=ROLLING)
     until(lambda: user not in server.client.acl_users(), 60)
     tenant.says("Idle", "second")
 

@@ -5,7 +5,7 @@ import json
 import pytest
 import redis
 
-from tests.e2e.tenant import POOLS
+from tests.e2e.tenant import POOLS, ROLLING
 from tests.support.kube import condition, kubectl, manifest
 from tests.support.waiting import throughout, until
 
@@ -59,7 +59,7 @@ def test_a_pool_at_rest_causes_no_writes(tenant):
 
 
 def test_an_edit_reaches_the_deployment_and_a_removed_field_leaves_it(tenant):
-    tenant.add_pool(concurrency=4, worker={"resources": {"limits": {"cpu": 0.5}}})
+    tenant.add_pool(concurrency=4, worker={"resources": {"limits": {"cpu": 0.5}}}, rollout=ROLLING)
     tenant.says("Idle")
     assert variables(tenant)["DURABLE_CONCURRENCY"] == "4"
     assert container(tenant)["resources"]["limits"] == {"cpu": "500m"}
@@ -118,7 +118,7 @@ def test_a_restart_is_left_to_take_its_course(tenant):
         assert tenant.deployment()["spec"] == spec, command
 
     removed = {"metadata": None, "spec": {"containers": None}}
-    tenant.edit_pool(worker={"image": "worker:2"}, podTemplate=removed)
+    tenant.edit_pool(worker={"image": "worker:2"}, podTemplate=removed, rollout=ROLLING)
 
     until(lambda: container(tenant)["image"] == "worker:2")
     template = tenant.deployment()["spec"]["template"]
@@ -134,7 +134,7 @@ def test_a_restart_of_a_guarded_pool_reaches_its_candidate(tenant, kube):
         found = kube.items("deployments", tenant.name, "durablepools.dev/candidate")
         return found and found[0]["spec"]["template"]
 
-    tenant.add_pool(rollout={"strategy": "Guarded"})
+    tenant.add_pool()
     tenant.says("Idle")
     tenant.edit_pool(worker={"image": "worker:2"})
     before = until(candidate)
@@ -186,7 +186,7 @@ def test_one_pools_fault_is_its_own_condition_and_harms_no_other(tenant, new_ten
 
 
 def test_a_refused_template_leaves_the_old_one_scaling(tenant):
-    tenant.add_pool()
+    tenant.add_pool(rollout=ROLLING)
     tenant.says("Idle")
     tenant.edit_pool(podTemplate={"spec": {"restartPolicy": "Sometimes"}})
     assert "restartPolicy" in tenant.says("InvalidPodTemplate")

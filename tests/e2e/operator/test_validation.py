@@ -54,6 +54,10 @@ def refusal(kind, spec, name="it"):
             ({"rollout": {"share": share}}, "spec.rollout.share", "such as 10%")
             for share in (10, "0%", "51%", "10")
         ),
+        *(
+            ({"rollout": {"failureTolerance": x}}, "spec.rollout.failureTolerance", "such as 1%")
+            for x in (1, "0.01", "51%")
+        ),
         ({"rollout": {"maxSurge": "1"}}, "spec.rollout.maxSurge", "without quotes"),
         (
             {"rollout": {"maxSurge": 0, "maxUnavailable": "0%"}},

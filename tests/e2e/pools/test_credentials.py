@@ -15,7 +15,7 @@ def test_a_rotation_and_a_new_step_list_break_no_draining_pod(team, admin):
 
     assert team.plugin("rotate", "pool").returncode == 0
     until(lambda: team.secret()["password"] != old["password"])
-    team.edit_pool(steps=["other"])
+    team.edit_pool(steps=["other"], rollout={"strategy": "Rolling"})
     until(lambda: team.pods(draining=True), 60, every=0.2)
     team.says("Serving")
     admin.client_kill_filter(user=old["username"])  # so that the old pod must log in again

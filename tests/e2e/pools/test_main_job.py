@@ -28,7 +28,10 @@ def test_from_zero_to_several_pods_and_back_with_every_output_right(team, admin)
 
 @pytest.mark.parametrize(
     "change",
-    [{"scaling": {"minReplicas": 1, "maxReplicas": 1}}, {"worker": {"processes": 2}}],
+    [
+        {"scaling": {"minReplicas": 1, "maxReplicas": 1}},
+        {"worker": {"processes": 2}, "rollout": {"strategy": "Rolling"}},
+    ],
     ids=["scale-down", "rollout"],
 )
 def test_a_step_longer_than_its_lease_runs_once_while_its_pod_is_removed(team, change):

@@ -20,7 +20,10 @@ pytestmark = pytest.mark.timeout(400)
     ],
 )
 def test_no_release_fails_a_run_and_only_a_good_one_stays(team, admin, fault, reason):
-    rollout = rollouts.run(team, admin, fault, timeout=180 if fault == "none" else 120)
+    # The default tolerance would take over twice as long to pass the good one.
+    rollout = rollouts.run(
+        team, admin, fault, timeout=180 if fault == "none" else 120, failureTolerance="3%"
+    )
 
     phase = "Complete" if fault == "none" else "RolledBack"
     reasons = {reason, "RunnerCrashing"} if fault == "crashes" else {reason}
@@ -42,7 +45,7 @@ def test_no_release_fails_a_run_and_only_a_good_one_stays(team, admin, fault, re
     ids=["pull", "import", "step"],
 )
 def test_a_release_that_cannot_start_is_rolled_back_at_zero(team, change, reason):
-    team.add_pool(rollout={"strategy": "Guarded"})
+    team.add_pool()
     team.says("Idle")
 
     team.edit_pool(**change)
@@ -55,7 +58,7 @@ def test_a_release_that_cannot_start_is_rolled_back_at_zero(team, change, reason
 
 
 def test_a_rollout_is_steered_from_kubectl_and_an_old_image_is_only_proved(team):
-    team.add_pool(rollout={"strategy": "Guarded"})
+    team.add_pool(rollout={"minJudgingTime": "10m"})
     team.says("Idle")
     assert "needs it to be" in team.plugin("rollout", "abort", "pool").stderr
     rollouts.release(team, "none")
@@ -88,7 +91,7 @@ def test_a_pool_with_no_spare_quota_finishes_a_rollout(team, strategy):
 
 
 def test_doctor_proves_a_sleeping_pools_image(team):
-    team.add_pool()
+    team.add_pool(rollout={"strategy": "Rolling"})
     team.says("Idle")
     assert "A pod has started" in team.plugin("doctor", "pool", "--start").stdout
     until(lambda: not team.pods(), 60, every=0.25)

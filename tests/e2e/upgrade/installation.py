@@ -51,15 +51,23 @@ def installed(kube, version):
         yield installation
 
 
-def stored(tenant):
-    """What an upgrade must leave exactly as it is: the Deployments, Secrets and containers."""
+def stored(tenant, becomes_guarded=False):
+    """What an upgrade must leave exactly as it is: the Deployments, Secrets and containers.
+
+    A pool that becomes Guarded gets an annotation on its Deployment, which raises the generation.
+    Its revision, which counts the changes to its pod template, must stay the same even so.
+    """
+
+    def version(metadata):
+        revision = metadata["annotations"]["deployment.kubernetes.io/revision"]
+        return revision if becomes_guarded else metadata["generation"]
 
     def by_name(plural, value):
         items = tenant.kube.items(plural, tenant.name)
         return {each["metadata"]["name"]: value(each) for each in items}
 
     return (
-        by_name("deployments", lambda each: (each["metadata"]["generation"], each["spec"])),
+        by_name("deployments", lambda each: (version(each["metadata"]), each["spec"])),
         by_name("secrets", lambda each: (each["metadata"]["resourceVersion"], each["data"])),
         by_name("pods", lambda each: each["status"]["containerStatuses"][0]["containerID"]),
     )

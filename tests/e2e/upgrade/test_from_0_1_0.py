@@ -34,14 +34,19 @@ def test_an_upgrade_rolls_no_pod_changes_no_secret_and_the_old_image_goes_on_wor
     kubectl("annotate", "-n", team.name, "dwp/busy", "durablepools.dev/rotate=1")
     until(lambda: team.pods("busy", draining=True), 90, every=0.2)
     until(lambda: paused.status("paused").get("waiting") == 3)
-    before = list(map(stored, teams))
+    before = [stored(each, becomes_guarded=True) for each in teams]
 
     old.upgrade()
 
     until(lambda: all(t.broker()["status"].get("grantedNamespaces") == [t.name] for t in teams), 60)
     team.edit_pool("busy", scaling={"targetWait": "3s"})
     team.says("Serving", "busy")
-    throughout(3, lambda: list(map(stored, teams)) == before, every=0.3)
+    throughout(
+        3, lambda: [stored(each, becomes_guarded=True) for each in teams] == before, every=0.3
+    )
+    for pool in (team.pool("busy"), paused.pool("paused")):
+        rollout = pool["status"]["rollout"]
+        assert (rollout["phase"], rollout["reason"]) == ("Complete", "Stable")
     assert redis.Redis.from_url(chart.outside_url(old_login)).ping()
 
     team.release()

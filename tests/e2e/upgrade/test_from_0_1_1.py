@@ -7,14 +7,12 @@ an upgrade takes most of a minute and a cluster has only one operator.
 from contextlib import closing
 
 import pytest
-import redis
 
 from tests import rollouts
 from tests.cluster import stages
 from tests.e2e.postgres_tenant import PostgresTenant, address_for_pods
 from tests.e2e.upgrade.installation import installed, stored
 from tests.support import chart, release
-from tests.support.bus import BullBus
 from tests.support.kube import apply, condition, manifest
 from tests.support.postgres_server import PostgresServer
 from tests.support.waiting import throughout, until
@@ -26,10 +24,6 @@ worker.step("fair", fair_by="tenant")(work)
 """
 
 
-def bus_of(team):
-    return BullBus(redis.Redis.from_url(team.url, decode_responses=True), f"durable-{team.name}")
-
-
 class Limits:
     """Three of five jobs have used up a rate, and one of them still holds its permit."""
 
@@ -39,7 +33,7 @@ class Limits:
         self.tenant.add_pool(concurrency=4, limits=[self.limit], scaling=ONE_POD)
 
     def begin(self):
-        self.bus = bus_of(self.tenant)
+        self.bus = self.tenant.bus()
         for n in range(5):
             self.bus.dispatch("work", {"n": n, "hold": n == 0})
 
@@ -84,7 +78,7 @@ class FairBacklog:
         )
 
     def begin(self):
-        self.bus = bus_of(self.tenant)
+        self.bus = self.tenant.bus()
         for tenant, jobs in (("a", 20), ("b", 3)):
             for n in range(jobs):
                 task = {"n": n, "tenant": tenant, "hold": (tenant, n) == ("a", 0)}
@@ -207,6 +201,9 @@ def test_all_that_is_stored_carries_on_and_no_pod_is_rolled(old):
         tenant.edit_pool(scaling={"detectSaturation": False})
     for tenant, reason in zip(tenants, ["Judging", *["Serving"] * 3], strict=True):
         tenant.says(reason)
+    # The old default was stored in each pool that named no strategy, so none has become Guarded.
+    strategies = [tenant.pool()["spec"]["rollout"]["strategy"] for tenant in tenants]
+    assert strategies == ["Guarded", *["Rolling"] * 3]
     throughout(3, lambda: list(map(stored, tenants)) == before, every=0.3)
     for feature in features:
         feature.check()
