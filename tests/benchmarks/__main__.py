@@ -17,6 +17,7 @@ BENCHMARKS = [
     "flow",
     "fairness",
     "judge",
+    "probation",
     "scaling",
     "keda",
     "operator",

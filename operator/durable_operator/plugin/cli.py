@@ -14,6 +14,7 @@ from durable_operator.plugin.doctor import doctor
 from durable_operator.plugin.errors import Refusal
 from durable_operator.plugin.kubectl import POOLS, Kubectl
 from durable_operator.plugin.purge import purge
+from durable_operator.plugin.restart import restart
 from durable_operator.plugin.rotate import rotate
 from durable_operator.plugin.send import send
 from durable_operator.plugin.simulate import simulate
@@ -28,6 +29,7 @@ app = typer.Typer(
 )
 for _verb in (status, send, doctor, connect, rotate, purge, trace, simulate):
     app.command()(_verb)
+app.command()(restart)
 app.add_typer(rollout.app, name="rollout")
 
 

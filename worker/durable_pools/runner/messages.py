@@ -59,6 +59,7 @@ class Manifest(Struct):
     all_names: list[str] = []  # of the app's steps and workflows, served or not
     batching: dict[str, Batching] = {}  # by step
     capabilities: list[str] = []
+    input_fields: dict[str, list[str]] = {}  # by step: see wire/input_fields.py
 
 
 class Ready(_Message):

@@ -24,6 +24,7 @@ _ENDLESS_HAND_OVER = (
     "the step raised HandOver with nothing new saved, in a pod that is not draining, so it would "
     "never end: call ctx.save first, or raise RetryAfter to wait"
 )
+_MAX_NAMED_FIELDS = 2  # in the type of an error
 
 
 class Replies:
@@ -86,7 +87,8 @@ def _finished(execution: Execution, payload: bytes, ok: bool, error_type: str = 
 
 def _type_of(error: BaseException) -> str:
     if isinstance(error, InvalidValue):
-        return str(error.code).title().replace("_", "")  # such as InvalidInput
+        kind = str(error.code).title().replace("_", "")  # such as InvalidInput
+        return f"{kind} at {' and '.join(error.fields[:_MAX_NAMED_FIELDS])}"
     return type(error).__name__
 
 
