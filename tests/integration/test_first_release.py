@@ -64,3 +64,11 @@ def test_a_job_passes_between_them_by_a_drain_a_freeze_and_a_kill(launch_both, b
     assert bus.result(run)["status"] == "completed"
     until(lambda: not bus.active("hold"))
     assert (journal.starts(), bus.result_count()) == (4, 1)
+
+
+@pytest.mark.parametrize("server", ["redis-7"], indirect=True)
+def test_a_worker_of_the_last_release_needs_no_right_that_a_pool_has_lost(launch, bus):
+    """`launch` checks that ACL LOG is empty."""
+    folder = release.source(release.PREVIOUS)
+    launch("echo", env={"PYTHONPATH": str(folder / "worker")}, cwd=folder)
+    assert bus.result(bus.dispatch("echo", 1))["output"] == 1

@@ -6,11 +6,14 @@ import pytest
 import redis
 import trustme
 
+from durable_pools.queues.jobs import ClaimRequest
 from durable_pools.queues.layouts import layout_of
+from durable_pools.wire.limits import Limit
+from durable_pools.wire.messages import Kind
 from durable_pools.wire.names import Address
 from tests.support.bus import BUSES
 from tests.support.redis_server import RedisServer
-from tests.support.sites import on_redis
+from tests.support.sites import on_one_store, on_redis
 from tests.support.waiting import until
 from tests.support.workers import WorkerProcess
 
@@ -142,3 +145,60 @@ def test_tls_is_verified_against_a_bundle(tmp_path, journal):
             assert bus.result(run)["output"] == 1
         finally:
             worker.kill()
+
+
+@every_server
+def test_a_pool_can_remove_nothing_from_a_queue_that_it_adds_to(server, bus):
+    layout = layout_for(bus, "default")
+    pool = log_in(server, "pool", layout.worker_rights(["a"], ["flow"]) | layout.tenant_rights())
+    for name in ("results", "decisions", "start-run"):
+        bus.push_to(bus.shared(name), "{}")
+    removals = [
+        *("DEL", "LPOP", "RPOP", "ZPOPMIN", "PEXPIRE 1", "SET x", "LTRIM 1 0", "LREM 0 1"),
+        *("HDEL data", "ZREM 1", "ZREMRANGEBYRANK 0 -1", "ZREMRANGEBYSCORE -inf +inf"),
+        f"RPOPLPUSH {bus.queue('a')}wait",
+    ]
+    commands = [
+        (verb, key, *rest)
+        for key in server.client.scan_iter()
+        for verb, *rest in map(str.split, removals)
+    ]
+    assert [command for command in commands if reaches(pool, command)] == []
+
+
+@every_server
+def test_rules_with_quotes_and_brackets_in_the_prefix_can_be_saved_and_loaded(server, bus):
+    layout = layout_of(Address(bus.transport, prefix='it\'s("odd")'))
+    log_in(server, "held", layout.held_engine_rights(layout.engine_rights()))
+    pool = log_in(server, "pool", layout.worker_rights(["a"], []))
+    server.client.acl_save()
+    server.client.acl_load()
+    key = layout.queue(Kind.RESULT) + ("1" if bus.transport == "bullmq" else "data")
+    assert (reaches(pool, ("HSET", key, "f", 1)), reaches(pool, ("DEL", key))) == (True, False)
+
+
+@on_one_store
+def test_a_worker_refuses_a_redis_that_evicts_jobs(launch, server, bus):
+    server.client.config_set("maxmemory-policy", "allkeys-lru")
+    bus.dispatch("echo")
+    worker = launch("echo")
+    assert (worker.exit_code() > 0, bus.waiting("echo")) == (True, 1)
+    assert "maxmemory-policy allkeys-lru" in worker.log
+
+
+async def test_no_key_of_a_limit_can_be_evicted(store, server):
+    queue = store.queue(limit_scope=store.layout.limit_scope)
+    request = ClaimRequest(store.a, 5, (Limit("api", concurrency=5, rate="2/h"),))
+    for _ in range(5):
+        store.bus.dispatch("a")
+    (first,) = (await queue.exchange([], [request], 1)).jobs
+    for key in server.client.keys(f"{store.layout.limit_scope}*"):
+        server.client.expire(key, 1000)  # as a worker of 0.1.1 leaves them
+    assert len((await queue.exchange([], [request], 5)).jobs) == 1
+    await queue.renew([first])
+
+    server.client.config_set("maxmemory-policy", "volatile-lru", "maxmemory", 1)
+    until(lambda: not server.client.info("keyspace")["db0"]["expires"])
+    server.client.config_set("maxmemory", 0)
+
+    assert (await queue.exchange([], [request], 5)).jobs == []

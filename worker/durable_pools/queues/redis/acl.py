@@ -1,15 +1,16 @@
 """The ACL rules of each kind of Redis user: a pool's workers, a tenant and an engine.
 
 `+name` allows a command, `&pattern` a channel, and `~pattern` reading and writing keys. `%R~` and
-`%W~` allow only reading, or only writing.
+`%W~` allow only reading, or only writing. A rule in parentheses is a selector: it allows its own
+commands on its own keys, and is not combined with any other rule.
 
-Rules may be added here, but not removed: the operator gives these rules to the pods of older
-images too. A script that is denied halfway is not rolled back, so the lists have every command that
-a script names, even on a rare branch.
+Nothing that an older image uses may be removed: the operator gives these rules to its pods too.
+A script that is denied halfway is not rolled back, so the lists have every command that a script
+names, even on a rare branch.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Set
 
 from durable_pools.queues.adonis import AdonisNames
 from durable_pools.queues.bullmq import BullmqNames
@@ -25,7 +26,14 @@ def _commands(names: str) -> list[str]:
     return [f"+{name}" for name in names.split()]
 
 
-_LIMIT_COMMANDS = _commands("get set zadd zrem zcard zremrangebyscore pexpire hset hgetall")
+def _selector(*rules: str) -> str:
+    """Redis reads a quote in a selector as a shell would, and saves it in a form that it cannot
+    load again. So a quote in a prefix is matched by a wildcard.
+    """
+    return "(" + " ".join(rules).replace('"', "?").replace("'", "?") + ")"
+
+
+_LIMIT_COMMANDS = _commands("get set zadd zrem zcard zremrangebyscore pexpire persist hset hgetall")
 # These include the commands of BullMQ's own scripts, which the engine and 0.1.0's workers run.
 _BULLMQ_COMMANDS = _commands("""
     del exists get set incr incrby pttl pexpire persist
@@ -83,6 +91,14 @@ class AclRules(ABC):
             *self.later_engine(),
         }
 
+    @abstractmethod
+    def held_engine(self, rights: Set[str]) -> set[str]:
+        """An engine's rights, less that of adding a task.
+
+        It can still take and finish tasks, or the backlog of the steps that the app serves itself
+        would never drain.
+        """
+
     def later_engine(self) -> Iterable[str]:
         """The keys in `engine` that only the engines' later releases use."""
         return ()
@@ -107,11 +123,18 @@ class AclRules(ABC):
 
     @abstractmethod
     def _producer(self, queue: str) -> Iterable[str]:
-        """The rules for adding jobs to a queue without being able to read them."""
+        """The rules for adding jobs to a queue, without being able to read or remove any."""
 
 
 class BullmqRules(AclRules):
     _layout: BullmqNames
+
+    def held_engine(self, rights: Set[str]) -> set[str]:
+        # Only the scripts that add a job name the queue's counter, whose key ends in "id". A
+        # pattern cannot leave a key out, so these two match every other ending.
+        tasks = self._layout.task_queue("*")
+        others = (f"~{tasks}*[^d]", f"~{tasks}*[^i]d")
+        return {*(rights - {f"~{tasks}*"}), f"%R~{tasks}*", *others}
 
     def later_engine(self) -> Iterable[str]:
         prefix = self._layout.address.effective_prefix
@@ -152,12 +175,13 @@ class BullmqRules(AclRules):
         ]
 
     def _producer(self, queue: str) -> Iterable[str]:
-        return [
+        adding = _selector(
+            *_commands("lpush lindex llen incr incrby get hget hmget hset hmset xadd xtrim zadd"),
             f"%W~{queue}[0-9]*",  # the jobs themselves
             *(f"~{queue}{suffix}" for suffix in ("wait", "meta", "id", "events", "marker")),
-            f"%R~{queue}active",
             f"%W~{queue}paused",
-        ]
+        )
+        return [adding, f"%R~{queue}active"]
 
 
 class AdonisRules(AclRules):
@@ -167,6 +191,18 @@ class AdonisRules(AclRules):
         """`root` is what the keys of all the namespace's queues start with."""
         super().__init__(layout)
         self._root = root
+
+    def held_engine(self, rights: Set[str]) -> set[str]:
+        # The adapter names the same keys to add a job and to take one. But only adding runs HSET
+        # on the key that ends in "::data", and it does that first.
+        root = self._root
+        commands = sorted(rule for rule in rights if rule[0] == "+" and rule != "+hset")
+        return {
+            *(rights - {f"~{root}*"}),
+            *(f"~{root}[^t]*", f"~{root}t[^a]*"),  # the queues whose names do not start as "tasks"
+            _selector(*commands, f"~{root}*"),
+            _selector("+hset", f"~{root}*[^a]", f"~{root}*::metadata"),
+        }
 
     def _transport_worker(self) -> Iterable[str]:
         layout = self._layout
@@ -190,4 +226,4 @@ class AdonisRules(AclRules):
         return [*_ADONIS_COMMANDS, *more, f"~{self._root}*"]
 
     def _producer(self, queue: str) -> Iterable[str]:
-        return [f"%W~{queue}data", f"%W~{queue}pending"]
+        return [_selector(*_commands("hset zadd zcard"), f"%W~{queue}data", f"%W~{queue}pending")]

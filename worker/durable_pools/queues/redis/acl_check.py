@@ -70,8 +70,9 @@ async def allowed_channels(connection: RedisConnection, channels: Collection[str
 
 
 async def _missing(connection: RedisConnection, rules: Collection[str], instance: str) -> list[str]:
-    samples = {rule: _sample(rule, instance) for rule in sorted(rules) if rule[0] != "+"}
+    samples = {rule: _sample(rule, instance) for rule in sorted(rules) if rule[0] not in "+("}
     tests = {rule: _tests_of(rule, name) for rule, name in samples.items()}
+    tests |= {rule: _tests_of_selector(rule, instance) for rule in sorted(rules) if rule[0] == "("}
     missing = await _failing(connection, tests)
 
     # A command is tested on a key and a channel that have just passed. If none has, the command
@@ -79,7 +80,7 @@ async def _missing(connection: RedisConnection, rules: Collection[str], instance
     usable = {rule[0]: name for rule, name in samples.items() if rule not in missing}
     names = {"KEY": usable.get("~"), "CHANNEL": usable.get("&")}
     tests = {}
-    for rule in sorted(set(rules) - samples.keys()):
+    for rule in sorted(rule for rule in rules if rule[0] == "+"):
         if all(names.get(argument, True) for argument in _ARGUMENTS[rule[1:]]):
             tests[rule] = [[_probe(rule[1:], names["KEY"] or "", names["CHANNEL"] or "")]]
     return await _failing(connection, tests) + missing
@@ -97,6 +98,17 @@ def _tests_of(rule: str, name: str) -> list[list[_Probe]]:
     return [[_probe(command, name, name) for command in commands] for commands in needs]
 
 
+def _tests_of_selector(selector: str, instance: str) -> list[list[_Probe]]:
+    """Each key can be written, and each command can be run on one of the keys."""
+    rules = selector[1:-1].split(" ")
+    keys = [_sample(rule, instance) for rule in rules if rule[0] != "+"]
+    commands = [rule[1:] for rule in rules if rule[0] == "+"]
+    return [
+        *([_probe(command, key, "") for command in _TO_WRITE] for key in keys),
+        *([_probe(command, key, "") for key in keys] for command in commands),
+    ]
+
+
 def _probe(command: str, key: str, channel: str) -> _Probe:
     names = {"KEY": key, "CHANNEL": channel}
     return (*command.split("|"), *(names.get(each, each) for each in _ARGUMENTS[command]))
@@ -110,6 +122,7 @@ async def _failing(connection: RedisConnection, tests: dict[str, list[list[_Prob
 
 
 async def _allowed(connection: RedisConnection, probes: Sequence[_Probe]) -> set[_Probe]:
+    probes = list(dict.fromkeys(probes))
     answers = []
     for at in range(0, len(probes), _PROBES_PER_CALL):
         some = msgspec.json.encode(probes[at : at + _PROBES_PER_CALL])
@@ -118,7 +131,7 @@ async def _allowed(connection: RedisConnection, probes: Sequence[_Probe]) -> set
 
 
 def _quoted(words: Iterable[str]) -> str:
-    """As redis-cli reads them. A step's name may contain a quote."""
+    """As redis-cli reads them. A step's name may contain a quote, and a selector has spaces."""
     return " ".join(
-        '"' + word.replace('"', '\\"') + '"' if {"'", '"'} & set(word) else word for word in words
+        '"' + word.replace('"', '\\"') + '"' if set("'\" ") & set(word) else word for word in words
     )

@@ -79,6 +79,18 @@ class RedisConnection:
             raise reply
         return reply
 
+    async def select(self, db: int) -> None:
+        """Later calls go to this database, or fail. No other call may be under way."""
+        if db == self.endpoint.db:
+            return
+        self.endpoint = self.endpoint.in_database(db)
+        if self._socket is not None:
+            try:
+                await self.call("SELECT", db)
+            except BaseException:
+                await self.close()
+                raise
+
     async def server_id(self) -> str:
         """It changes at each restart and failover. Empty if the server hides it, or denies INFO."""
         (reply,) = await self.attempt([("INFO", "server")])

@@ -2,7 +2,7 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Set
 
 from durable_pools.queues.adonis import AdonisNames
 from durable_pools.queues.bullmq import BullmqNames
@@ -39,6 +39,9 @@ class RedisLayout(Layout):
 
     def engine_rights(self) -> set[str]:
         return self._acl.engine()
+
+    def held_engine_rights(self, rights: Set[str]) -> set[str]:
+        return self._acl.held_engine(rights)
 
     def key_patterns(self) -> list[str]:
         """SCAN patterns that match every key of this namespace, and no key of another."""

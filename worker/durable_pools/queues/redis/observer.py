@@ -29,10 +29,14 @@ class RedisObserver:
         self._commands: dict[tuple[str, ...], Command] = {}
 
     async def have_jobs(self, groups: Sequence[tuple[str, ...]]) -> list[bool]:
+        counts = await self.connection.attempt(self.job_checks(groups))
+        return [type(count) is int and count > 0 for count in counts]
+
+    def job_checks(self, groups: Sequence[tuple[str, ...]]) -> list[Command]:
+        """For each group of queues, a command whose reply is above 0 if one of them has a job."""
         # The same groups are asked about several times a second, so their commands are kept.
         self._commands = {each: self._commands.get(each) or self._exists(each) for each in groups}
-        counts = await self.connection.attempt([self._commands[each] for each in groups])
-        return [type(count) is int and count > 0 for count in counts]
+        return [self._commands[each] for each in groups]
 
     async def read(self, queries: Sequence[Query]) -> list[QueueReading]:
         readings = []

@@ -32,6 +32,7 @@ from durable_pools.queues.readings import Holder
 from durable_pools.queues.redis.acl_check import require_rights
 from durable_pools.queues.redis.connection import Argument, RedisConnection
 from durable_pools.queues.redis.endpoint import Endpoint
+from durable_pools.queues.redis.eviction import require_no_eviction
 from durable_pools.queues.redis.limits import requests as limit_requests
 from durable_pools.queues.redis.scripts import TransportLua, queue_script
 from durable_pools.wire.messages import HEAD_BYTES, now_ms
@@ -102,6 +103,7 @@ class RedisQueue(ABC):
         """Checks only until it has passed once, so that no later reconnection is held up."""
         if not self._has_rights:
             await require_rights(self._connection, self.options.rights, self.options.instance)
+            await require_no_eviction(self._connection)
             self._has_rights = True
 
     async def send(self, messages: Iterable[Message]) -> None:

@@ -42,6 +42,9 @@ ADONIS_LUA = TransportLua(
 ACL_CHECK = Script(files=("acl_check.lua",), flags=_READS)
 READ_VALUES = Script(files=("values.lua",), flags=_READS)
 READ_LIMITS = Script(files=("common.lua", "limits/read.lua"), flags=_READS)
+# A cluster's node may have keys of other slots too, and they use the same memory.
+MEASURE = Script(files=("measure.lua",), flags=f"{_READS},allow-cross-slot-keys")
+WRITE_CHECK = Script(files=("write_check.lua",))
 BULLMQ_REGISTER = Script(files=("common.lua", "bullmq/register.lua"))
 ADONIS_BEAT = Script(files=_in("adonis", "adapter beat"))
 ADONIS_REGISTER = Script(files=_in("adonis", "adapter register"), flags=_WRITES)
@@ -78,7 +81,7 @@ def backlog_script(transport: TransportLua) -> Script:
 
 
 def every_script() -> Iterator[Script]:
-    yield BULLMQ_REGISTER
+    yield from (BULLMQ_REGISTER, MEASURE, WRITE_CHECK)
     yield from (ACL_CHECK, READ_VALUES, READ_LIMITS, ADONIS_BEAT, ADONIS_REGISTER, ADONIS_COLLECT)
     for transport in (BULLMQ_LUA, ADONIS_LUA):
         yield observe_script(transport)

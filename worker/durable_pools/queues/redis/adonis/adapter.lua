@@ -29,12 +29,10 @@ local function push(q, ids, name, payloads, now, priority)
     envelopes[2 * i - 1], envelopes[2 * i] = id, '{"id":"' .. id .. middle .. payloads[i] .. ending
     scored[2 * i - 1], scored[2 * i] = score, id
   end
+  -- If this key is broken, fail now. A pool's user could not remove what it had stored.
+  redis.call("ZCARD", q .. "pending")
   redis.call("HSET", q .. "data", unpack(envelopes))
-  local reply = redis.pcall("ZADD", q .. "pending", unpack(scored))
-  if type(reply) == "table" then
-    redis.call("HDEL", q .. "data", unpack(ids))
-    error(reply, 0)
-  end
+  redis.call("ZADD", q .. "pending", unpack(scored))
 end
 
 local function takes_beats(q)

@@ -43,10 +43,11 @@ function transport.add(q, kind, payloads, priority)
     ids[i], keys[i] = id, q .. id
   end
 
-  settings(q) -- if the settings cannot be read, fail now, before anything is queued
+  -- If the queue's keys are broken, fail now. A pool's user could not remove what it had stored.
+  if not settings(q).paused then call("LLEN", q .. "wait") end
   local ok, problem = pcall(store_and_queue, q, kind, payloads, ids, keys, rank)
   if not ok then
-    redis.pcall("DEL", unpack(keys))
+    if redis.acl_check_cmd("DEL", keys[1]) then redis.pcall("DEL", unpack(keys)) end
     error(problem, 0)
   end
 

@@ -92,10 +92,10 @@ local function grant(q, ask, leases)
   for _, limit in ipairs(ask.limits) do
     for _, key in ipairs({running_key(limit.name), starting_key(limit.name)}) do
       call("ZADD", key, unpack(members))
-      call("PEXPIRE", key, STATE_TTL_MS)
+      call("PERSIST", key)
     end
     call("HSET", SCOPE .. "names:" .. q, limit.name, "")
-    call("PEXPIRE", SCOPE .. "names:" .. q, STATE_TTL_MS)
+    call("PERSIST", SCOPE .. "names:" .. q)
     for _, waiter in ipairs(state_of(limit.name).line) do
       if queue_of(waiter) == q then waiter.since = NOW end
     end
@@ -182,7 +182,7 @@ end
 local function extend(name, lease)
   local ends = format("%d", NOW + LEASE_MS)
   call("ZADD", running_key(name), ends, lease)
-  call("PEXPIRE", running_key(name), STATE_TTL_MS)
+  call("PERSIST", running_key(name))
   call("ZADD", starting_key(name), "XX", ends, lease)
 end
 

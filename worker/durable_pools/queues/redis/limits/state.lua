@@ -5,10 +5,13 @@
 --   starting:NAME   the same, for the permits whose steps are not yet known to have begun
 --   state:NAME      the LimitState, as MessagePack
 --   names:QUEUE     a hash whose fields are the limits that the queue's jobs have had permits from
+--
+-- None of them expires, since under a volatile-* policy Redis may evict any key that does, and an
+-- evicted limit lets steps start at once. A limit that is no longer used leaves a few small keys.
+-- Workers of 0.1.1 gave these keys an expiry, which PERSIST removes.
 
 local REQUEST = cjson.decode(LIMITS_JSON) -- permits.lua describes it
 local SCOPE = REQUEST.scope
-local STATE_TTL_MS = "{{limits.STATE_TTL_MS}}"
 local ENTRIES_PER_PERIOD = {{limits.ENTRIES_PER_PERIOD}}
 local states = {} -- those that this call has read, by name
 
@@ -98,12 +101,5 @@ local function spend(name, starts, charged)
 end
 
 local function save_states()
-  for name, state in pairs(states) do
-    local extra_ms = math.max(state.paused_until - NOW, 0)
-    for _, window in ipairs(state.windows) do
-      extra_ms = math.max(extra_ms, (2 + window.debt / window.allowance) * span(window))
-    end
-    local ttl_ms = format("%d", math.min(extra_ms, {{limits.MAX_EXTRA_TTL_MS}}) + STATE_TTL_MS)
-    call("SET", SCOPE .. "state:" .. name, cmsgpack.pack(state), "PX", ttl_ms)
-  end
+  for name, state in pairs(states) do call("SET", SCOPE .. "state:" .. name, cmsgpack.pack(state)) end
 end
