@@ -128,6 +128,12 @@ class Reason(StrEnum):
         "The store keeps refusing something that the operator writes, such as a pool's limits.",
     )
 
+    # The condition OverQuota, of a broker and of its pools.
+    OVER_QUOTA = (
+        "OverQuota",
+        "A namespace uses more of Redis's memory than it may, so its engine can add no task.",
+    )
+
     # The phases of a guarded rollout.
     PROVING = "Proving", "A pod of the candidate is being started, to see that it works."
     JUDGING = "Judging", "The candidate takes its share of the steps, and is being compared."
@@ -179,6 +185,10 @@ class Reason(StrEnum):
         "The broker's store is of a version or a kind that is not supported.",
     )
     ACL_REFUSED = "AclRefused", "Redis does not let the operator's user make other users."
+    WRITES_REFUSED = (
+        "WritesRefused",
+        "Redis refuses writes: it is full, cannot save to its disk, or has too few replicas.",
+    )
     TABLE_MISSING = "TableMissing", "The broker's database has no usable jobs table."
     GRANT_MISSING = "GrantMissing", "The operator's PostgreSQL role lacks a privilege on a table."
 
@@ -193,11 +203,20 @@ class Reason(StrEnum):
         "UsersNotPersisted",
         "Redis has no aclfile or cannot write it, so it forgets its users when it restarts.",
     )
+    QUOTAS_OFF = (
+        "QuotasOff",
+        "Redis has no maxmemory, or cannot be measured, so one namespace can use up its memory.",
+    )
+    QUEUE_UNSERVED = "QueueUnserved", "Jobs wait in a queue that no pool or other worker serves."
+    NAMESPACE_REMADE = (
+        "NamespaceRemade",
+        "An Event: a self-service namespace was made again, and the old one's keys are left apart.",
+    )
     CONFIG_REFUSED = "ConfigRefused", "Redis refuses CONFIG GET, so its settings were not checked."
     NODE_UNREACHABLE = "NodeUnreachable", "Users cannot be written to a replica or a Sentinel."
     NAMESPACE_REFUSED = (
         "NamespaceRefused",
-        "The broker has not granted an engine namespace, because of its name or its keys.",
+        "The broker has not granted an engine namespace, for its name, its keys or its Redis.",
     )
     KEYS_WITHHELD = (
         "KeysWithheld",

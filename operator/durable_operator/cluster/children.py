@@ -15,6 +15,7 @@ from durable_operator.cluster.client import DEPLOYMENTS, PODS, SECRETS, Api
 from durable_operator.model.identity import Installation
 from durable_operator.model.objects import (
     ACCESS_ANNOTATION,
+    DATABASE_LABEL,
     RESTARTS_LABEL,
     ROLLED_BACK_LABEL,
     Deployment,
@@ -242,7 +243,8 @@ class Children:
             return
         # An object with our labels and no owner is ours: it was orphaned, or is from a backup.
         labels = body["metadata"].get("labels", {})
-        ours = {k: v for k, v in manifest["metadata"]["labels"].items() if k != RESTARTS_LABEL}
+        varying = (RESTARTS_LABEL, DATABASE_LABEL)
+        ours = {k: v for k, v in manifest["metadata"]["labels"].items() if k not in varying}
         if owners or not ours.items() <= labels.items():
             raise NameTaken(f"{manifest['kind']} {key} exists and belongs to something else.")
 

@@ -30,6 +30,8 @@ RELEASE_ANNOTATION = f"{GROUP}/release"
 ROLLED_BACK_LABEL = f"{GROUP}/rolled-back"
 # On a candidate's Deployment: a digest of the restarts that the pool's own Deployment has had.
 RESTARTS_LABEL = f"{GROUP}/restarts"
+# On an engine's Secret: the database that the operator chose, signed. A restore drops the status.
+DATABASE_LABEL = f"{GROUP}/database"
 DELETION_COST_ANNOTATION = "controller.kubernetes.io/pod-deletion-cost"
 # These ask the cluster autoscaler and Karpenter to leave a pod's node alone.
 PROTECTING_ANNOTATIONS = {
@@ -37,7 +39,10 @@ PROTECTING_ANNOTATIONS = {
     "karpenter.sh/do-not-disrupt": "true",
 }
 
-_CHILD_LABELS = (*MANAGED_LABEL, POOL_LABEL, CANDIDATE_LABEL, RESTARTS_LABEL, ROLLED_BACK_LABEL)
+_CHILD_LABELS = (
+    *(*MANAGED_LABEL, POOL_LABEL, CANDIDATE_LABEL),
+    *(RESTARTS_LABEL, ROLLED_BACK_LABEL, DATABASE_LABEL),
+)
 _POD_ANNOTATIONS = (TEMPLATE_ANNOTATION, DELETION_COST_ANNOTATION, *PROTECTING_ANNOTATIONS)
 _RESTORE_LABEL = "velero.io/restore-name"
 _RELOADER_PREFIX = "STAKATER_"  # of the variables with which Reloader restarts pods
@@ -109,6 +114,11 @@ class KubernetesNamespace:
     @classmethod
     def of(cls, body: Json) -> Self:
         return cls(meta=Meta.of(body, body["metadata"].get("labels", ())))
+
+    @property
+    def is_restored(self) -> bool:
+        """Whether Velero has made it from a backup."""
+        return _RESTORE_LABEL in self.meta.labels
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

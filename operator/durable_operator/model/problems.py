@@ -18,6 +18,7 @@ ConditionType = Literal[
     "LimitsIgnored",
     "PodsLost",
     "WritesFailing",
+    "OverQuota",
     "Stalled",
     "Unjudged",
 ]
