@@ -9,15 +9,24 @@ import requests
 
 from tests.cluster.tools import ROOT
 from tests.support.kube import apply, kubectl, manifest
+from tests.support.redis_server import PASSWORD
 from tests.support.waiting import free_port, until
 
 HOME = "operator-home"
+_REDIS_LOGIN = "redis-login"
 
 
 def install_crds():
     apply(manifest("Namespace", HOME))
+    apply(manifest("Secret", _REDIS_LOGIN, HOME, stringData={"password": PASSWORD}))
     kubectl("create", "-f", ROOT / "crds")
     kubectl("wait", "--for=condition=Established", "-f", ROOT / "crds")
+
+
+def redis_of(server, **more):
+    """A broker's spec.redis for a local server, whose default user this gives a password."""
+    server.require_password()
+    return {"url": server.url, "credentialsSecretRef": {"name": _REDIS_LOGIN}} | more
 
 
 def remove_crds():

@@ -11,6 +11,8 @@ from redis.retry import Retry
 from tests.cluster import tools
 from tests.support.waiting import free_port, until
 
+PASSWORD = "guarded"
+
 
 def answers(client):
     try:
@@ -57,6 +59,29 @@ class RedisServer:
         self._process = subprocess.Popen([self.program, *self.config_file, *arguments])
         until(lambda: answers(self.client), what=f"Redis to start; see {self.folder}/redis.log")
         return self
+
+    def require_password(self):
+        """The operator grants nothing on a server whose default user is open. Returns the URL
+        with the login, which `client` uses from now on.
+        """
+        url = f"redis://:{PASSWORD}@127.0.0.1:{self.port}"
+        if "--requirepass" in self.options:
+            return url
+        self.client.config_set("requirepass", PASSWORD, "masterauth", PASSWORD)
+        self.options += ["--requirepass", PASSWORD, "--masterauth", PASSWORD]
+        if "--aclfile" in self.options:
+            self.client.acl_save()
+        self.client.connection_pool.connection_kwargs["password"] = PASSWORD
+        self.client.connection_pool.disconnect()
+        self.client.connection_pool.reset()
+        return url
+
+    def in_database(self, db):
+        """A client like `client`."""
+        password = self.client.get_connection_kwargs().get("password")
+        return redis.Redis(
+            port=self.port, db=db, password=password, decode_responses=True, protocol=2
+        )
 
     def stop(self):
         if self._process is not None:

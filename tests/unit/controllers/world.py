@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 
+from durable_operator.brokers.occupancy import KeySearch
 from durable_operator.brokers.status import Health, ServerFacts
 from durable_operator.cluster import client
 from durable_operator.cluster.cache import Cache
@@ -129,6 +130,9 @@ class Redis:
     limits: dict = field(default_factory=dict)  # the reading of each, by name
     activity: dict = field(default_factory=dict)  # the fields of Health that are about its users
     watches: dict = field(default_factory=dict)  # the latest of each pool, by its name
+    facts: dict = field(default_factory=dict)  # the fields of ServerFacts
+    with_keys: set = field(default_factory=set)  # the namespaces that have keys in database 0
+    register: dict = field(default_factory=lambda: defaultdict(dict))  # by address and database
 
 
 class Store:
@@ -136,6 +140,7 @@ class Store:
         self.settings, self.health = settings, None
         self._listener, self._wanted, self._redis = listener, wanted, redis
         self._watches, self._latest, self._found = {}, {}, None
+        self._unplaced = frozenset()
 
     async def run(self):
         for tick in count():
@@ -150,7 +155,8 @@ class Store:
                 ids = frozenset(filter(None, [redis.id]))
                 health = Health(
                     problem=None,
-                    facts=ServerFacts(version="redis 8"),
+                    facts=ServerFacts(version="redis 8", **redis.facts),
+                    search=self._search(),
                     server_ids=ids,
                     identified=bool(ids),
                     users_read=True,
@@ -167,6 +173,21 @@ class Store:
         if watch is None:
             del self._watches[pool]
             self._latest.pop(pool, None)
+
+    def occupy(self, occupancy):
+        self._unplaced = occupancy.unplaced
+        for each in occupancy.occupants:
+            if each.entry is not None:
+                self._redis.register[each.address][each.database] = each.entry
+
+    def _search(self):
+        asked, redis = self._unplaced, self._redis
+        return KeySearch(
+            asked=asked,
+            in_use=frozenset(database for each in redis.register.values() for database in each),
+            with_keys=frozenset(each for each in asked if each.namespace in redis.with_keys),
+            entries={each: dict(redis.register[each]) for each in asked},
+        )
 
     def observation(self, pool):
         return self._latest.get(pool)
