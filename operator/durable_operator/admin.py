@@ -18,15 +18,18 @@ from durable_operator.brokers.connection import (
     secrets_named,
     worker_endpoint,
 )
+from durable_operator.brokers.databases import recorded_placements
 from durable_operator.brokers.keyspace import Footprint, Server
 from durable_operator.cluster.client import BROKERS, NAMESPACES, POOLS, SECRETS, Api, Resource
 from durable_operator.model.objects import DurableBroker, Json, Key, KubernetesNamespace
 from durable_operator.model.parsing import InvalidField
 from durable_operator.model.problems import Problem
 from durable_operator.stores.factory import driver_of
+from durable_operator.stores.redis.register import Register
 from durable_operator.stores.store import CommandRefused, StoreDriver
 from durable_pools.queues.errors import BrokerError
 from durable_pools.queues.layouts import layout_of
+from durable_pools.queues.redis.endpoint import Endpoint
 from durable_pools.queues.servers import QueueServer
 from durable_pools.wire.names import Address
 
@@ -47,9 +50,12 @@ async def run_command(api: Api, home: str, request: Json) -> Json:
         )
         grant = next(listed, None) or Grant(name=request["namespace"], **request.get("grant", {}))
         driver = driver_of(endpoint)
+        placement = recorded_placements(broker).get(grant.name)
+        own_database = placement.database if placement else None
+        database = own_database if grant.database is None else grant.database
         if request["action"] == "waiting":
-            sealed = await driver.sealed(grants.address_of(broker, grant), grant.database)
-            return await driver.waiting(grant.database) | {"sealed": sealed}
+            sealed = await driver.sealed(grants.address_of(broker, grant), database)
+            return await driver.waiting(database) | {"sealed": sealed}
         if request["action"] == "login":
             workers = worker_endpoint(endpoint, grant, await _secrets(api, home, broker))
             return await _try_login(driver, workers)
@@ -58,9 +64,18 @@ async def run_command(api: Api, home: str, request: Json) -> Json:
         if why := grants.unusable_name(grant.name):
             raise CommandRefused(f"{grant.name} cannot be an engine namespace: {why}.")
         address = grants.address_of(broker, grant)
-        await _check_no_neighbour_has(address, api, home, broker, list(bodies.values()))
-        await _check_no_pool_uses(address, api, broker)
-        return await driver.purge(address, grant.database, request["action"] == "delete")
+        namespaces = [KubernetesNamespace.of(body) for body in await _all(api, NAMESPACES)]
+        await _check_no_neighbour_has(address, api, home, broker, namespaces, [*bodies.values()])
+        if placement is None or database == own_database:  # and not a predecessor's
+            await _check_no_pool_uses(address, api, broker)
+        is_granted = address in _addresses(broker, namespaces)
+        where = database if is_granted else grant.database
+        purged = await driver.purge(address, where, request["action"] == "delete")
+        is_in_use = is_granted and database == own_database
+        is_over = request["action"] in ("delete", "unregister") and not is_in_use
+        if is_over and isinstance(endpoint, Endpoint):
+            await Register(endpoint).remove(address, purged["databases"])
+        return purged
     except (CommandRefused, BrokerError, ValueError) as error:
         return {"error": str(error)}
 
@@ -101,10 +116,14 @@ async def _endpoint(api: Api, home: str, broker: DurableBroker) -> QueueServer |
 
 
 async def _check_no_neighbour_has(
-    address: Address, api: Api, home: str, broker: DurableBroker, other_bodies: list[Json]
+    address: Address,
+    api: Api,
+    home: str,
+    broker: DurableBroker,
+    namespaces: list[KubernetesNamespace],
+    other_bodies: list[Json],
 ) -> None:
     """The keys must be no other namespace's, on this broker or on one that may share its server."""
-    namespaces = [KubernetesNamespace.of(body) for body in await _all(api, NAMESPACES)]
     own = Footprint(seniority=broker.meta.seniority, server=await _server(api, home, broker))
     siblings = _addresses(broker, namespaces) - {address}
     neighbours = [Footprint(seniority=own.seniority, server=own.server, addresses=siblings)]

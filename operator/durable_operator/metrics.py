@@ -1,6 +1,7 @@
-"""The operator's Prometheus metrics. A pool's series are made from its latest plan."""
+"""The operator's Prometheus metrics. An object's series are made from its latest plan."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
@@ -34,12 +35,26 @@ _GAUGES = {
     "limit_allowance": ("What the limit's rate allows in that window.", _LIMIT),
     "limit_paused": ("1 while a RetryAfter has paused the limit.", _LIMIT),
 }
+_NAMESPACE = ["broker", "engine_namespace"]
+_BROKER_GAUGES = {
+    "broker_condition": (
+        "1 if the condition holds, and otherwise 0.",
+        ["broker", "type", "reason"],
+    ),
+    "broker_used_bytes": ("The memory that the broker's Redis uses.", ["broker"]),
+    "broker_max_bytes": ("Its maxmemory.", ["broker"]),
+    "namespace_used_bytes": ("An estimate of the memory that the namespace uses.", _NAMESPACE),
+    "namespace_max_bytes": ("Its maxMemory.", _NAMESPACE),
+    "namespace_over_quota": ("1 while the namespace is over its quota.", _NAMESPACE),
+    "namespace_unserved_jobs": ("Jobs that wait in queues that nothing serves.", _NAMESPACE),
+}
 
 
 class OperatorMetrics:
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         self.plans: Mapping[Key, PoolPlan] = {}
+        self.brokers: Mapping[str, Json] = {}  # the status of each
         self.leader = Gauge("durable_operator_leader", "1 on the leader.", registry=registry)
         self.errors = Counter(
             "durable_operator_errors", "Failed writes and plans.", ["kind"], registry=registry
@@ -77,6 +92,34 @@ class OperatorMetrics:
             for name, label, value in _autoscaler_of(plan, now):
                 gauges[name].add_metric((*key, label), value)
         yield from gauges.values()
+        yield from self._of_brokers()
+
+    def _of_brokers(self) -> Iterator[Metric]:
+        gauges = {
+            name: GaugeMetricFamily(f"durable_{name}", text, labels=labels)
+            for name, (text, labels) in _BROKER_GAUGES.items()
+        }
+        for broker, status in self.brokers.items():
+            for name, labels, value in _series_of(status):
+                if value is not None:
+                    gauges[name].add_metric((broker, *labels), value)
+        yield from gauges.values()
+
+
+def _series_of(broker: Json) -> Iterator[tuple[str, list[str], float | None]]:
+    for each in broker["conditions"]:
+        yield "broker_condition", [each["type"], each["reason"]], each["status"] == "True"
+    yield "broker_used_bytes", [], broker.get("usedBytes")
+    yield "broker_max_bytes", [], broker.get("maxBytes")
+    unserved: dict[str, int] = defaultdict(int)
+    for each in broker.get("unservedQueues", ()):
+        unserved[each["namespace"]] += each["waiting"]
+    for each in broker.get("namespaces", ()):
+        name = each["name"]
+        yield "namespace_used_bytes", [name], each.get("usedBytes")
+        yield "namespace_max_bytes", [name], each.get("maxBytes")
+        yield "namespace_over_quota", [name], each.get("overQuota", False)
+        yield "namespace_unserved_jobs", [name], unserved[name]
 
 
 def _autoscaler_of(plan: PoolPlan, now: float) -> Iterator[tuple[str, str, float]]:

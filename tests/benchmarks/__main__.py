@@ -18,6 +18,7 @@ BENCHMARKS = [
     "judge",
     "scaling",
     "keda",
+    "quotas",
     "operator",
     "busy",
     "postgres_pools",

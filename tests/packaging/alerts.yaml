@@ -6,6 +6,9 @@ tests:
       - {series: 'durable_operator_leader{pod="a"}', values: 1x30}
       - {series: 'durable_operator_leader{pod="b"}', values: 0x30}
       - {series: 'durable_operator_errors_total{kind="api"}', values: 0+1x30}
+      - {series: 'durable_broker_condition{broker="b",type="Ready"}', values: 1x30}
+      - {series: 'durable_namespace_over_quota{broker="b",engine_namespace="e"}', values: 0x10 1 0x19}
+      - {series: 'durable_namespace_unserved_jobs{broker="b",engine_namespace="e"}', values: 0x30}
       - {series: 'durable_pool_condition{pool_namespace="n",pool="p",type="Ready"}', values: 1x30}
       - {series: 'durable_pool_condition{pool_namespace="n",pool="p",type="EngineBehind"}', values: 0x30}
       - {series: 'durable_pool_condition{pool_namespace="n",pool="p",reason="Suspended"}', values: 1x30}
@@ -23,6 +26,9 @@ tests:
     input_series:
       - {series: 'durable_operator_leader{pod="a"}', values: 0x30}
       - {series: 'durable_operator_errors_total{kind="api"}', values: 0+10x30}
+      - {series: 'durable_broker_condition{broker="b",type="Ready"}', values: 0x30}
+      - {series: 'durable_namespace_over_quota{broker="b",engine_namespace="e"}', values: 1x17 0 1x12}
+      - {series: 'durable_namespace_unserved_jobs{broker="b",engine_namespace="e"}', values: 3x30}
       - {series: 'durable_pool_condition{pool_namespace="n",pool="p",type="Ready"}', values: 0x30}
       - {series: 'durable_pool_condition{pool_namespace="n",pool="p",type="EngineBehind"}', values: 1x30}
       - {series: 'durable_pool_condition{pool_namespace="n",pool="p",type="Stalled"}', values: 1x30}
@@ -41,6 +47,9 @@ tests:
         exp_samples:
           - {labels: '{alertname="DurableOperatorHasNoLeader"}', value: 1}
           - {labels: '{alertname="DurableOperatorErrors"}', value: 1}
+          - {labels: '{alertname="DurableBrokerNotReady"}', value: 1}
+          - {labels: '{alertname="DurableNamespaceOverQuota"}', value: 1}
+          - {labels: '{alertname="DurableQueueUnserved"}', value: 1}
           - {labels: '{alertname="DurablePoolNotReady"}', value: 1}
           - {labels: '{alertname="DurablePoolRolledBack"}', value: 1}
           - {labels: '{alertname="DurablePoolStepsFailing"}', value: 1}

@@ -132,4 +132,6 @@ def test_the_alerts_fire_when_they_should_and_not_otherwise():
 def test_only_a_redis_with_a_volume_syncs_each_write():
     for has_volume in (True, False):
         pod = redis_pod(f"redis.persistence.enabled={str(has_volume).lower()}")
-        assert ("--appendfsync always" in pod["spec"]["containers"][0]["args"][0]) == has_volume
+        script = pod["spec"]["containers"][0]["args"][0]
+        assert ("--appendfsync always --databases 1024 \\" in script) == has_volume
+        assert ("--appendonly yes --save '' \\" in script) != has_volume  # so it is not restarted

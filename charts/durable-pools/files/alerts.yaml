@@ -13,6 +13,25 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The operator keeps failing ({{ $labels.kind }}). Read its log."
+      - alert: DurableBrokerNotReady
+        expr: max by (broker) (durable_broker_condition{type="Ready"}) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Run: kubectl describe durablebroker {{ $labels.broker }}"
+      - alert: DurableNamespaceOverQuota
+        # A namespace whose pools drain it is held and let go again and again.
+        expr: max by (broker, engine_namespace) (max_over_time(durable_namespace_over_quota[2m])) == 1
+        for: 3m
+        labels: {severity: warning}
+        annotations:
+          summary: "The engine of {{ $labels.engine_namespace }} can add no task. Run: kubectl describe durablebroker {{ $labels.broker }}"
+      - alert: DurableQueueUnserved
+        expr: max by (broker, engine_namespace) (durable_namespace_unserved_jobs) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Jobs of {{ $labels.engine_namespace }} wait for nobody. Run: kubectl durable status -A"
       - alert: DurablePoolNotReady
         expr: >-
           max by (pool_namespace, pool)

@@ -54,3 +54,17 @@ only renders, as for Argo CD, so nothing is refused then.
 {{- end }}
 {{- end }}
 {{- end }}
+
+{{/*
+Each namespace gets a database of its own, and Redis has only 16 by default. A Redis with no volume
+loses its jobs when its arguments change. So it gets more only if `lookup` shows that it is new, or
+has them already. `lookup` finds nothing when Helm only renders, as for Argo CD.
+*/}}
+{{- define "durable-pools.redisDatabases" -}}
+{{- $flag := " --databases 1024" }}
+{{- $running := lookup "apps/v1" "StatefulSet" .Release.Namespace "durable-redis" }}
+{{- $isNew := and (not $running) (lookup "v1" "Namespace" "" "kube-system") }}
+{{- if or .Values.redis.persistence.enabled $isNew (contains $flag (toJson $running)) }}
+{{- $flag }}
+{{- end }}
+{{- end }}

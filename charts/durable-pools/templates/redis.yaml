@@ -57,7 +57,7 @@ spec:
               grep -sEv '^user (default|admin) ' /data/users.acl >> /data/next.acl || true
               mv /data/next.acl /data/users.acl
               exec redis-server --dir /data --aclfile /data/users.acl --protected-mode no \
-                --appendonly yes --save '' {{- if .Values.redis.persistence.enabled }} --appendfsync always{{ end }} \
+                --appendonly yes --save '' {{- if .Values.redis.persistence.enabled }} --appendfsync always{{ end }} {{- include "durable-pools.redisDatabases" . }} \
                 --maxmemory {{ .Values.redis.maxmemory }} --maxmemory-policy noeviction
           env:
             - name: REDISCLI_AUTH

@@ -1,5 +1,6 @@
 """DurableBroker."""
 
+import re
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -62,6 +63,13 @@ KeyPrefix = Annotated[
     ),
 ]
 Database = Annotated[int, Field(ge=0, le=99_999)]
+_UNITS = {"k": 10**3, "M": 10**6, "G": 10**9, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30}
+_SIZE = "^([0-9]{1,7}([.][0-9]{1,3})?)(k|M|G|Ki|Mi|Gi)$"
+Size = Annotated[
+    str,
+    Field(pattern=_SIZE),
+    text(16, matches(_SIZE, "must be a size in Ki, Mi, Gi, k, M or G, such as 256Mi or 1.5Gi")),
+]
 
 
 class SecretRef(Model):
@@ -169,7 +177,11 @@ class Grant(Model):
     engine_secret: EngineSecret | None = None
     """Have the operator make a Redis user for the engine, and a Secret with its login."""
     database: Database | None = None
-    """A Redis database of its own, which hides its key names from other engines' scans."""
+    """Its Redis database. Unset, a new namespace with an engineSecret gets a spare one, which hides
+    its key names from other engines' scans, and any other is in the url's. No job is moved."""
+    max_memory: Size | None = None
+    """A fixed quota of Redis's memory, such as 256Mi, above which its engine can add no task.
+    Unset, it may use what the other namespaces leave free, until Redis nears its maxmemory."""
     worker_credentials_secret_ref: SecretRef | None = None
     """With isolation: External, the login that its pools are given."""
     key_prefix: KeyPrefix | None = None
@@ -184,6 +196,11 @@ class Grant(Model):
     shared_control_channel: bool | None = None
     """Also gives its engine and its pools the control channel of the bare prefix, where AdonisJS
     0.25 publishes by default even with a namespace. All who have it hear each other's runs."""
+
+    @property
+    def max_bytes(self) -> int | None:
+        found = re.match(_SIZE, self.max_memory or "")
+        return round(float(found[1]) * _UNITS[found[3]]) if found else None
 
 
 class BrokerSpec(Model):
@@ -228,6 +245,12 @@ class BrokerSpec(Model):
             "keyPrefix and controlPrefix need transport: adonis-queue",
             "namespaces",
         ),
+        rule(
+            "!has(self.namespaces) || "
+            "self.namespaces.all(n, !has(n.maxMemory) || has(n.engineSecret))",
+            "maxMemory needs an engineSecret: the operator can hold only a login that it makes",
+            "namespaces",
+        ),
     )
     transport: Literal["bullmq", "adonis-queue"] = "bullmq"
     """The engine's transport."""
@@ -267,11 +290,41 @@ class EngineLogin(Model):
     """The engineSecret.revision that it was made for."""
 
 
+class NamespaceStatus(Model):
+    name: str
+    """The engine's namespace."""
+    database: int
+    """The Redis database that has its keys."""
+    assigned: bool | None = None
+    """Present if the operator chose that database."""
+    owner_uid: str | None = None
+    """With selfService, the uid of the Kubernetes namespace that it belongs to."""
+    used_bytes: int | None = None
+    """An estimate of the memory that its keys use."""
+    max_bytes: int | None = None
+    """Its maxMemory, if it has one."""
+    over_quota: bool | None = None
+    """Present while it is over its quota. Its engine is then held, if its login is from here."""
+
+
+class UnservedQueue(Model):
+    namespace: str
+    """The engine's namespace."""
+    name: str
+    """The step or the workflow, with any partition."""
+    database: int
+    """The Redis database that the queue is in."""
+    waiting: int
+    """The jobs that wait there."""
+    nearest: str | None = None
+    """The most similar name that a pool of that namespace serves."""
+
+
 class BrokerStatus(Model):
     observed_generation: int = -1
     """The generation of the spec that this describes."""
     conditions: Conditions | None = None
-    """Ready and Safe."""
+    """Ready, Safe and, while any namespace is over its quota, OverQuota."""
     reachable: bool | None = None
     """Whether the operator can talk to the server."""
     version: str | None = None
@@ -280,6 +333,14 @@ class BrokerStatus(Model):
     """Present if the Sentinels demand a login. The users that the operator makes work there too."""
     granted_namespaces: list[str] | None = None
     """The engine namespaces that may be used."""
+    namespaces: list[NamespaceStatus] | None = None
+    """On Redis: where each of those is, and how much memory it uses."""
+    used_bytes: int | None = None
+    """The memory that Redis uses in all."""
+    max_bytes: int | None = None
+    """Redis's maxmemory, if it has one."""
+    unserved_queues: list[UnservedQueue] | None = None
+    """On Redis: up to 20 queues whose jobs no pool serves, and nothing else is taking."""
     engine_logins: list[EngineLogin] | None = None
     """The logins that engines may use. The last of each namespace is the one in its Secret."""
     operator_namespace: str | None = None

@@ -10,15 +10,23 @@ from dataclasses import dataclass, replace
 
 from durable_operator.api.broker import EngineLogin, EngineSecret
 from durable_operator.api.crds import BROKER
+from durable_operator.brokers.databases import database_label
 from durable_operator.brokers.grants import Granted
 from durable_operator.brokers.status import Health
 from durable_operator.model.identity import Installation
-from durable_operator.model.objects import DurableBroker, Json, Key, KubernetesNamespace
+from durable_operator.model.objects import (
+    DATABASE_LABEL,
+    DurableBroker,
+    Json,
+    Key,
+    KubernetesNamespace,
+)
 from durable_operator.model.problems import Problem
 from durable_operator.model.secrets import child_metadata, secret
 from durable_operator.model.users import User
 from durable_operator.reasons import Reason
 from durable_pools.queues.layouts import layout_of
+from durable_pools.queues.redis.layout import RedisLayout
 from durable_pools.queues.servers import QueueServer
 
 _MAX_OLD_LOGINS = 16
@@ -50,8 +58,14 @@ def engine_of(
     before: Sequence[EngineLogin],
     health: Health,
     installation: Installation,
+    *,
+    is_assigned: bool,
+    is_held: bool,
 ) -> EngineAccess | None:
-    """None unless the grant asks for an engine Secret, in a Kubernetes namespace that exists."""
+    """None unless the grant asks for an engine Secret, in a Kubernetes namespace that exists.
+
+    `endpoint` is in the namespace's database, and `is_assigned` says that the operator chose that.
+    """
     grant = granted.grant
     wanted = grant.engine_secret
     home = namespaces.get(Key("", wanted.namespace)) if wanted else None
@@ -66,11 +80,15 @@ def engine_of(
         for x in logins
     }
     name = logins[-1].user
-    endpoint = replace(
-        endpoint.in_database(grant.database), username=name, password=passwords[name]
-    )
-    metadata = child_metadata(Key(wanted.namespace, wanted.name), BROKER.kind, broker.meta, {})
-    rights = layout_of(granted.address).engine_rights() - granted.withheld | granted.added
+    endpoint = replace(endpoint, username=name, password=passwords[name])
+    labels = {}
+    if is_assigned:
+        labels[DATABASE_LABEL] = database_label(granted.address, endpoint.db, installation)
+    metadata = child_metadata(Key(wanted.namespace, wanted.name), BROKER.kind, broker.meta, labels)
+    layout = layout_of(granted.address)
+    rights = layout.engine_rights() - granted.withheld | granted.added
+    if is_held and isinstance(layout, RedisLayout):
+        rights = layout.held_engine_rights(rights)
     return EngineAccess(
         logins=logins,
         users={user: User.of([each], rights, [endpoint.db]) for user, each in passwords.items()},

@@ -27,6 +27,11 @@ class Granted:
     # How its engine's rights differ from the layout's. `shared_names.py` decides these.
     withheld: frozenset[str] = frozenset()
     added: frozenset[str] = frozenset()
+    owner: KubernetesNamespace | None = None  # that has it by self-service
+
+    @property
+    def owner_uid(self) -> str | None:
+        return self.owner.meta.uid if self.owner else None
 
     @property
     def other_channels(self) -> frozenset[str]:
@@ -93,9 +98,9 @@ def resolve(
     """
     verdicts: dict[str, Verdict] = {}
     addressed = []
-    for grant in _requested_grants(broker, namespaces):
+    for grant, owner in _requested_grants(broker, namespaces):
         try:
-            addressed.append(Granted(grant=grant, address=address_of(broker, grant)))
+            addressed.append(Granted(grant=grant, address=address_of(broker, grant), owner=owner))
         except InvalidField as error:
             message = f"Broker {broker.name} cannot be used for {grant.name}: {error}"
             verdicts[grant.name] = Undecided(
@@ -153,11 +158,12 @@ def recorded_footprint(
     """What the status says that an earlier leader granted. Nothing if the spec has changed."""
     status = broker.status
     unidentified = server_of(broker)
-    nothing = Footprint(seniority=broker.meta.seniority, server=unidentified)
+    databases = frozenset(each["database"] for each in status.get("namespaces", ()))
+    nothing = Footprint(seniority=broker.meta.seniority, server=unidentified, databases=databases)
     if status.get("observedGeneration") != broker.meta.generation:
         return nothing
     asked = set()
-    for grant in _requested_grants(broker, namespaces):
+    for grant, _ in _requested_grants(broker, namespaces):
         with suppress(InvalidField):
             asked.add(address_of(broker, grant))
     if "grantedNamespaces" in status:
@@ -166,7 +172,7 @@ def recorded_footprint(
         names = granted_by_0_1_0(status, (address.namespace for address in asked))
     recorded = replace(nothing, addresses=frozenset(x for x in asked if x.namespace in names))
     granted = granted_addresses(resolve(broker, namespaces, recorded, [])) & recorded.addresses
-    return Footprint(seniority=broker.meta.seniority, server=unidentified, addresses=granted)
+    return replace(nothing, addresses=granted)
 
 
 def unusable_name(name: str) -> str | None:
@@ -197,9 +203,10 @@ def _collides(own: Footprint, name: str, shared: str, other: Footprint) -> Denie
 
 def _requested_grants(
     broker: DurableBroker, namespaces: Collection[KubernetesNamespace]
-) -> Iterator[Grant]:
+) -> Iterator[tuple[Grant, KubernetesNamespace | None]]:
+    """Each with the Kubernetes namespace that asks for it by self-service, if one does."""
     listed = {grant.name: grant for grant in broker.spec.namespaces or ()}
-    yield from listed.values()
+    yield from ((grant, None) for grant in listed.values())
     if broker.spec.self_service is None:
         return
     for namespace in sorted(namespaces, key=lambda each: each.meta.seniority):
@@ -207,7 +214,7 @@ def _requested_grants(
         chosen = _selects(broker.spec.self_service.namespace_selector, namespace.meta.labels)
         if chosen and name not in listed and name != DEFAULT:
             secret = EngineSecret(namespace=name, name=SELF_SERVICE_SECRET)
-            yield Grant(name=name, allow_from=[name], engine_secret=secret)
+            yield Grant(name=name, allow_from=[name], engine_secret=secret), namespace
 
 
 def _selects(selector: Selector, labels: Mapping[str, str]) -> bool:

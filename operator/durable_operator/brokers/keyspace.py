@@ -87,6 +87,7 @@ class Footprint:
     seniority: tuple[float, Key]
     server: Server = field(default_factory=Server)
     addresses: frozenset[Address] = frozenset()
+    databases: frozenset[int] = frozenset()  # that its namespaces are in
 
     @property
     def broker(self) -> str:

@@ -16,3 +16,12 @@ def granted_by_0_1_0(status: Json, grantable: Iterable[str]) -> set[str]:
     """0.1.0 had no `grantedNamespaces`. It granted all that it could, and warned of the others."""
     warnings = " ".join(each["message"] for each in status.get("warnings", ()))
     return set(grantable).difference(_REFUSAL_IN_0_1_0.findall(warnings))
+
+
+def granted_before_0_2_0(status: Json, grantable: Iterable[str]) -> set[str]:
+    """Empty unless an earlier version wrote the status. Those had no `namespaces`."""
+    if "namespaces" in status or "reachable" not in status:
+        return set()
+    if "grantedNamespaces" in status:
+        return set(status["grantedNamespaces"])
+    return granted_by_0_1_0(status, grantable)

@@ -29,6 +29,9 @@ class ResolvedBroker:
     name: str
     verdicts: Mapping[str, Verdict] = field(default_factory=dict)
     endpoints: Mapping[str, QueueServer | Problem] = field(default_factory=dict)  # if granted
+    # Those that are granted, but whose databases will be decided in a moment.
+    unplaced: frozenset[str] = frozenset()
+    over_quota: Mapping[str, Problem] = field(default_factory=dict)
     problem: Problem | None = None  # why no namespace of it can be granted or denied
 
     @classmethod
@@ -69,4 +72,5 @@ class ResolvedBroker:
             for name in {*self.verdicts, *other.verdicts}
             if self.verdicts.get(name) != other.verdicts.get(name)
             or self.endpoints.get(name) != other.endpoints.get(name)
+            or self.over_quota.get(name) != other.over_quota.get(name)
         }

@@ -1,11 +1,12 @@
 """What was found of a broker's server, and the status that says so."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from durable_operator.api.broker import BrokerStatus, EngineLogin, Notice
 from durable_operator.brokers.connection import server_type
+from durable_operator.brokers.occupancy import BrokerUsage, KeySearch
 from durable_operator.model.objects import DurableBroker, Json
 from durable_operator.model.problems import ConditionMaker, KubernetesEvent, Problem
 from durable_operator.reasons import Reason
@@ -23,13 +24,16 @@ class ServerFacts:
     has_acl_file: bool | None = None
     default_user_open: bool | None = None
     sentinels_need_login: bool = False
+    databases: int | None = None  # how many it has
 
     def risks(self, makes_users: bool) -> Iterator[Problem]:
         if self.eviction_policy not in (None, "noeviction"):
+            is_volatile = str(self.eviction_policy).startswith("volatile")
+            dropped = "leases, and steps would run twice" if is_volatile else "jobs and leases"
             yield Problem(
                 reason=Reason.EVICTION_POLICY,
                 message=f"maxmemory-policy is {self.eviction_policy}, so a full Redis would drop "
-                "jobs and leases. Set it to noeviction.",
+                f"{dropped}. Set it to noeviction.",
             )
         if self.persistent is False:
             yield Problem(
@@ -112,6 +116,15 @@ class Health:
     # and those that have had none for a while.
     connected_users: frozenset[str] = frozenset()
     idle_users: frozenset[str] = frozenset()
+    # This is not `problem`, since pools must go on scaling: only their pods can make room.
+    write_refusal: Problem | None = None
+    usage: BrokerUsage | None = None  # None until the namespaces have been measured
+    search: KeySearch | None = None
+
+    @property
+    def for_pools(self) -> "Health":
+        """Without the parts that change often, and that no pool's plan reads."""
+        return replace(self, usage=None, search=None)
 
 
 def describe(
@@ -121,10 +134,11 @@ def describe(
     granted: list[str],
     engine_logins: list[EngineLogin],
     operator_namespace: str | None,
+    over_quota: Problem | None,
     now: float,
 ) -> tuple[Json, list[KubernetesEvent]]:
     """`other_warnings` are not about the server's settings, such as a refused namespace."""
-    problem = health.problem
+    problem = health.problem or health.write_refusal
     facts = health.facts
     maker = ConditionMaker(status=broker.status, generation=broker.meta.generation, now=now)
     risks = facts.risks(makes_users=broker.spec.isolation == "ACL") if facts else ()
@@ -141,10 +155,13 @@ def describe(
         safe = maker.make("Safe", True, Reason.NO_WARNINGS, "Nothing was found to warn of.")
     else:
         safe = maker.make("Safe", None, Reason.UNCHECKED, "The server has not been reached.")
+    conditions = [ready, safe]
+    if over_quota:
+        conditions.append(maker.make("OverQuota", True, over_quota.reason, over_quota.message))
     is_unreachable = problem is not None and problem.reason is Reason.BROKER_UNREACHABLE
     status = BrokerStatus(
         observed_generation=broker.meta.generation,
-        conditions=[ready, safe],
+        conditions=conditions,
         reachable=facts is not None and not is_unreachable,
         version=facts.version if facts else None,
         granted_namespaces=granted,

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -12,6 +12,7 @@ from durable_operator.brokers.connection import (
     operator_endpoint,
     secrets_named,
 )
+from durable_operator.brokers.databases import Placement
 from durable_operator.brokers.grants import Undecided, recorded_footprint
 from durable_operator.brokers.keyspace import Footprint
 from durable_operator.brokers.plan import BrokerPlan, BrokerSnapshot, plan
@@ -26,7 +27,7 @@ from durable_operator.controllers.reporter import StatusReporter
 from durable_operator.controllers.scheduling import Scheduler
 from durable_operator.controllers.writer import Urgency, Writer
 from durable_operator.model.identity import Installation
-from durable_operator.model.objects import DurableBroker, Key, Pool, Unreadable
+from durable_operator.model.objects import DurableBroker, Json, Key, Pool, Unreadable
 from durable_operator.model.problems import Problem, internal_error, not_ready
 from durable_operator.reasons import Reason
 from durable_operator.stores.store import Store, StoreSettings
@@ -46,6 +47,7 @@ class _Entry:
     health: Health | None = None  # as its pools last knew it. None until it has been looked at.
     plan: BrokerPlan | None = None
     engine_logins: Sequence[EngineLogin] | None = None  # the status may not have them yet
+    placements: Mapping[str, Placement] | None = None  # likewise
     secret_problems: dict[Key, Problem] = field(default_factory=dict)
 
 
@@ -62,6 +64,7 @@ class BrokerController:
     writer: Writer
     reporter: StatusReporter
     clock: Callable[[], float]
+    statuses: dict[str, Json] = field(default_factory=dict)  # the newest of each, for the metrics
     _entries: dict[str, _Entry] = field(default_factory=dict)
 
     def take_over(self, key: Key) -> None:
@@ -105,13 +108,17 @@ class BrokerController:
             return
         entry.plan = planned
         entry.engine_logins = planned.engine_logins
+        entry.placements = planned.placements if broker.spec.redis else None
+        if store := self.directory.stores.get(broker.name):
+            store.occupy(planned.occupancy)
         if planned.footprint != entry.footprint:
             entry.footprint = planned.footprint
             self._reconcile_others(broker.name)
-        self._publish(planned.resolved, entry.health != snapshot.health)
-        entry.health = snapshot.health
+        self._publish(planned.resolved, entry.health != snapshot.health.for_pools)
+        entry.health = snapshot.health.for_pools
         self.wanted_users.decide(broker.meta.key, planned.users)
         self._submit_secrets(broker, entry, planned)
+        self.statuses[broker.name] = planned.status
         self.reporter.report(broker.meta, planned.status, planned.events)
 
     def _snapshot(self, broker: DurableBroker, entry: _Entry) -> BrokerSnapshot | None:
@@ -148,6 +155,8 @@ class BrokerController:
             operator_namespace=self.secrets.namespace,
             partitions=self._partitions(name),
             engine_logins=entry.engine_logins,
+            placements=entry.placements,
+            engine_secrets=self.cache.secrets.items,
         )
 
     def _partitions(self, broker: str) -> dict[str, set[tuple[str, str]]]:
@@ -200,9 +209,9 @@ class BrokerController:
         meta = broker.meta
         entry.plan = None
         self._publish(ResolvedBroker.unusable(meta.key.name, problem), health_changed=False)
-        self.reporter.report(
-            meta, *not_ready(broker.status, meta.generation, problem, self.clock())
-        )
+        status, events = not_ready(broker.status, meta.generation, problem, self.clock())
+        self.statuses[meta.key.name] = status
+        self.reporter.report(meta, status, events)
 
     def _remove(self, key: Key) -> None:
         """Its users stay on the server, since the server's address has gone with the spec."""
@@ -211,6 +220,7 @@ class BrokerController:
         self._stop_store(key.name, entry)
         self.directory.resolved.pop(key.name, None)
         self.wanted_users.decide(key, {})
+        self.statuses.pop(key.name, None)
         self.reporter.forget(key)
         self._reconcile_others(key.name)
 

@@ -14,6 +14,7 @@ from rich.text import Text
 
 from durable_operator.api.broker import Grant
 from durable_operator.api.rollout import START_ANNOTATION
+from durable_operator.brokers.databases import recorded_placements
 from durable_operator.brokers.grants import address_of
 from durable_operator.model.objects import DurableBroker
 from durable_operator.model.problems import find_condition
@@ -132,6 +133,8 @@ def _conditions(body: Json) -> Iterator[Finding]:
             yield Finding(verdict="warning", message=text)
         elif each["type"] == "Ready":
             yield Finding(verdict="ok" if each["status"] == "True" else "problem", message=text)
+        elif each["type"] == "OverQuota" and body["metadata"].get("namespace"):
+            yield Finding(verdict="problem", message=text)  # a broker's may be another team's
         elif each["type"] not in ("Safe", "Stalled") and each["status"] == "True":
             yield Finding(verdict="warning", message=text)
     for each in status.get("warnings", ()):
@@ -186,6 +189,8 @@ def _misplaced_work(cluster: Kubectl, pool: Json) -> Iterator[Finding]:
     grant = Grant(**grant_in(broker, spec["namespace"]) or {"name": spec["namespace"]})
     layout = layout_of(address_of(DurableBroker.of(broker), grant, spec.get("partition")))
     scan = cluster.admin(broker, {"action": "waiting", "namespace": grant.name})
+    placement = recorded_placements(DurableBroker.of(broker)).get(grant.name)
+    database = placement.database if placement else grant.database
     served = {
         queue["key"]
         for other in cluster.items(POOLS, "-A")
@@ -200,7 +205,7 @@ def _misplaced_work(cluster: Kubectl, pool: Json) -> Iterator[Finding]:
         # On Redis, a pool's status has the key of a queue's waiting jobs, which has a suffix.
         keys = (queue["queue"] + ending for ending in ("", "wait", "pending"))
         is_unserved = queue["waiting"] and served.isdisjoint(keys)
-        if is_unserved and (differences := near_miss(layout, grant.database, names, queue)):
+        if is_unserved and (differences := near_miss(layout, database, names, queue)):
             found = True
             text = (
                 f"{queue['waiting']} waiting at {queue['queue']}, which no pool serves. "
@@ -267,7 +272,10 @@ def near_miss(layout: Layout, database: int | None, names: list[str], queue: Jso
         "the prefix and namespace": (queue["prefix"], address.effective_prefix),
         "the keyPrefix": (queue["key_prefix"], address.key_prefix),
         "the transport": (queue["transport"], address.transport),
-        "the database": (str(queue["database"]), str(database or queue["database"])),
+        "the database": (
+            str(queue["database"]),
+            str(queue["database"] if database is None else database),
+        ),
     }
     differences = [
         f"{what} {theirs or '(none)'} where this pool has {mine or '(none)'}"

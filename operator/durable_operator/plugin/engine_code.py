@@ -30,16 +30,30 @@ class Engine(StrEnum):
 
 
 # It wraps methods by their names, since each engine and release has its own set of them.
+_WITH_RETRIES_IMPORT = "import { AsyncLocalStorage } from 'node:async_hooks';\n"
 _WITH_RETRIES = """\
 // The engine fails a run for good on any error from a dispatch. So while Redis is full, is not the
-// primary or lacks this login, the transport waits and tries again. Redis has then queued nothing.
+// primary, lacks this login or holds this namespace for its quota, the transport waits and tries
+// again. Redis has then queued nothing.
 const REFUSED = [
   /\\b(OOM|MISCONF|EXECABORT|NOPERM|WRONGPASS|NOAUTH) /,
   /\\b(READONLY|LOADING|BUSY|MASTERDOWN|NOREPLICAS|CLUSTERDOWN) /,
+  /ACL failure in script|The user executing the script can't/,
 ];
+// The engine handles one result at a time: it saves it, and then dispatches the run's next step. If
+// that has to wait, this lets the next result in. Otherwise results would fill Redis meanwhile.
+const endOfResult = new AsyncLocalStorage<() => void>();
 
 export function withRetries<Transport>(transport: Transport): Transport {
   const target = transport as Record<string, any>;
+  const onResult = target.onResult?.bind(target);
+  target.onResult &&= (handler: (...args: unknown[]) => unknown, ...options: unknown[]) => {
+    const handle = (...args: unknown[]) =>
+      new Promise((end, fail) => {
+        endOfResult.run(() => end(undefined), async () => handler(...args)).then(end, fail);
+      });
+    return onResult(handle, ...options);
+  };
   const names = new Set<string>();
   for (let type = target; type; type = Object.getPrototypeOf(type)) {
     for (const name of Object.getOwnPropertyNames(type)) names.add(name);
@@ -53,6 +67,7 @@ export function withRetries<Transport>(transport: Transport): Transport {
       if (!(result instanceof Promise)) return result;
       return result.catch(async (error) => {
         if (!REFUSED.some((each) => each.test(String(error)))) throw error;
+        if (name.startsWith('dispatch')) endOfResult.getStore()?.();
         if (count % 60 === 0) console.warn(`${name} is waiting for Redis: ${error}`);
         await new Promise((resolve) => setTimeout(resolve, Math.min(100 * 2 ** count, 1000)));
         return attempt(args, count + 1);
@@ -65,7 +80,7 @@ export function withRetries<Transport>(transport: Transport): Transport {
 """
 
 _NESTJS = """\
-import {{ BullMQTransport }} from '@dudousxd/nestjs-durable-transport-bullmq';
+{imports}import {{ BullMQTransport }} from '@dudousxd/nestjs-durable-transport-bullmq';
 
 {connection}
 {with_retries}
@@ -145,13 +160,13 @@ def engine_files(
     if engine is not Engine.adonisjs and is_bullmq:
         return {
             "src/durable-transport.ts": _NESTJS.format(
-                connection=connection, with_retries=_WITH_RETRIES
+                imports=_WITH_RETRIES_IMPORT, connection=connection, with_retries=_WITH_RETRIES
             )
         }
 
     key_prefix = f"{{ ...connection, keyPrefix: {_read('keyPrefix')} }}"
     files = {
-        "start/durable_connection.ts": f"{connection}\n{_WITH_RETRIES}",
+        "start/durable_connection.ts": f"{_WITH_RETRIES_IMPORT}\n{connection}\n{_WITH_RETRIES}",
         "config/redis.ts": _ADONIS_REDIS.format(
             options=key_prefix if "keyPrefix" in keys else "connection"
         ),

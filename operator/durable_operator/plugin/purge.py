@@ -8,13 +8,14 @@ from durable_operator.plugin import kubectl
 from durable_operator.plugin.kubectl import Kubectl
 
 _UNLISTED = "The namespace's own value, if the broker no longer lists the namespace."
+_DATABASE = f"{_UNLISTED} Or that of an earlier self-service namespace with the same name."
 
 
 def purge(
     engine_namespace: kubectl.EngineNamespace,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     broker: kubectl.BrokerName = None,
-    database: Annotated[int | None, typer.Option(min=0, help=_UNLISTED)] = None,
+    database: Annotated[int | None, typer.Option(min=0, help=_DATABASE)] = None,
     key_prefix: Annotated[str | None, typer.Option(help=_UNLISTED)] = None,
     namespace: kubectl.Namespace = None,
     context: kubectl.Context = None,
@@ -29,8 +30,10 @@ def purge(
         "grant": {"database": database, "keyPrefix": key_prefix},
     }
     found = cluster.admin(body, request | {"action": "list"})
-    where = f"Namespace {engine_namespace}, in database {found['database']} of {name},"
+    databases = " and ".join(map(str, found["databases"]))
+    where = f"Namespace {engine_namespace}, in database {databases} of {name},"
     if not found["counts"]:
+        cluster.admin(body, request | {"action": "unregister"})
         print(f"{where} has no keys.")
         return
     print(f"{where} has:")

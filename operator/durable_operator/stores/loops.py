@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn
 
+from durable_operator.brokers.occupancy import Occupancy
 from durable_operator.brokers.status import Health
 from durable_operator.model.objects import MANAGER, Key
 from durable_operator.model.problems import Problem, internal_error
@@ -16,11 +17,11 @@ from durable_operator.pools.observation import DeadWorkers, Direction, Observati
 from durable_operator.stores.backlogs import Backlogs
 from durable_operator.stores.control import ControlListener
 from durable_operator.stores.directives import DirectiveWriter, Documents
-from durable_operator.stores.readings import Observers, Readings
+from durable_operator.stores.readings import Observers, QueueGroups, Readings
 from durable_operator.stores.store import TIMEOUT_SECONDS, StoreListener, StoreSettings
 from durable_operator.stores.write_failures import RETRY_SECONDS, Write, WriteFailures
 from durable_pools.queues.backlog import BEAT_EVERY_SECONDS, Backlog
-from durable_pools.queues.errors import BrokerAuthFailed, BrokerError
+from durable_pools.queues.errors import BrokerAuthFailed, BrokerError, BrokerRefused
 from durable_pools.queues.options import LeaseOptions
 from durable_pools.queues.protocols import Queue
 
@@ -34,7 +35,7 @@ _RECORD_SECONDS = 0.1  # between writes of the runs that have ended
 _MIN_PAUSE_SECONDS = 0.05  # between two rounds of any loop
 
 # The loops whose problems become the broker's. If several have one, the first in this list counts.
-_REPORTED_LOOPS = ("survey", "wake", "read", "users")
+_REPORTED_LOOPS = ("survey", "wake", "read", "users", "search")
 
 Loop = Callable[[], Coroutine[Any, Any, NoReturn]]
 
@@ -58,6 +59,7 @@ class StoreLoops(ABC):
         self._failures = WriteFailures(listener.pools_changed)
         self._directives = DirectiveWriter(self._failures)
         self._backlogs = Backlogs(self._failures)
+        self._occupancy = Occupancy()
         self._dead: dict[Key, DeadWorkers] = {}
         self._has_dead = asyncio.Event()
         self._problems: dict[str, Problem | None] = {}
@@ -82,6 +84,17 @@ class StoreLoops(ABC):
 
     def write_problem(self, pool: Key) -> Problem | None:
         return self._failures.problem(pool)
+
+    def occupy(self, occupancy: Occupancy) -> None:
+        self._occupancy = occupancy
+
+    async def _have_jobs(self, groups: QueueGroups) -> dict[int, list[bool]]:
+        """Whether each group of queues has a job. A database that is refused is left out."""
+        answers = {}
+        for database, own in groups.items():
+            with suppress(BrokerRefused):  # the next reading of each pool reports it
+                answers[database] = await self._for_waking.of(database).have_jobs(own)
+        return answers
 
     @abstractmethod
     async def _survey_server(self) -> Problem | None:
@@ -147,7 +160,8 @@ class StoreLoops(ABC):
     async def _keep_finding_jobs(self) -> NoReturn:
         while True:
             began = time.monotonic()
-            await self._attempt("wake", self._readings.find_new_jobs(self._for_waking))
+            finding = self._readings.find_new_jobs(self._have_jobs, self._for_waking)
+            await self._attempt("wake", finding)
             await asyncio.sleep(max(_WAKE_SECONDS - (time.monotonic() - began), _MIN_PAUSE_SECONDS))
 
     async def _keep_reading(self) -> NoReturn:

@@ -8,8 +8,9 @@ a thousand resting pools cost little.
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, Protocol
 
 from durable_operator.model.objects import Key
@@ -28,6 +29,8 @@ _COST_PER_SECOND = 10_000
 _LIMIT_COST = 10
 _MAX_ACTIVE_READ = 1000  # an Observer looks at no more of a queue's active jobs than this
 _RETRY_SECONDS = 10  # before a pool with an unreadable queue is read again
+
+QueueGroups = Mapping[int, Sequence[tuple[str, ...]]]  # by database
 
 
 class Observers(Protocol):
@@ -91,17 +94,21 @@ class Readings:
         self.latest.clear()
         self._unread.update(self._watches)
 
-    async def find_new_jobs(self, observers: Observers) -> None:
+    async def find_new_jobs(
+        self,
+        have_jobs: Callable[[QueueGroups], Awaitable[dict[int, list[bool]]]],
+        observers: Observers,
+    ) -> None:
         """Reads the resting pools that may have been sent a job."""
-        for database, all_groups in list(self._groups.items()):
-            if not (groups := [group for group in all_groups.values() if group.pools]):
-                continue
-            try:
-                answers = await observers.of(database).have_jobs([each.queues for each in groups])
-            except BrokerRefused:  # the next reading of each pool reports it
-                continue
-            busy = [group for group, has_job in zip(groups, answers, strict=True) if has_job]
-            await self._read([pool for group in busy for pool in group.pools], observers)
+        resting = {
+            database: groups
+            for database, all_groups in self._groups.items()
+            if (groups := [group for group in all_groups.values() if group.pools])
+        }
+        queues = {database: [x.queues for x in groups] for database, groups in resting.items()}
+        answers = await have_jobs(queues)
+        busy = (x for database in answers for x in compress(resting[database], answers[database]))
+        await self._read([pool for group in busy for pool in group.pools], observers)
 
     async def read_unread(self, observers: Observers) -> None:
         self.has_unread.clear()

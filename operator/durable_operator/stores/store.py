@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Protocol
 
+from durable_operator.brokers.occupancy import Occupancy
 from durable_operator.brokers.status import Health
 from durable_operator.model.objects import Json, Key
 from durable_operator.model.problems import Problem
@@ -65,6 +66,9 @@ class Store(Protocol):
 
     def write_problem(self, pool: Key) -> Problem | None:
         """Why the pool's directives, placeholders or requeues have been failing for some time."""
+
+    def occupy(self, occupancy: Occupancy) -> None:
+        """Keep measuring these namespaces, and search for the unplaced. See `health`."""
 
     def has_user(self, name: str) -> bool: ...
 

@@ -2,13 +2,17 @@
 
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
+from itertools import product
 
 from durable_operator.model.objects import Json
+from durable_operator.stores.redis.register import Register
 from durable_operator.stores.redis.store import RedisStore
 from durable_operator.stores.redis.survey import survey
 from durable_operator.stores.sealed import sealed_groups
 from durable_operator.stores.store import CommandRefused, Store, StoreListener, StoreSettings
 from durable_operator.stores.wanted_users import WantedUsers
+from durable_pools.queues.errors import BrokerRefused
 from durable_pools.queues.layouts import layout_of
 from durable_pools.queues.readings import Query
 from durable_pools.queues.redis.backend import REDIS_TRANSPORTS, RedisBackend
@@ -56,20 +60,29 @@ class RedisDriver:
         pass
 
     async def purge(self, address: Address, database: int | None, delete: bool) -> Json:
-        """Returns how many keys match each pattern, and a few of their names."""
-        endpoint = self._endpoint.in_database(database)
+        """Returns how many keys match each pattern, and a few of their names.
+
+        With no database, it is the url's and each one whose register has the namespace.
+        """
+        databases = {self._endpoint.in_database(database).db}
+        if database is None:
+            with suppress(BrokerRefused):  # such a login has assigned no database either
+                _, entries = await Register(self._endpoint).entries([address])
+                databases.update(entries.get(address, ()))
         counts = Counter[str]()
         samples: list[str] = []
-        async with RedisConnection(endpoint) as connection:
+        async with RedisConnection(self._endpoint) as connection:
             observer = REDIS_TRANSPORTS[address.transport].observer(connection)
-            for pattern in REDIS_LAYOUTS[address.transport](address).key_patterns():
+            patterns = REDIS_LAYOUTS[address.transport](address).key_patterns()
+            for each, pattern in product(sorted(databases), patterns):
+                await connection.select(each)
                 async for keys in observer.scan(pattern):
                     if keys:
                         samples += keys[: max(_SAMPLES_PER_PATTERN - counts[pattern], 0)]
                         counts[pattern] += (
                             await connection.call("UNLINK", *keys) if delete else len(keys)
                         )
-        return {"database": endpoint.db, "counts": counts, "samples": samples}
+        return {"databases": sorted(databases), "counts": counts, "samples": samples}
 
 
 async def _add_waiting_in(endpoint: Endpoint, answer: Json) -> None:

@@ -217,4 +217,5 @@ def _fingerprint(described: Any) -> int:
 def _found(described: list[Any]) -> FoundUser:
     user = fields(described)
     hashes = frozenset(each.decode() for each in user["passwords"])
-    return FoundUser(password_hashes=hashes, key_rules=user["keys"].decode(errors="replace"))
+    keys = b" ".join(each["keys"] for each in (user, *map(fields, user["selectors"])))
+    return FoundUser(password_hashes=hashes, key_rules=keys.decode(errors="replace").strip())

@@ -1,12 +1,14 @@
 """What the operator does on one broker's Redis, besides the loops that every store has."""
 
 import asyncio
+import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NoReturn
 
+from durable_operator.brokers.occupancy import BrokerUsage, KeySearch, Occupancy, Occupant
 from durable_operator.brokers.status import Health
 from durable_operator.model.identity import owner_of
 from durable_operator.model.objects import Key
@@ -17,12 +19,16 @@ from durable_operator.reasons import Reason
 from durable_operator.stores.control import ControlListener
 from durable_operator.stores.directives import Documents
 from durable_operator.stores.loops import StoreLoops
+from durable_operator.stores.readings import QueueGroups
 from durable_operator.stores.redis.activity import UserActivity
 from durable_operator.stores.redis.directives import put_documents
+from durable_operator.stores.redis.meter import Meter
 from durable_operator.stores.redis.node_users import NodeUsers
 from durable_operator.stores.redis.observers import RedisObservers
 from durable_operator.stores.redis.placeholders import Placeholders
+from durable_operator.stores.redis.register import Register
 from durable_operator.stores.redis.survey import RedisSurvey, survey
+from durable_operator.stores.redis.unserved import UnservedQueues
 from durable_operator.stores.store import TIMEOUT_SECONDS, StoreListener, StoreSettings
 from durable_operator.stores.wanted_users import WantedUsers
 from durable_pools.queues.backlog import Backlog
@@ -38,10 +44,14 @@ from durable_pools.queues.redis.backend import REDIS_TRANSPORTS
 from durable_pools.queues.redis.connection import RedisConnection
 from durable_pools.queues.redis.endpoint import Endpoint
 from durable_pools.queues.urls import HostPort
+from durable_pools.wire.names import Address
 
 _USERS_SECONDS = 1  # between checks of the users
 _GATHER_SECONDS = 0.2  # changes to users are gathered for this long, and then sent together
 _ACTIVITY_SECONDS = 2  # between looks at what the users are doing
+_UNSERVED_SECONDS = 5  # between looks at the queues that no pool serves
+_REGISTER_SECONDS = 2  # between tries of a search, or of an entry, that has not settled the matter
+_SEARCH_PAUSE_FACTOR = 100  # times as long as it took, before the same search is made again
 _MAX_SERVER_IDS = 16  # that are remembered, since the ids change at each restart
 
 
@@ -70,6 +80,13 @@ class RedisStore(StoreLoops):
         self._for_backlogs = RedisObservers(self._endpoint, self._transport.observer)
         self._control = ControlListener(self._endpoint)
         self._activity = UserActivity(self._endpoint)
+        self._meter = Meter(self._endpoint)
+        self._unserved = UnservedQueues()
+        self._register = Register(self._endpoint)
+        self._registered: set[Occupant] = set()
+        self._search: KeySearch | None = None
+        self._search_again_at = 0.0
+        self._occupancy_changed = asyncio.Event()
         self._primary = self._users_on(None)
         self._other_nodes: dict[HostPort, NodeUsers] = {}
         self._users_changed = asyncio.Event()
@@ -80,6 +97,12 @@ class RedisStore(StoreLoops):
     def watch(self, pool: Key, watch: Watch | None) -> None:
         super().watch(pool, watch)
         self._placeholders.watch(pool, watch)
+        self._unserved.watch(pool, watch)
+
+    def occupy(self, occupancy: Occupancy) -> None:
+        if occupancy != self._occupancy:
+            super().occupy(occupancy)
+            self._occupancy_changed.set()
 
     def has_user(self, name: str) -> bool:
         return self.settings.user_prefix is None or self._primary.has(name)
@@ -98,7 +121,8 @@ class RedisStore(StoreLoops):
         return None if found is None else found.get(name, FoundUser())
 
     async def run(self) -> None:
-        loops = (*self._listening_with(self._control), self._keep_watching_users)
+        loops = [*self._listening_with(self._control), self._keep_watching_users]
+        loops += [self._keep_measuring, self._keep_finding_unserved, self._keep_register]
         if self.settings.user_prefix is None:
             await self._run(*loops)
             return
@@ -110,21 +134,30 @@ class RedisStore(StoreLoops):
                 del self._wanted.listeners[self.settings.broker]
 
     def _health_with(self, problem: Problem | None) -> Health:
+        # Where the users are made elsewhere, the operator could hold nobody anyway.
+        quotas_off = self._meter.problem if self.settings.user_prefix else None
         return Health(
             problem=problem,
             facts=self._survey.facts if self._survey else None,
             server_ids=frozenset(self._ids),
             identified=bool(self._survey and self._survey.ids and not self._problems["survey"]),
             users_read=self._primary.found is not None,
-            node_problems=(*self._node_problems, *filter(None, [self._control.denial])),
+            node_problems=(*self._node_problems, *filter(None, [self._control.denial, quotas_off])),
             denials=self._activity.denials,
             connected_users=self._activity.connected,
             idle_users=self._activity.idle,
+            write_refusal=self._survey.write_refusal if self._survey else None,
+            usage=self._usage(),
+            search=self._search,
         )
+
+    def _usage(self) -> BrokerUsage | None:
+        usage = self._meter.usage
+        return usage and replace(usage, unserved=self._unserved.listed)
 
     async def _survey_server(self) -> Problem | None:
         before = self._survey
-        found = await survey(self._endpoint)
+        found = await survey(self._endpoint, before)
         self._survey = found
         self._control.primary_id = found.run_id
         self._ids.extend(found.ids.difference(self._ids))
@@ -132,6 +165,7 @@ class RedisStore(StoreLoops):
             self._placeholders.write_all_soon()
             self._directives.write_all_soon()
             self._users_changed.set()
+            self._registered.clear()
         if before and (found.run_id is None or found.run_id != before.run_id):
             # The address may lead to another server now, while our connections are to the old one.
             await self._disconnect()
@@ -148,6 +182,11 @@ class RedisStore(StoreLoops):
         if self._may_write():
             await self._placeholders.write(self._for_reading)
 
+    async def _have_jobs(self, groups: QueueGroups) -> dict[int, list[bool]]:
+        if len(groups) > 1:
+            return await self._for_waking.have_jobs(groups)
+        return await super()._have_jobs(groups)  # which needs no right to SELECT
+
     async def _put_documents(self, database: int, documents: Documents) -> None:
         connection = self._for_reading.of(database).connection
         await put_documents(connection, documents, self._directive_keys[database])
@@ -158,6 +197,49 @@ class RedisStore(StoreLoops):
 
     def _backlog_of(self, database: int) -> Backlog:
         return self._transport.backlog(self._for_backlogs.of(database).connection)
+
+    async def _keep_measuring(self) -> NoReturn:
+        pause = 0.0
+
+        async def step() -> None:
+            nonlocal pause
+            pause = await self._meter.step(self._occupancy)
+
+        while True:
+            succeeded = await self._attempt("measure", step())
+            await asyncio.sleep(pause if succeeded else _GATHER_SECONDS)
+
+    async def _keep_finding_unserved(self) -> NoReturn:
+        meter = self._meter
+        while True:
+            await asyncio.sleep(_UNSERVED_SECONDS)
+            if meter.usage:
+                looking = self._unserved.look(meter.censuses, meter.owners, self._for_backlogs)
+                await self._attempt("unserved", looking)
+
+    async def _keep_register(self) -> NoReturn:
+        while True:
+            self._occupancy_changed.clear()
+            await self._attempt("search", self._search_for(self._occupancy.unplaced))
+            await self._attempt("register", self._enter_occupants())
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_REGISTER_SECONDS):
+                    await self._occupancy_changed.wait()
+
+    async def _search_for(self, addresses: frozenset[Address]) -> None:
+        began = time.monotonic()
+        if not addresses:
+            self._search = None
+        elif not self._search or self._search.asked != addresses or began >= self._search_again_at:
+            self._search = await self._register.search(addresses)
+            self._search_again_at = began + _SEARCH_PAUSE_FACTOR * (time.monotonic() - began)
+
+    async def _enter_occupants(self) -> None:
+        wanted = {each for each in self._occupancy.occupants if each.entry is not None}
+        if (missing := wanted - self._registered) and self._may_write():
+            await self._register.enter(missing)
+            self._registered |= missing
+        self._registered &= wanted
 
     async def _keep_watching_users(self) -> NoReturn:
         while True:
@@ -221,6 +303,7 @@ class RedisStore(StoreLoops):
         await self._for_reading.close()
         await self._for_backlogs.close()
         await self._activity.close()
+        await self._meter.connection.close_when_idle()
         for node in (self._primary, *self._other_nodes.values()):
             await node.connection.close_when_idle()
 

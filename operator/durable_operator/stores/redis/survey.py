@@ -1,15 +1,26 @@
 """Asks a Redis server what it is, how it is set up, and which other nodes belong with it."""
 
 import asyncio
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import compress
 
 from durable_operator.brokers.status import ServerFacts
+from durable_operator.model.problems import Problem
+from durable_operator.reasons import Reason
 from durable_operator.stores.store import TIMEOUT_SECONDS
 from durable_pools.queues.errors import BrokerAuthFailed, BrokerError, BrokerRefused
 from durable_pools.queues.redis.connection import RedisConnection, fields
 from durable_pools.queues.redis.endpoint import Endpoint
+from durable_pools.queues.redis.scripts import WRITE_CHECK
 from durable_pools.queues.urls import HostPort
+
+_ALMOST_FULL = 0.9  # of maxmemory
+_WRITE_REFUSALS = {
+    "OOM": "It is at its maxmemory. Raise that, or drain or purge the largest of the namespaces in "
+    "the broker's status.",
+    "MISCONF": "It cannot save to its disk. Check that its volume has room, and read its log.",
+    "NOREPLICAS": "It has fewer replicas than its min-replicas-to-write. Bring them back.",
+}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -18,9 +29,11 @@ class RedisSurvey:
     run_id: str | None  # differs between two processes
     replication_id: str | None  # is shared by a primary and its replicas
     is_replica: bool
+    write_refusal: Problem | None
     primary: HostPort | None  # that a replica follows
     replicas: frozenset[HostPort]
     sentinels_with_login: frozenset[HostPort]  # those that refuse an anonymous client
+    oom_errors: int = field(default=0, compare=False)  # that it has ever given to any client
 
     @property
     def ids(self) -> frozenset[str]:
@@ -39,7 +52,7 @@ def parse_info(reply: object) -> dict[str, str]:
     return dict(line.split(":", 1) for line in lines if ":" in line)
 
 
-async def survey(endpoint: Endpoint) -> RedisSurvey:
+async def survey(endpoint: Endpoint, before: RedisSurvey | None = None) -> RedisSurvey:
     """A managed Redis may refuse any of these questions.
 
     It uses a new connection each time, because the address may now lead to another server.
@@ -47,15 +60,24 @@ async def survey(endpoint: Endpoint) -> RedisSurvey:
     async with RedisConnection(endpoint, TIMEOUT_SECONDS) as connection:
         text, settings, default_user = await connection.attempt(
             [
-                ("INFO", "server", "memory", "replication"),
-                ("CONFIG", "GET", "appendonly", "save", "aclfile"),
+                ("INFO", "server", "memory", "replication", "errorstats"),
+                ("CONFIG", "GET", "appendonly", "save", "aclfile", "databases"),
                 ("ACL", "GETUSER", "default"),
             ]
         )
         hello = connection.server
         if connection.is_cluster:  # raises unless this node has the prefix's slot
             await connection.attempt([("EXISTS", endpoint.slot_key or "")])
+        is_replica = hello["role"] == b"replica"
+        write_refusal = None if is_replica else await _write_refusal(connection)
     info = parse_info(text)
+    # A Redis that is almost full accepts our check, while it refuses the engines' larger writes.
+    oom_errors = int(info.get("errorstat_OOM", "count=0").removeprefix("count="))
+    is_almost_full = (
+        0 < _ALMOST_FULL * int(info.get("maxmemory", 0)) < int(info.get("used_memory", 0))
+    )
+    if before and oom_errors > before.oom_errors and is_almost_full:
+        write_refusal = write_refusal or _refused("OOM")
     with_login = await _sentinels_with_login(endpoint) if endpoint.master_name else frozenset()
     facts = ServerFacts(
         version=f"{hello['server'].decode()} {hello['version'].decode()}",
@@ -66,8 +88,13 @@ async def survey(endpoint: Endpoint) -> RedisSurvey:
         config = fields(settings)
         persistent = config.get("appendonly") == b"yes" or bool(config.get("save"))
         facts = replace(facts, persistent=persistent, has_acl_file=bool(config.get("aclfile")))
+        facts = replace(facts, databases=int(config.get("databases", 0)) or None)
+    if hello["mode"] == b"cluster":
+        facts = replace(facts, databases=1)
     if isinstance(default_user, list):
-        is_open = {b"on", b"nopass"} <= {*fields(default_user)["flags"]}
+        user = fields(default_user)
+        can_do_anything = user["commands"] != b"-@all" or bool(user["selectors"])
+        is_open = {b"on", b"nopass"} <= {*user["flags"]} and can_do_anything
         facts = replace(facts, default_user_open=is_open)
 
     replicas = set()
@@ -82,11 +109,27 @@ async def survey(endpoint: Endpoint) -> RedisSurvey:
         facts=facts,
         run_id=info.get("run_id"),
         replication_id=info.get("master_replid"),
-        is_replica=hello["role"] == b"replica",
+        is_replica=is_replica,
+        write_refusal=write_refusal,
+        oom_errors=oom_errors,
         primary=primary,
         replicas=frozenset(replicas),
         sentinels_with_login=with_login,
     )
+
+
+async def _write_refusal(connection: RedisConnection) -> Problem | None:
+    """It needs no right to write, so it works for a read-only login too."""
+    try:
+        await connection.run(WRITE_CHECK)
+    except BrokerRefused as refusal:
+        return next((_refused(x) for x in _WRITE_REFUSALS if f": {x} " in str(refusal)), None)
+    return None
+
+
+def _refused(code: str) -> Problem:
+    message = f"Redis refuses writes, so engines cannot queue steps. {_WRITE_REFUSALS[code]}"
+    return Problem(reason=Reason.WRITES_REFUSED, message=message)
 
 
 async def _sentinels_with_login(endpoint: Endpoint) -> frozenset[HostPort]:
