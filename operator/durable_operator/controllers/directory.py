@@ -9,6 +9,7 @@ from durable_operator.brokers.resolved import BrokerBinding, ResolvedBroker
 from durable_operator.cluster.cache import Cache
 from durable_operator.model.identity import Access
 from durable_operator.model.objects import Key
+from durable_operator.model.problems import Problem
 from durable_operator.stores.store import Store
 from durable_pools.queues.layouts import layout_of
 from durable_pools.wire.names import Address
@@ -29,12 +30,16 @@ class BrokerDirectory:
     def bind(self, use: BrokerNamespace, asking: str) -> BrokerBinding | Denied | Undecided | None:
         """None while the broker is still being looked at, which takes some seconds at most."""
         broker, namespace = use
-        if broker in self.resolved:
-            return self.resolved[broker].bind(namespace, asking)
+        if resolved := self.resolved.get(broker):
+            return None if namespace in resolved.unplaced else resolved.bind(namespace, asking)
         found = self._brokers.get(Key("", broker))
         if found and found.meta.deleted is None:
             return None
         return ResolvedBroker.missing(broker).bind(namespace, asking)
+
+    def over_quota(self, access: Access) -> Problem | None:
+        resolved = self.resolved.get(access.broker)
+        return resolved.over_quota.get(access.address.namespace) if resolved else None
 
     def other_channels(self, access: Access, asking: str) -> frozenset[str]:
         """The control channels that these pods listen on and are granted, besides their own."""

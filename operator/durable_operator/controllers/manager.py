@@ -88,6 +88,8 @@ class Manager:
             self._listen(stack)
             self._metrics.plans = self.pools.plans
             stack.callback(setattr, self._metrics, "plans", {})
+            self._metrics.brokers = self._brokers.statuses
+            stack.callback(setattr, self._metrics, "brokers", {})
             self._take_over()
             async with self._tasks:
                 self._tasks.create_task(self._writer.run())

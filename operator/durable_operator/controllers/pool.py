@@ -150,12 +150,14 @@ class PoolController:
         now = self.clock()
         admission = result.admission
         guard = result.guard
-        problem = None
+        problem = over_quota = write_refusal = None
         is_provisioned = False
         other_channels: frozenset[str] = frozenset()
         if store and isinstance(admission, Admitted):
             user = admission.access.user
             other_channels = self.directory.other_channels(admission.access, key.namespace)
+            over_quota = self.directory.over_quota(admission.access)
+            write_refusal = store.health.write_refusal if store.health else None
             is_provisioned = self.writes.is_written(admission) and store.has_user(user)
             problem = (store.health and store.health.problem) or store.user_problem(user)
         return PoolSnapshot(
@@ -173,7 +175,8 @@ class PoolController:
             and Problem(
                 reason=_POOL_REASONS.get(problem.reason, problem.reason), message=problem.message
             ),
-            write_problem=store.write_problem(key) if store else None,
+            write_problem=(store.write_problem(key) if store else None) or write_refusal,
+            over_quota=over_quota,
             provisioned=is_provisioned,
             other_channels=other_channels,
             guard=self.candidates.as_found(pool.meta, guard)

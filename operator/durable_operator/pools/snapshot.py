@@ -75,6 +75,7 @@ class PoolSnapshot:
     observation: Observation | None = None
     store_problem: Problem | None = None
     write_problem: Problem | None = None  # of a write for this pool that its store keeps refusing
+    over_quota: Problem | None = None  # of its engine namespace
     provisioned: bool = True  # its Secret, Deployment and Redis user are all in place
     guard: Candidate | Problem | None = None  # a Problem says why a new spec is not tried first
     other_channels: frozenset[str] = frozenset()  # the control channels granted besides its own

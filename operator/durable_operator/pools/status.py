@@ -48,6 +48,7 @@ class Findings:
     wait_p95: float | None = None
     provisioned: bool = False
     write_problem: Problem | None = None
+    over_quota: Problem | None = None
     failures: Failures = field(default_factory=Failures)
     rollout: RolloutStatus | None = None
     flow: FlowControl = field(default_factory=FlowControl)
@@ -177,6 +178,7 @@ def _steps_failing(findings: Findings, maker: ConditionMaker) -> Condition:
 def _while_they_hold(findings: Findings, maker: ConditionMaker) -> list[Condition]:
     """These conditions are present only while they hold."""
     problems: dict[ConditionType, Problem | None] = {
+        "OverQuota": findings.over_quota,
         "PodsLost": lost.problem([*findings.fleet, *findings.candidates]),
         "WritesFailing": findings.write_problem,
         "LimitsIgnored": findings.flow.ignored,

@@ -64,6 +64,7 @@ def report(
         wait_p95=observed.totals.wait_p95(),
         provisioned=snapshot.provisioned,
         write_problem=snapshot.write_problem,
+        over_quota=snapshot.over_quota,
         failures=observed.failures,
         rollout=rollout_status,
         flow=observed.flow,
