@@ -16,6 +16,7 @@ from rich.text import Text
 from durable_operator.plugin import kubectl, rollout
 from durable_operator.plugin.kubectl import POOLS, Form, Json, Kubectl
 from durable_operator.plugin.leader import LeaderCheck
+from durable_operator.plugin.namespaces import namespace_tables
 
 _REFRESH_SECONDS = 2
 
@@ -56,6 +57,8 @@ def status(
             print(json.dumps(pools[0] if one else {"items": pools}, indent=2), flush=True)
         elif pools != shown:
             Console(width=None if console.is_terminal else 400).print(_page(pools))
+        if not watch and output is Form.text and not any("stale" in each for each in pools):
+            console.print(Group(*namespace_tables(cluster, pool, everywhere)), end="")
         if not watch:
             return
         shown = pools
