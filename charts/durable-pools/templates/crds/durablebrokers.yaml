@@ -405,8 +405,18 @@ spec:
                       maximum: 99999
                       minimum: 0
                       type: integer
-                      description: A Redis database of its own, which hides its key names from other engines'
-                        scans.
+                      description: Its Redis database. Unset, a new namespace with an engineSecret gets
+                        a spare one, which hides its key names from other engines' scans, and any other
+                        is in the url's. No job is moved.
+                    maxMemory:
+                      maxLength: 16
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a size in Ki, Mi, Gi, k, M or G, such as 256Mi or 1.5Gi
+                        rule: self.matches(r'^([0-9]{1,7}([.][0-9]{1,3})?)(k|M|G|Ki|Mi|Gi)$')
+                      description: A fixed quota of Redis's memory, such as 256Mi, above which its engine
+                        can add no task. Unset, it may use what the other namespaces leave free, until
+                        Redis nears its maxmemory.
                     workerCredentialsSecretRef:
                       properties:
                         name:
@@ -487,6 +497,9 @@ spec:
               message: 'keyPrefix and controlPrefix need transport: adonis-queue'
               rule: self.transport == 'adonis-queue' || !has(self.namespaces) || self.namespaces.all(n,
                 !has(n.keyPrefix) && !has(n.controlPrefix))
+            - fieldPath: .namespaces
+              message: 'maxMemory needs an engineSecret: the operator can hold only a login that it makes'
+              rule: '!has(self.namespaces) || self.namespaces.all(n, !has(n.maxMemory) || has(n.engineSecret))'
             description: What is wanted.
           status:
             properties:
@@ -531,7 +544,7 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
-                description: Ready and Safe.
+                description: Ready, Safe and, while any namespace is over its quota, OverQuota.
               reachable:
                 type: boolean
                 description: Whether the operator can talk to the server.
@@ -547,6 +560,71 @@ spec:
                   type: string
                 type: array
                 description: The engine namespaces that may be used.
+              namespaces:
+                items:
+                  properties:
+                    name:
+                      description: The engine's namespace.
+                      type: string
+                    database:
+                      description: The Redis database that has its keys.
+                      type: integer
+                    assigned:
+                      type: boolean
+                      description: Present if the operator chose that database.
+                    ownerUid:
+                      type: string
+                      description: With selfService, the uid of the Kubernetes namespace that it belongs
+                        to.
+                    usedBytes:
+                      type: integer
+                      description: An estimate of the memory that its keys use.
+                    maxBytes:
+                      type: integer
+                      description: Its maxMemory, if it has one.
+                    overQuota:
+                      type: boolean
+                      description: Present while it is over its quota. Its engine is then held, if its
+                        login is from here.
+                  required:
+                  - name
+                  - database
+                  type: object
+                type: array
+                description: 'On Redis: where each of those is, and how much memory it uses.'
+              usedBytes:
+                type: integer
+                description: The memory that Redis uses in all.
+              maxBytes:
+                type: integer
+                description: Redis's maxmemory, if it has one.
+              unservedQueues:
+                items:
+                  properties:
+                    namespace:
+                      description: The engine's namespace.
+                      type: string
+                    name:
+                      description: The step or the workflow, with any partition.
+                      type: string
+                    database:
+                      description: The Redis database that the queue is in.
+                      type: integer
+                    waiting:
+                      description: The jobs that wait there.
+                      type: integer
+                    nearest:
+                      type: string
+                      description: The most similar name that a pool of that namespace serves.
+                  required:
+                  - namespace
+                  - name
+                  - database
+                  - waiting
+                  type: object
+                type: array
+                description: 'On Redis: up to 20 queues whose jobs no pool serves, and nothing else is
+                  taking.'
               engineLogins:
                 items:
                   properties:
