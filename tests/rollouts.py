@@ -41,7 +41,7 @@ def ended(team, timeout):
     return until(found, timeout, "the rollout to end", every=0.25)
 
 
-def run(team, admin, fault, timeout=180):
+def run(team, fault, timeout=180):
     """At 20 steps a second of 100 ms."""
     scaling = {"maxReplicas": 2, "targetWait": "10s", "idleTimeout": "30s"}
     rollout = {"strategy": "Guarded", "retryOnStable": True}
@@ -68,5 +68,5 @@ def run(team, admin, fault, timeout=180):
         )
     ]
     until(lambda: not any("candidate" in name for name in team.pods()), 60, every=0.25)
-    results = int(admin.get(f"bull:durable-{team.name}-results:id"))
+    results = int(team.redis.get(f"bull:durable-{team.name}-results:id"))
     return Rollout(status, seconds, len(runs), harmed, results, observed_wait)

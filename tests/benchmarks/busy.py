@@ -19,7 +19,7 @@ from tests.benchmarks.report import Report, percentile
 from tests.e2e.tenant import Tenant
 from tests.support.bus import BullBus, now_ms
 from tests.support.kube import connected
-from tests.support.operator import OperatorProcess, install_crds
+from tests.support.operator import OperatorProcess, install_crds, redis_of
 from tests.support.waiting import until
 
 CLUSTER = "with-no-pods"
@@ -74,7 +74,7 @@ class Workers(threading.Thread):
 
 
 def measure(kube, operator, server, report):
-    tenant = Tenant(kube, "bench", {"url": server.url})
+    tenant = Tenant(kube, "bench", redis_of(server), database=0)
     tenant.defaults = {"worker": {"image": "worker:1"}, "concurrency": SLOTS}
     bus = BullBus(server.client, "durable-bench")
     fill(tenant, operator, range(ASLEEP + BUSY))

@@ -16,7 +16,7 @@ from tests.benchmarks.report import Report, percentile
 from tests.e2e.tenant import Tenant
 from tests.support.bus import BullBus
 from tests.support.kube import connected, manifest
-from tests.support.operator import OperatorProcess, install_crds
+from tests.support.operator import OperatorProcess, install_crds, redis_of
 from tests.support.waiting import until
 
 CLUSTER = "with-no-pods"
@@ -141,7 +141,7 @@ def failovers(folder, report):
 
 
 def at_scale(kube, operator, server, report):
-    tenant = Tenant(kube, "bench", {"url": server.url})
+    tenant = Tenant(kube, "bench", redis_of(server), database=0)
     tenant.defaults = {"worker": {"image": "worker:1"}}
     bus = BullBus(server.client, "durable-bench")
     fill(tenant, operator, range(100))

@@ -1,10 +1,7 @@
 """Guarded rollouts on real pods, one at a time: how long each takes, and what it harms."""
 
-import redis
-
 from tests import rollouts
 from tests.e2e.team import Team, install
-from tests.support import chart
 from tests.support.kube import connected
 
 CLUSTER = "with"
@@ -14,12 +11,10 @@ def run(_server):
     rows = []
     with connected() as kube:
         witness = install(kube)
-        login = kube.secret(chart.NAMESPACE, "durable-redis-admin")
-        admin = redis.Redis(port=chart.REDIS_PORT, **login)
         for fault in ("none", *rollouts.BAD_RELEASES):
             team = Team(kube, witness, f"release-{fault}")
             try:
-                each = rollouts.run(team, admin, fault)
+                each = rollouts.run(team, fault)
             finally:
                 team.close()
             rows.append(

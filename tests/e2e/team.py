@@ -2,6 +2,7 @@
 
 import fcntl
 from contextlib import suppress
+from functools import cached_property
 from json import dumps
 
 import redis
@@ -81,6 +82,13 @@ class Team(Tenant):
     @property
     def url(self):
         return chart.outside_url(until(lambda: self.kube.secret(self.name, "durable-engine")))
+
+    @cached_property
+    def redis(self):
+        """The chart's Redis as its administrator, in this tenant's database."""
+        login = self.kube.secret(chart.NAMESPACE, "durable-redis-admin")
+        database = int(until(lambda: self.secret("durable-engine"))["db"])
+        return redis.Redis(port=chart.REDIS_PORT, db=database, decode_responses=True, **login)
 
     def engine(self, count=1, step="work", options=None, **task):
         """The real engine, under this tenant's own login."""

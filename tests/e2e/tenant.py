@@ -16,13 +16,15 @@ def merged(base, more):
 
 
 class Tenant:
-    def __init__(self, kube, name, redis, **broker):
+    def __init__(self, kube, name, redis, database=None, **broker):
+        """With no `database`, the operator chooses one."""
         self.kube, self.name = kube, name
         self.defaults = {}
         labels = {"pod-security.kubernetes.io/enforce": "restricted"}
         kube.create("namespaces", manifest("Namespace", name, labels=labels))
         secret = {"namespace": name, "name": "durable-engine"}
         grant = {"name": name, "allowFrom": [name], "engineSecret": secret}
+        grant |= {} if database is None else {"database": database}
         spec = ({"redis": redis} if redis else {}) | {"namespaces": [grant]} | broker
         kube.create(BROKERS, manifest("DurableBroker", name, spec=spec))
 

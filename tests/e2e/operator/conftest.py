@@ -6,7 +6,7 @@ import pytest
 
 from tests.e2e.tenant import Tenant
 from tests.support.bus import BUSES
-from tests.support.operator import OperatorProcess, install_crds, remove_crds
+from tests.support.operator import OperatorProcess, install_crds, redis_of, remove_crds
 from tests.support.workers import WorkerProcess
 
 
@@ -28,8 +28,10 @@ def operator(tmp_path_factory):
 def new_tenant(kube, server):
     tenants = []
 
-    def new(redis=None, **broker):
-        tenant = Tenant(kube, f"t{secrets.token_hex(3)}", redis or {"url": server.url}, **broker)
+    def new(redis=None, database=0, **broker):
+        """It is in database 0 unless told otherwise, where `server.client` sees its keys."""
+        name = f"t{secrets.token_hex(3)}"
+        tenant = Tenant(kube, name, redis or redis_of(server), database, **broker)
         tenant.defaults = {
             "steps": ["work"],
             "worker": {"image": "worker:1"},

@@ -1,6 +1,7 @@
 """Grants, users and Secrets, on the kinds of Redis that people run."""
 
 import json
+import re
 from collections import Counter
 
 import pytest
@@ -8,10 +9,11 @@ import redis
 import trustme
 
 from tests.e2e.tenant import BROKERS, POOLS
-from tests.support.kube import condition, manifest
+from tests.support.bus import BullBus
+from tests.support.kube import condition, kubectl, manifest
 from tests.support.node import Engine
-from tests.support.operator import HOME
-from tests.support.redis_server import RedisServer, replicated
+from tests.support.operator import HOME, redis_of
+from tests.support.redis_server import PASSWORD, RedisServer, replicated
 from tests.support.waiting import throughout, until
 
 
@@ -45,7 +47,7 @@ def test_self_service_and_the_withdrawal_of_a_grant(tenant, kube):
 
 
 def test_a_second_broker_on_the_same_server_and_prefix_is_refused(tenant, new_tenant, server):
-    other = new_tenant({"url": f"redis://localhost:{server.port}"})
+    other = new_tenant(redis_of(server, url=f"redis://localhost:{server.port}"))
     older, newer = sorted(
         (tenant, other), key=lambda t: (t.broker()["metadata"]["creationTimestamp"], t.name)
     )
@@ -75,9 +77,13 @@ def test_users_come_back_after_a_restart_and_the_risks_are_named(new_tenant, ope
     with RedisServer(tmp_path / "bare", "--maxmemory-policy", "allkeys-lru") as server:
         tenant = new_tenant({"url": server.url})
         tenant.add_pool()
-        tenant.says("Idle")
+        assert "allkeys-lru" in tenant.says("NamespaceNotGranted")
         risks = {"EvictionPolicy", "NoPersistence", "DefaultUserOpen", "UsersNotPersisted"}
-        assert until(tenant.warnings).keys() == risks
+        assert until(tenant.warnings).keys() == {*risks, "NamespaceRefused"}
+        server.client.config_set("maxmemory-policy", "noeviction")
+        until(lambda: "default user" in tenant.says("NamespaceNotGranted"))
+        tenant.edit_broker(redis=redis_of(server))
+        tenant.says("Idle")
         assert tenant.broker()["status"]["version"].startswith("redis 8.")
         with server.away():
             pass
@@ -97,11 +103,10 @@ def test_what_was_deleted_while_the_operator_was_down_is_gone_and_swept(
 
 
 def test_a_database_of_its_own_and_no_password_anywhere(new_tenant, operator, server, kube, fleet):
+    server.require_password()
     server.client.execute_command("ACL", "SETUSER", "admin", "on", ">hunter2", "~*", "&*", "+@all")
     login = home_secret(kube, f"admin-{server.port}", username="admin", password="wrong\n")
-    tenant = new_tenant({"url": server.url, "credentialsSecretRef": login})
-    (grant,) = tenant.broker()["spec"]["namespaces"]
-    tenant.edit_broker(namespaces=[grant | {"database": 3}])
+    tenant = new_tenant({"url": server.url, "credentialsSecretRef": login}, database=None)
     tenant.add_pool(steps=["echo"])
     assert "refused user admin" in tenant.says("BrokerAuthFailed")
 
@@ -112,7 +117,7 @@ def test_a_database_of_its_own_and_no_password_anywhere(new_tenant, operator, se
     with Engine(secrets[1]["url"], "echo", 3, namespace=tenant.name) as engine:
         assert engine.outputs() == [{"n": n} for n in range(3)]
 
-    assert server.client.info("keyspace").keys() == {"db3"}
+    assert server.client.info("keyspace").keys() == {"db15"}
     shown = [tenant.pool(), tenant.broker(), tenant.deployment(), kube.items("events")]
     shown = json.dumps(shown) + operator.log + operator.get("/metrics")
     assert not [p for p in ("hunter2", *(each["password"] for each in secrets)) if p in shown]
@@ -159,7 +164,8 @@ def test_the_ca_bundle_reaches_the_pods_and_the_printed_configuration_works(
     )
     with RedisServer(tmp_path / "tls", tls=authority) as server:
         ca = home_secret(kube, f"ca-{server.port}", **{"ca.crt": bundle})
-        tenant = new_tenant({"url": f"rediss://127.0.0.1:{server.tls_port}", "caSecretRef": ca})
+        url = f"rediss://127.0.0.1:{server.tls_port}"
+        tenant = new_tenant(redis_of(server, url=url, caSecretRef=ca))
         tenant.add_pool(steps=["echo"])
         tenant.says("Idle")
         volumes = tenant.deployment()["spec"]["template"]["spec"]["volumes"]
@@ -172,15 +178,18 @@ def test_the_ca_bundle_reaches_the_pods_and_the_printed_configuration_works(
             assert engine.outputs() == [{"n": 0}]
 
 
-@pytest.mark.parametrize("password", [None, "guarded"])
+@pytest.mark.parametrize("password", [None, PASSWORD])
 def test_a_sentinel_failover_under_load_loses_no_step(
-    new_tenant, operator, tmp_path, journal, fleet, kube, password
+    new_tenant, operator, tmp_path, journal, fleet, password
 ):
     with replicated(tmp_path, password) as (primary, replica, sentinels):
         spec = {"sentinel": {"addresses": sentinels, "masterName": "main"}}
-        if password:
-            spec["credentialsSecretRef"] = home_secret(kube, "sentinel", password=password)
-        tenant = new_tenant(spec)
+        for address in sentinels:
+            with redis.Redis.from_url(f"redis://{address}", password=password) as sentinel:
+                sentinel.execute_command("SENTINEL", "SET", "main", "auth-pass", PASSWORD)
+        replica.require_password()
+        spec["credentialsSecretRef"] = redis_of(primary)["credentialsSecretRef"]
+        tenant = new_tenant(spec, database=None)
         tenant.add_pool(steps=["nap"])
         tenant.says("Idle")
         until(lambda: tenant.secret()["username"] in replica.client.acl_users())
@@ -215,3 +224,54 @@ def test_a_deleted_broker_leaves_running_pools_as_they_are(tenant, kube):
     tenant.says("BrokerNotFound")
     throughout(1, lambda: tenant.replicas() == 1 and works(url))
     kube.delete(POOLS, tenant.name, "pool")
+
+
+def test_a_quota_is_checked_by_the_api_server_and_shown_by_the_plugin(new_tenant, operator, server):
+    tenant = new_tenant(database=None)
+    (grant,) = tenant.broker()["spec"]["namespaces"]
+    for wrong, cause in (
+        (grant | {"maxMemory": "512MB"}, "such as 256Mi"),
+        ({"name": "a", "maxMemory": "1Gi"}, "needs an engineSecret"),
+    ):
+        patch = json.dumps({"spec": {"namespaces": [wrong]}})
+        edit = ("patch", "dbr", tenant.name, "--type=merge", "--patch", patch)
+        assert cause in kubectl(*edit, check=False).stderr
+    tenant.edit_broker(namespaces=[grant | {"maxMemory": "1Mi"}])
+    tenant.add_pool()
+    tenant.says("Idle")
+
+    BullBus(server.in_database(15), tenant.bus.prefix).dispatch("work", "x" * 2**21)
+
+    assert "its maxMemory of 1Mi" in tenant.says("OverQuota", kind="OverQuota")
+    assert re.search(rf"{tenant.name} +15 +2\S*Mi +1Mi +over quota", tenant.plugin("status").stdout)
+    assert re.search("problem +pool +OverQuota", tenant.plugin("doctor", "pool").stdout)
+    server.client.config_set("maxmemory", 1)
+    until(lambda: condition(tenant.broker())["reason"] == "WritesRefused")
+
+
+@pytest.mark.long
+def test_a_remade_namespace_starts_empty_and_purge_frees_both_databases(tenant, server, kube):
+    name, selector = f"{tenant.name}-pr", {"matchLabels": {"by": tenant.name}}
+    tenant.edit_broker(selfService={"namespaceSelector": selector})
+
+    def make():
+        kube.create("namespaces", manifest("Namespace", name, labels=selector["matchLabels"]))
+        database = int(until(lambda: kube.secret(name, "durable-engine"))["db"])
+        BullBus(server.in_database(database), f"durable-{name}").dispatch("work")
+        return database
+
+    def delete():
+        kube.delete("namespaces", None, name)
+        until(lambda: kube.get("namespaces", None, name) is None, 90)
+
+    assert make() == 15
+    delete()
+    assert make() == 14
+    purge = ("purge", name, "--broker", tenant.name, "--yes")
+    assert "Removed" in tenant.plugin(*purge, "--database=15").stdout
+    assert server.client.info("keyspace").keys() == {"db14"}
+    (queue,) = until(lambda: tenant.broker()["status"].get("unservedQueues"), 120)
+    assert (queue["namespace"], queue["name"]) == (name, "work")
+    delete()
+    assert "Removed" in tenant.plugin(*purge).stdout
+    assert server.client.info("keyspace") == {}

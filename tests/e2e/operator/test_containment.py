@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from tests.e2e.operator.test_brokers import works
 from tests.e2e.tenant import BROKERS, POOLS
 from tests.support.kube import condition, manifest
+from tests.support.operator import redis_of
 from tests.support.redis_server import RedisServer
 from tests.support.specs import broker_specs, pool_specs
 from tests.support.waiting import throughout, until
@@ -152,7 +153,7 @@ def test_a_pool_deleted_and_applied_again_at_once_wakes_for_its_first_job(tenant
 @pytest.mark.parametrize("key", ["1:lock", "id"])
 def test_a_huge_value_in_redis_never_reaches_the_operator(new_tenant, operator, tmp_path, key):
     with RedisServer(tmp_path / "bare") as server:
-        tenant = new_tenant({"url": server.url})
+        tenant = new_tenant(redis_of(server))
         tenant.add_pool()
         tenant.says("Idle")
         process, queue = psutil.Process(operator.process.pid), tenant.bus.queue("work")
@@ -172,7 +173,7 @@ def test_a_server_that_will_not_identify_itself_gets_no_colliding_login(tenant, 
     until(lambda: tenant.secret("durable-engine"))
     server.client.execute_command("ACL", "SETUSER", "default", "-info")
     clash = {"prefix": f"durable-{tenant.name}", "namespaces": []}
-    other = new_tenant({"url": f"redis://localhost:{server.port}"}, **clash)
+    other = new_tenant(redis_of(server, url=f"redis://localhost:{server.port}"), **clash)
     other.edit_broker(namespaces=[{"name": "default", "allowFrom": [other.name]}])
     other.add_pool(namespace="default")
 

@@ -79,7 +79,7 @@ def test_nothing_shrinks_or_wakes_blind(tenant, operator, server):
 
 
 def test_another_fleets_jobs_wake_nothing(tenant, server, journal, fleet):
-    fleet(server.url, tenant, "hold", concurrency=4)
+    fleet(server.require_password(), tenant, "hold", concurrency=4)
     for _ in range(3):
         tenant.bus.dispatch("hold")
     until(lambda: journal.starts() == 3)
@@ -110,4 +110,6 @@ def test_a_pools_series_go_with_it(tenant, operator, kube):
     )
     until(lambda: series in operator.get("/metrics"))
     kube.delete("durableworkerpools", tenant.name, "pool")
+    until(lambda: f'pool_namespace="{tenant.name}"' not in operator.get("/metrics"))
+    kube.delete("durablebrokers", None, tenant.name)
     until(lambda: tenant.name not in operator.get("/metrics"))

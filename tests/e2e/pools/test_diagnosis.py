@@ -36,30 +36,30 @@ FAULTS = {
 
 
 @pytest.mark.parametrize(("spec", "reason", "cause"), FAULTS.values(), ids=FAULTS)
-def test_a_pod_that_cannot_work_is_explained_and_no_more_are_made(team, admin, spec, reason, cause):
+def test_a_pod_that_cannot_work_is_explained_and_no_more_are_made(team, spec, reason, cause):
     team.add_pool(**spec)
     team.edit_pool(scaling={"minReplicas": 1})
 
     assert cause in team.says(reason)
 
     key = team.status()["queues"][0]["key"]
-    admin.lpush(key, *range(50))
+    team.redis.lpush(key, *range(50))
     until(lambda: team.status().get("waiting") == 50)
     throughout(1, lambda: team.replicas() == 1)
     ready = ("wait", "--for=condition=Ready", "--timeout=0", "-n", team.name, "dwp/pool")
     assert kubectl(*ready, check=False).returncode
-    admin.delete(key)
+    team.redis.delete(key)
 
 
-def test_pods_with_no_node_are_explained_and_all_asked_for_at_once(team, admin):
+def test_pods_with_no_node_are_explained_and_all_asked_for_at_once(team):
     team.add_pool(worker={"resources": {"requests": {"cpu": 900}}}, scaling={"minReplicas": 1})
     assert "Insufficient cpu" in team.says("Unschedulable")
 
-    admin.lpush(key := team.status()["queues"][0]["key"], *range(50))
+    team.redis.lpush(key := team.status()["queues"][0]["key"], *range(50))
 
     until(lambda: len(team.pods()) == 3)
     assert condition(team.pool())["reason"] == "Unschedulable"
-    admin.delete(key)
+    team.redis.delete(key)
 
 
 def test_a_pod_whose_heartbeat_has_stopped_gets_a_replacement(team):

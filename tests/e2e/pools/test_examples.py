@@ -40,13 +40,15 @@ def test_a_preview_environment_serves_itself_and_is_purged(installed, kube, admi
     folder = ROOT / "examples" / "previews"
     kubectl("apply", "-f", folder)
     kubectl("wait", "--for=condition=Ready", "--timeout=60s", "-n", "pr-123", "dwp/documents")
-    url = chart.outside_url(until(lambda: kube.secret("pr-123", "durable-engine")))
+    secret = until(lambda: kube.secret("pr-123", "durable-engine"))
+    url = chart.outside_url(secret)
     options = {"namespace": "pr-123", "prefix": "preview", "input": {"text": "a cat"}}
 
     with Engine(url, "documents.keywords", **options) as engine:
         assert engine.outputs() == [{"words": 2, "top": ["cat"]}]
 
+    assert f"db{secret['db']}" in admin.info("keyspace")
     kubectl("delete", "namespace", "pr-123")
     assert "Removed" in kubectl("durable", "purge", "pr-123", "--broker=previews", "--yes").stdout
-    assert admin.keys("*preview-pr-123*") == []
+    assert f"db{secret['db']}" not in admin.info("keyspace")
     kubectl("delete", "-f", folder / "broker.yaml")

@@ -86,3 +86,5 @@ def test_two_namespaces_on_one_redis_do_not_cross(new_team):
             ):
                 with pytest.raises(redis.exceptions.NoPermissionError):
                     client.lpush(key, "forged")
+        assert int(team.secret()["db"]) > 0
+        assert [key for key in team.redis.scan_iter() if f"{other.name}-results" in key] == []

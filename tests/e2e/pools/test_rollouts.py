@@ -19,8 +19,8 @@ pytestmark = pytest.mark.timeout(400)
         for fault, reason in ({"none": "Passed"} | rollouts.BAD_RELEASES).items()
     ],
 )
-def test_no_release_fails_a_run_and_only_a_good_one_stays(team, admin, fault, reason):
-    rollout = rollouts.run(team, admin, fault, timeout=180 if fault == "none" else 120)
+def test_no_release_fails_a_run_and_only_a_good_one_stays(team, fault, reason):
+    rollout = rollouts.run(team, fault, timeout=180 if fault == "none" else 120)
 
     phase = "Complete" if fault == "none" else "RolledBack"
     reasons = {reason, "RunnerCrashing"} if fault == "crashes" else {reason}

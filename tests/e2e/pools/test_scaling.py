@@ -31,10 +31,10 @@ def test_scale_down_takes_the_idle_pods_and_spares_the_busy_one(team):
 
 
 @pytest.mark.throughput
-def test_a_saturated_downstream_is_found_and_the_pool_backs_off(team, admin):
+def test_a_saturated_downstream_is_found_and_the_pool_backs_off(team):
     team.add_pool(steps=["contend"], concurrency=8, scaling={"maxReplicas": 1})
     team.says("Idle")
-    bus = BullBus(admin, f"durable-{team.name}")
+    bus = BullBus(team.redis, f"durable-{team.name}")
     ids = ({"runId": f"r{n}", "seq": 0, "stepId": f"r{n}:0"} for n in range(6000))
     bus.flood("contend", (json.dumps(each | {"name": "contend"}) for each in ids))
     until(lambda: bus.result_count() > 300, 60, every=0.2)
@@ -46,12 +46,12 @@ def test_a_saturated_downstream_is_found_and_the_pool_backs_off(team, admin):
     assert team.replicas() < 3
 
 
-def test_a_python_workflow_starts_while_its_pool_has_no_pod(team, admin):
+def test_a_python_workflow_starts_while_its_pool_has_no_pod(team):
     team.add_pool(workflows=["pyflow"])
     until(lambda: team.status().get("workflowsReadFrom"), 90, "a pod to give the versions", 0.2)
     team.says("Idle")
     until(lambda: not team.pods(), 60, every=0.2)
-    until(lambda: admin.keys(f"durable-{team.name}-worker-heartbeat:pyflow:*"))
+    until(lambda: team.redis.keys(f"durable-{team.name}-worker-heartbeat:pyflow:*"))
     assert team.engine(2, options={"workflow": "pyflow"}).outputs() == [{"flow": 0}, {"flow": 1}]
 
 

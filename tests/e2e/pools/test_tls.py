@@ -31,8 +31,10 @@ def tenant(kube, installed):
     host = f"{name}.witness.svc"
     put_certificate(name, "witness", host)
     put_certificate(name, chart.NAMESPACE, "client")
+    login = {"name": f"{name}-login"}
+    apply(manifest("Secret", login["name"], chart.NAMESPACE, stringData={"password": "secret"}))
     command = (
-        "redis-server --protected-mode no --port 0 --tls-port 6379 --tls-auth-clients yes "
+        "redis-server --requirepass secret --port 0 --tls-port 6379 --tls-auth-clients yes "
         "--tls-cert-file /tls/tls.crt --tls-key-file /tls/tls.key --tls-ca-cert-file /tls/ca.crt"
     )
     mounts = [{"name": "tls", "mountPath": "/tls"}]
@@ -46,7 +48,8 @@ def tenant(kube, installed):
         chart.node_port(name, "witness", {"app": name}, chart.TLS_PORT),
     )
     kubectl("wait", "--for=condition=Ready", "--timeout=90s", "-nwitness", f"pod/{name}")
-    tenant = Tenant(kube, name, {"url": f"rediss://{host}", "caSecretRef": {"name": name}})
+    redis = {"url": f"rediss://{host}", "caSecretRef": {"name": name}}
+    tenant = Tenant(kube, name, redis | {"credentialsSecretRef": login})
     yield tenant
     tenant.close()
     kubectl("delete", "--wait=false", "-nwitness", "pod,service", name)
