@@ -20,6 +20,7 @@ BENCHMARKS = [
     "probation",
     "scaling",
     "keda",
+    "quotas",
     "operator",
     "busy",
     "postgres_pools",

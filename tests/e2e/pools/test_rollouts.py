@@ -19,10 +19,10 @@ pytestmark = pytest.mark.timeout(400)
         for fault, reason in ({"none": "Passed"} | rollouts.BAD_RELEASES).items()
     ],
 )
-def test_no_release_fails_a_run_and_only_a_good_one_stays(team, admin, fault, reason):
+def test_no_release_fails_a_run_and_only_a_good_one_stays(team, fault, reason):
     # The default tolerance would take over twice as long to pass the good one.
     rollout = rollouts.run(
-        team, admin, fault, timeout=180 if fault == "none" else 120, failureTolerance="3%"
+        team, fault, timeout=180 if fault == "none" else 120, failureTolerance="3%"
     )
 
     phase = "Complete" if fault == "none" else "RolledBack"
