@@ -1,4 +1,4 @@
-"""Faults under load from the real engine. `make chaos` runs the long form."""
+"""Faults under load from the real engine. `make chaos` runs them."""
 
 import random
 import time
@@ -94,7 +94,7 @@ class Faults:
         self._kube.delete("pods", chart.NAMESPACE, pod, gracePeriodSeconds=0)
 
 
-def run(kube, admin, teams, seed, rounds, pause, on_postgres=None):
+def run(kube, admin, teams, seed, rounds, pause, on_postgres):
     """Each round has every fault once, in a drawn order. Returns the counts.
 
     `teams` are two on Redis. `on_postgres` is a third, from chaos_postgres.py.
@@ -102,8 +102,6 @@ def run(kube, admin, teams, seed, rounds, pause, on_postgres=None):
     draw = random.Random(seed)
     faults = Faults(kube, admin, draw, on_postgres)
     kinds = [name for name in vars(Faults) if not name.startswith("_")]
-    if on_postgres is None:
-        kinds.remove("restart_postgres")
     plan = [kind for _ in range(rounds) for kind in draw.sample(kinds, len(kinds))]
     common = {
         "worker": {"leaseDuration": "10s"},
@@ -116,13 +114,10 @@ def run(kube, admin, teams, seed, rounds, pause, on_postgres=None):
             "probationTime": "0s",  # or a bad release could be promoted in a lull, and fail runs
         },
     }
-    teams = [*teams, on_postgres] if on_postgres else teams
-    # A limit makes a backlog last longer, and the short form has no time for two.
-    limited = teams if on_postgres else teams[:1]
-    for team, step in zip(teams, ["work", "work-in-batches", "work"], strict=False):
+    teams = [*teams, on_postgres]
+    for team, step in zip(teams, ["work", "work-in-batches", "work"], strict=True):
         limit = {"name": "api", "steps": [step], "concurrency": CONCURRENCY, "rate": f"{RATE}/s"}
-        limits = {"limits": [limit]} if team in limited else {}
-        team.add_pool(concurrency=48, steps=[step], **limits, **common)
+        team.add_pool(concurrency=48, steps=[step], limits=[limit], **common)
     for team in teams:
         team.says("Idle")
     options = {
@@ -178,7 +173,6 @@ def run(kube, admin, teams, seed, rounds, pause, on_postgres=None):
                     print(f"repeated: {step} of {team.name}, on {last_pod[step]} and then {pod}")
             last_pod[step] = pod
         counts.update(_units_of(team, faults.killed))
-    for team in limited:
         counts.update(_beyond_the_limit(team))
     return {**counts, **done}
 

@@ -45,9 +45,16 @@ def pytest(cluster, folder, processes=0, marks="", is_long=True):
     run(title, cluster.run, "pytest", "-q", f"tests/e2e/{folder}", *options)
 
 
+def call_then_print(*command):
+    """For a command that runs beside another, so that their lines are not mixed."""
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    print(f"\n{done.stdout}", end="", flush=True)
+    return done.returncode
+
+
 def check_and_build(engine, has_engine, images, with_checks):
     if with_checks:
-        console.print(stage("make check", [*MAKE, "check"]), end="", markup=False)
+        run("The unit tests", call_then_print, sys.executable, "-m", "pytest", "-q", "tests/unit")
     has_engine.result()
     with timed("Building the images"):
         stages.build_images(engine, images)
@@ -85,7 +92,7 @@ def suite(engine, target):
 
 
 def report(began, suite_began):
-    overlap = "`make check` and the images overlap with starting kind and the operator's tests."
+    overlap = "The unit tests and the images overlap with starting kind and the operator's tests."
     table = Table("Stage", "Minutes", box=None, caption=overlap)
     table.columns[1].justify = "right"
     rows = {"Installing Python packages": suite_began - began, **seconds}

@@ -4,19 +4,11 @@ import json
 
 import pytest
 
-from tests import chaos
 from tests.support import chart
 from tests.support.kube import kubectl, run
 from tests.support.waiting import until
 
 OPERATOR = "deployment/durable-operator", f"--namespace={chart.NAMESPACE}"
-
-
-@pytest.mark.timeout(400)
-@pytest.mark.long
-def test_a_short_chaos_run_loses_nothing_and_repeats_only_what_was_killed(new_team, kube, admin):
-    counts = chaos.run(kube, admin, [new_team(), new_team()], seed=1, rounds=1, pause=2)
-    assert not any(counts[each] for each in chaos.HARM), counts
 
 
 def test_with_no_leader_a_tenant_is_told_that_the_status_is_stale(team, kube, admin, tmp_path):
