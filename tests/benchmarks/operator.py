@@ -16,7 +16,7 @@ from tests.benchmarks.report import Report, percentile
 from tests.e2e.tenant import Tenant
 from tests.support.bus import BullBus
 from tests.support.kube import connected, manifest
-from tests.support.operator import OperatorProcess, install_crds
+from tests.support.operator import OperatorProcess, install_crds, redis_of
 from tests.support.waiting import until
 
 CLUSTER = "with-no-pods"
@@ -93,6 +93,7 @@ def idle_cost(kube, operator, server):
 
 def cost_of_edits(tenant, operator, server):
     """Percent of a core and of Redis while one pool's steps are changed ten times a second."""
+    tenant.edit_pool("p0", rollout={"strategy": "Rolling"})  # no pod runs here to prove a release
     before, began = cpu_seconds(operator, server), time.perf_counter()
     for number in range(1, 10 * QUIET + 1):
         tenant.edit_pool("p0", steps=["p0.b", f"p0.edit-{number % 7}"])
@@ -141,7 +142,7 @@ def failovers(folder, report):
 
 
 def at_scale(kube, operator, server, report):
-    tenant = Tenant(kube, "bench", {"url": server.url})
+    tenant = Tenant(kube, "bench", redis_of(server), database=0)
     tenant.defaults = {"worker": {"image": "worker:1"}}
     bus = BullBus(server.client, "durable-bench")
     fill(tenant, operator, range(100))

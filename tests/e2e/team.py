@@ -2,6 +2,7 @@
 
 import fcntl
 from contextlib import suppress
+from functools import cached_property
 from json import dumps
 
 import redis
@@ -9,6 +10,7 @@ import redis
 from tests.cluster import stages, tools
 from tests.e2e.tenant import Tenant
 from tests.support import chart
+from tests.support.bus import BullBus
 from tests.support.kube import apply, kubectl, manifest, run
 from tests.support.node import Engine
 from tests.support.redis_server import answers
@@ -82,6 +84,13 @@ class Team(Tenant):
     def url(self):
         return chart.outside_url(until(lambda: self.kube.secret(self.name, "durable-engine")))
 
+    @cached_property
+    def redis(self):
+        """The chart's Redis as its administrator, in this tenant's database."""
+        login = self.kube.secret(chart.NAMESPACE, "durable-redis-admin")
+        database = int(until(lambda: self.secret("durable-engine"))["db"])
+        return redis.Redis(port=chart.REDIS_PORT, db=database, decode_responses=True, **login)
+
     def engine(self, count=1, step="work", options=None, **task):
         """The real engine, under this tenant's own login."""
         assert not any(each.is_running for each in self.engines), "they would share their results"
@@ -92,6 +101,13 @@ class Team(Tenant):
         engine = Engine(self.url, step, count, namespace=self.name, input=task, **options)
         self.engines.append(engine)
         return engine
+
+    def bus(self):
+        """The engine's side of the queues, for a test that needs no real engine."""
+        until(lambda: _can_log_in(self.url), what="the engine's login to work")
+        return BullBus(
+            redis.Redis.from_url(self.url, decode_responses=True), f"durable-{self.name}"
+        )
 
     def starts(self):
         """The step id and the pod of each start."""

@@ -15,6 +15,7 @@ from durable_operator.plugin.errors import Refusal
 from durable_operator.plugin.failures import failures
 from durable_operator.plugin.kubectl import POOLS, Kubectl
 from durable_operator.plugin.purge import purge
+from durable_operator.plugin.restart import restart
 from durable_operator.plugin.rotate import rotate
 from durable_operator.plugin.run import run
 from durable_operator.plugin.send import send
@@ -30,6 +31,7 @@ app = typer.Typer(
 )
 for _verb in (status, run, failures, send, doctor, connect, rotate, purge, trace, simulate):
     app.command()(_verb)
+app.command()(restart)
 app.add_typer(rollout.app, name="rollout")
 
 

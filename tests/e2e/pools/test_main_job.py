@@ -28,7 +28,10 @@ def test_from_zero_to_several_pods_and_back_with_every_output_right(team, admin)
 
 @pytest.mark.parametrize(
     "change",
-    [{"scaling": {"minReplicas": 1, "maxReplicas": 1}}, {"worker": {"processes": 2}}],
+    [
+        {"scaling": {"minReplicas": 1, "maxReplicas": 1}},
+        {"worker": {"processes": 2}, "rollout": {"strategy": "Rolling"}},
+    ],
     ids=["scale-down", "rollout"],
 )
 def test_a_step_longer_than_its_lease_runs_once_while_its_pod_is_removed(team, change):
@@ -86,3 +89,5 @@ def test_two_namespaces_on_one_redis_do_not_cross(new_team):
             ):
                 with pytest.raises(redis.exceptions.NoPermissionError):
                     client.lpush(key, "forged")
+        assert int(team.secret()["db"]) > 0
+        assert [key for key in team.redis.scan_iter() if f"{other.name}-results" in key] == []

@@ -285,7 +285,7 @@ class Service:
         self.directives = directives
         self.table.failures.obey(directives)
         self._routes.apply_limits(directives.limits)
-        self.table.obey(directives.share)
+        self.table.obey(directives)
         self.lease_loop.wake()
 
     def _start_batches(self) -> None:

@@ -167,8 +167,11 @@ class Transitions:
             published = not rollout.retries(entry.job, name)
             self._record_failure(entry, error_type, message_in(settlement), now, published)
             settlement = self.failures.with_pod(entry, settlement)
-        if not ok:
+        if ok:
+            name.failures_in_a_row = 0
+        else:
             name.count_failure(error_type, entry.cancelled)
+            name.retries_failed += not entry.cancelled and rollout.is_retry_on_probation(entry)
             if not entry.cancelled and rollout.retries(entry.job, name):
                 settlement = self._release(entry)
                 rollout.leave(name, now)
