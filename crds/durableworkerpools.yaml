@@ -354,6 +354,28 @@ spec:
                         (duration(self) >= duration(''1s'') && duration(self) <= duration(''720h''))'
                     description: On adonis-queue, the stalledThresholdMs of Node workers on the same queues.
                       Unset, their jobs are left alone for 2m on adapter 0.9 and for 30m on 0.6.
+                  maxFailureRecords:
+                    maximum: 5000
+                    minimum: 0
+                    type: integer
+                    description: 'How many records of failures the pool keeps. They hold steps'' inputs.
+                      0 keeps none. Unset: 500.'
+                  maxFailureBytes:
+                    maximum: 268435456
+                    minimum: 1048576
+                    type: integer
+                    description: 'The size of all those records together. One may take a quarter of it.
+                      Unset: 4194304.'
+                  maxFailureAge:
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration in ms, s, m or h, such as 30s or 1h30m (a day is 24h)
+                      rule: self.matches(r'^(?:([0-9]{1,6}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$')
+                    - message: must be from 1s to 720h
+                      rule: '!self.matches(r''^(?:([0-9]{1,6}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$'') ||
+                        (duration(self) >= duration(''1s'') && duration(self) <= duration(''720h''))'
+                    description: 'How long each of those records is kept. Unset: 168h.'
                   resources:
                     properties:
                       requests:
@@ -1104,6 +1126,9 @@ spec:
                 type: string
                 description: The digest of the pod template whose workflow versions the engine sees at
                   zero pods.
+              lastFailureHour:
+                type: string
+                description: The start of the hour in which a worker last made a record of a failure.
               usualFailures:
                 items:
                   properties:

@@ -25,6 +25,7 @@ from durable_operator.model.objects import DurableBroker, Json, Key, KubernetesN
 from durable_operator.model.parsing import InvalidField
 from durable_operator.model.problems import Problem
 from durable_operator.stores.factory import driver_of
+from durable_operator.stores.other_queues import find_in_other_queues
 from durable_operator.stores.redis.register import Register
 from durable_operator.stores.store import CommandRefused, StoreDriver
 from durable_pools.queues.errors import BrokerError
@@ -56,6 +57,11 @@ async def run_command(api: Api, home: str, request: Json) -> Json:
         if request["action"] == "waiting":
             sealed = await driver.sealed(grants.address_of(broker, grant), database)
             return await driver.waiting(database) | {"sealed": sealed}
+        if request["action"] == "find":
+            address = grants.address_of(broker, grant)
+            where = driver.backend(address, database), layout_of(address)
+            found = await find_in_other_queues(*where, request["run"], request["skip"])
+            return {"answer": found.to_wire()}
         if request["action"] == "login":
             workers = worker_endpoint(endpoint, grant, await _secrets(api, home, broker))
             return await _try_login(driver, workers, grants.address_of(broker, grant))

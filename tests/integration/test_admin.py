@@ -36,8 +36,8 @@ class Cluster:
         login = {"username": key.name, "password": "secret"}
         return {"data": {name: b64encode(text.encode()).decode() for name, text in login.items()}}
 
-    async def run(self, action):
-        request = {"action": action, "broker": "shared", "namespace": "default"}
+    async def run(self, action, **more):
+        request = {"action": action, "broker": "shared", "namespace": "default"} | more
         return await run_command(self, "home", request)
 
 
@@ -55,6 +55,19 @@ async def test_waiting_work_is_found_under_any_prefix(site, bus):
         bus.transport,
         True,
     )
+
+
+async def test_a_run_is_found_in_the_queues_that_its_pools_have_not_searched(site, bus):
+    for step in ("charge", "chrage"):
+        bus.dispatch(step, "private", runId="run")
+    bus.under("durable-other").dispatch("refund", runId="run")
+
+    found = await Cluster(site).run("find", run="run", skip=[site.layout.waiting_key("charge")])
+
+    assert [(x["step"], x["place"]) for x in json.loads(found["answer"])["steps"]] == [
+        ("chrage", 1)
+    ]
+    assert "private" not in found["answer"]
 
 
 @on_redis

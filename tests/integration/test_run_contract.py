@@ -2,11 +2,16 @@
 
 import asyncio
 import json
+from types import SimpleNamespace
 
 import pytest
 
+from durable_operator.model.objects import Key
+from durable_operator.pools.backlog import BacklogWatch
+from durable_operator.stores.backlogs import Backlogs
+from durable_operator.stores.write_failures import WriteFailures
 from durable_pools.queues import search
-from durable_pools.queues.errors import BrokerRefused
+from durable_pools.queues.errors import AclDenied, BrokerRefused
 from durable_pools.queues.failures import Label, read_records, trim_records
 from durable_pools.queues.jobs import Action, Settlement
 from durable_pools.queues.search import find_steps
@@ -122,11 +127,24 @@ async def test_a_full_redis_refuses_records_and_lets_them_be_read_and_removed(st
 
 
 @on_redis
+async def test_the_operator_shrinks_a_sleeping_pools_records_while_it_is_over_quota(store):
+    backlog, backlogs = store.presence(admin=True).backlog, Backlogs(WriteFailures(print))
+    await backlog.failures.put([stored(store.a, n, message="x" * 30_000) for n in range(5)], 60_000)
+    for is_over_quota, left in ((False, 5), (True, 2)):
+        own = BacklogWatch(
+            layout=store.layout, groups={store.a: "a"}, sources={}, is_over_quota=is_over_quota
+        )
+        backlogs.watch(Key("shop", "pool"), SimpleNamespace(database=0, backlog=own, beats_for=()))
+        await backlogs.tidy(lambda _: backlog)
+        assert len(await records(backlog.failures, store.a)) == left
+
+
+@on_redis
 async def test_a_pool_cannot_read_anothers_records(store, server):
     theirs = stored(store.layout.task_queue("a-2"), 1)
     await store.presence(admin=True).backlog.failures.put([theirs], 60_000)
     failures = store.presence().backlog.failures
     for read in (failures.labels([theirs[0].queue]), failures.get([theirs[0]])):
-        with pytest.raises(BrokerRefused, match="permission"):
+        with pytest.raises(AclDenied):
             await read
     server.client.acl_log_reset()

@@ -73,11 +73,13 @@ async def test_a_read_only_login_is_reported_only_where_there_is_something_to_wr
     server,
 ):
     async with running(login(server, "+@all", "~bull:*")) as store:
+        awake, with_images = Key(POOL.namespace, "awake"), Directives(images={"pool-1": "shop:1"})
         direct(store, OTHER, Directives())
+        direct(store, awake, with_images)
         direct(store, POOL, LIMITED)
         await soon(lambda: store.write_problem(POOL))
-        assert store.write_problem(OTHER) is None
-        direct(store, POOL, Directives())
+        assert (store.write_problem(OTHER), store.write_problem(awake)) == (None, None)
+        direct(store, POOL, with_images)
         await soon(lambda: store.write_problem(POOL) is None)
 
 

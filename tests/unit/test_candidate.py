@@ -6,6 +6,7 @@ import pytest
 
 from durable_pools.queues.jobs import Action
 from durable_pools.runner.messages import Cancel, Finished
+from durable_pools.supervisor.failures import Failures
 from durable_pools.supervisor.rollout import Rollout
 from durable_pools.wire.directives import Directives
 from durable_pools.wire.messages import Kind
@@ -64,6 +65,20 @@ def test_stable_workers_pause_for_a_part_of_each_second():
         claiming.append(bool(pod.wants()))
         pod.wait(0.1)
     assert claiming == 3 * [False] + 7 * [True]
+
+
+def test_a_failure_or_a_crash_that_is_never_published_still_has_a_record():
+    pod = retrying()
+    pod.table.failures = failures = Failures("pool-candidate-1f-aaaaa", 10, 2**20)
+    pod.claim("raises", "crashes")
+    fail(pod, "raises")
+    pod.table.crash(pod.runners[0], "exited with code 9", pod.now)
+    records = [failures.unwritten.pop_oldest().record for _ in range(failures.unwritten.count)]
+    assert [(each.run_id, each.error_type, each.published) for each in records] == [
+        ("raises", "KeyError", False),
+        ("crashes", "Crash", False),
+    ]
+    assert [each.message for each in pod.table.leases.next_batch(pod.now)] == [None, None]
 
 
 def test_without_retry_on_stable_a_failure_is_the_steps_result():

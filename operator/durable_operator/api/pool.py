@@ -298,5 +298,7 @@ class PoolStatus(Model):
     """The latest guarded rollout."""
     workflows_read_from: str | None = None
     """The digest of the pod template whose workflow versions the engine sees at zero pods."""
+    last_failure_hour: str | None = None
+    """The start of the hour in which a worker last made a record of a failure."""
     usual_failures: list[UsualFailures] | None = None
     """Each step's usual failure rate, which the condition StepsFailing compares with."""

@@ -94,8 +94,13 @@ def _problem_of_container(pod: str, container: Json) -> Problem | None:
         reason=Reason.RUNNER_CRASHING,
         message=f"Container {name} of pod {pod} exited with code {ended['exitCode']}: "
         f"{safe_excerpt(last_line, _MAX_QUOTE_CHARS)}.",
-        logs_command=f"kubectl logs {pod} -c {name} --previous",
+        logs_command=f"kubectl logs {pod} -c {name}{_previous(container)}",
     )
+
+
+def _previous(container: Json) -> str:
+    """A container that has ended only once, and has not been started again, has no previous log."""
+    return " --previous" if "terminated" in container.get("lastState", {}) else ""
 
 
 def _last_line(message: str) -> str:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from hashlib import sha256
+from sys import intern
 from typing import Any, NamedTuple, Self
 
 from durable_operator.api.base import GROUP, MANAGED_LABEL, POOL_LABEL, ROTATE_ANNOTATION
@@ -284,6 +285,7 @@ class Pod:
     meta: Meta
     annotations: Mapping[str, str] = field(default_factory=dict)
     signed_access: str = ""
+    image: str = ""  # of the worker container
     node: str = ""  # empty until it has been given one
     finished: bool = False
     ready: bool = False  # of the worker container, as the kubelet last said; its node may be dead
@@ -301,6 +303,7 @@ class Pod:
     def of(cls, body: Json) -> Self:
         status = body.get("status", {})
         annotations = body["metadata"].get("annotations", {})
+        wanted = body.get("spec", {}).get("containers", ())
         containers = status.get("containerStatuses", ())
         worker: Json = next((each for each in containers if each["name"] == "worker"), {})
         waiting = worker.get("state", {}).get("waiting", {})
@@ -316,6 +319,7 @@ class Pod:
                 if name in annotations
             },
             signed_access=annotations.get(ACCESS_ANNOTATION, ""),
+            image=intern(next((x.get("image", "") for x in wanted if x["name"] == "worker"), "")),
             node=body.get("spec", {}).get("nodeName", ""),
             finished=status.get("phase") in ("Succeeded", "Failed"),
             ready=worker.get("ready", False),

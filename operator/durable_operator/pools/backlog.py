@@ -15,6 +15,7 @@ class BacklogWatch:
     layout: Layout
     groups: Mapping[str, str]  # by task queue
     sources: Mapping[ControlSource, Sequence[str]]  # each channel, with the queues that it is about
+    is_over_quota: bool = False  # its namespace is, so most of its records of failures must go
 
     @property
     def shared_queues(self) -> list[str]:
@@ -23,7 +24,9 @@ class BacklogWatch:
 
 
 @lru_cache(maxsize=4096)
-def backlog_watch(access: Access, other_channels: frozenset[str]) -> BacklogWatch:
+def backlog_watch(
+    access: Access, other_channels: frozenset[str], is_over_quota: bool = False
+) -> BacklogWatch:
     """`other_channels` are those that the broker grants the pool, besides its namespace's own."""
     layout = access.layout
     groups = {
@@ -34,4 +37,4 @@ def backlog_watch(access: Access, other_channels: frozenset[str]) -> BacklogWatc
         own, *others = layout.control_sources(group)
         for source in (own, *(each for each in others if each.channel in other_channels)):
             sources.setdefault(source, []).append(queue)
-    return BacklogWatch(layout=layout, groups=groups, sources=sources)
+    return BacklogWatch(layout=layout, groups=groups, sources=sources, is_over_quota=is_over_quota)

@@ -89,7 +89,7 @@ class Failures:
                 steps[name] = _after(steps.get(name, _Chart(at=now)), new, now)
         return replace(self, steps=steps)
 
-    def alarm(self, pool: str, now: float) -> str | None:
+    def alarm(self, where_to_look: str, now: float) -> str | None:
         """The message of the condition StepsFailing, while it holds."""
         alarms = [
             chart.alarm.describe(name)
@@ -97,7 +97,7 @@ class Failures:
             if chart.alarm and now - chart.failed_at < _QUIET_SECONDS
         ]
         if alarms:
-            return f"{' '.join(alarms[:_MAX_NAMED_STEPS])} See: kubectl logs deployment/{pool}"
+            return " ".join(alarms[:_MAX_NAMED_STEPS]) + where_to_look
         return self.inherited_message if now < self.inherited_until else None
 
     def usual(self) -> list[UsualFailures]:

@@ -16,6 +16,7 @@ from durable_operator.pools.annotations import PodAnnotations
 from durable_operator.pools.fleet import FleetContext, members
 from durable_operator.pools.flow import overrides
 from durable_operator.pools.observation import DeadWorkers, Direction, Watch, with_descriptor_of
+from durable_operator.pools.records import images_of
 from durable_operator.pools.rollout.candidate import Candidate
 from durable_operator.pools.snapshot import PoolSnapshot, PoolState
 from durable_operator.pools.stages.observe import Observed, observe, watch_of
@@ -74,6 +75,8 @@ def plan(snapshot: PoolSnapshot) -> PoolPlan:
         share=rollout.share,
         on_probation=rollout.on_probation,
         dropped_fields=rollout.dropped_fields,
+        images=images_of(snapshot.pods),
+        is_over_quota=bool(snapshot.over_quota and snapshot.pods),
     )
     dead = observed.dead_workers
     return PoolPlan(

@@ -22,7 +22,7 @@ def images_of(pods: Iterable[Pod]) -> dict[str, str]:
     for pod in pods:
         if pod.image:
             releases[release_of(pod.name)][pod.name] = pod.image
-    images = {}
+    images: dict[str, str] = {}
     for release, by_pod in sorted(releases.items()):
         first, *others = set(by_pod.values())
         images |= by_pod if others else {release: first}

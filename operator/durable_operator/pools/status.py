@@ -16,7 +16,7 @@ from durable_operator.model.problems import (
     Problem,
     find_condition,
 )
-from durable_operator.pools import lost
+from durable_operator.pools import lost, records
 from durable_operator.pools.admission import Admitted
 from durable_operator.pools.failures import Failures
 from durable_operator.pools.fleet import Member
@@ -72,7 +72,8 @@ def describe(findings: Findings, now: float) -> tuple[Json, list[KubernetesEvent
     ready = _ready(findings, maker)
     limited = _scaling_limited(findings, maker)
     behind = _engine_behind(findings, maker)
-    failing = _steps_failing(findings, maker)
+    hour = records.last_failure_hour(pool.status, [*findings.fleet, *findings.candidates], now)
+    failing = _steps_failing(findings, hour, maker)
     occasional = _while_they_hold(findings, maker)
     conditions = [ready, limited, behind, failing, *occasional]
     conditions += rollout_conditions(findings.rollout, maker)
@@ -123,6 +124,7 @@ def describe(findings: Findings, now: float) -> tuple[Json, list[KubernetesEvent
         revision=findings.revision,
         served_releases=list(findings.served.releases.values()) or None,
         rollout=findings.rollout,
+        last_failure_hour=hour,
         usual_failures=findings.failures.usual() or None,
     )
     return status.to_manifest(), events
@@ -132,9 +134,13 @@ def _events(
     findings: Findings, maker: ConditionMaker, ready: Condition, alarms: Sequence[Condition]
 ) -> list[KubernetesEvent]:
     before = maker.status
+    # An Event outlasts the pods, and so has no command for their logs.
+    lasting = {"Ready": findings.problem.message} if findings.problem else {}
     events = [
         KubernetesEvent(
-            reason=alarm.reason, message=alarm.message, warning=alarm.reason is not Reason.SUSPENDED
+            reason=alarm.reason,
+            message=lasting.get(alarm.type, alarm.message),
+            warning=alarm.reason is not Reason.SUSPENDED,
         )
         for alarm in alarms
         if maker.has_new_reason(alarm)
@@ -176,8 +182,9 @@ def _ready(findings: Findings, maker: ConditionMaker) -> Condition:
     return maker.make("Ready", True if is_ready else None, reason, message)
 
 
-def _steps_failing(findings: Findings, maker: ConditionMaker) -> Condition:
-    if alarm := findings.failures.alarm(findings.pool.meta.key.name, maker.now):
+def _steps_failing(findings: Findings, hour: str | None, maker: ConditionMaker) -> Condition:
+    hint = records.where_to_look(findings.pool.meta.key.name, hour, findings.fleet, maker.now)
+    if alarm := findings.failures.alarm(hint, maker.now):
         return maker.make("StepsFailing", True, Reason.STEPS_FAILING, alarm)
     message = "No step fails more often than usual."
     return maker.make("StepsFailing", False, Reason.AS_USUAL, message)

@@ -13,6 +13,7 @@ from durable_operator.stores.write_failures import RETRY_SECONDS, Write, WriteFa
 from durable_pools.logs import ThrottledLog
 from durable_pools.queues.backlog import Backlog, WaitingBeats
 from durable_pools.queues.errors import BrokerRefused
+from durable_pools.queues.failures import BYTES_OVER_QUOTA, MAX_RECORDS, trim_records
 from durable_pools.wire.control import ControlSource, RunChanges, note, run_news
 from durable_pools.wire.messages import now_ms
 
@@ -108,7 +109,12 @@ class Backlogs:
             del self._tidy_at[pool]
             self._tidy_at[pool] = time.monotonic() + _TIDY_EVERY_SECONDS
             try:
-                await backlog_of(database).tidy([*watch.groups, *watch.shared_queues])
+                backlog = backlog_of(database)
+                await backlog.tidy([*watch.groups, *watch.shared_queues])
+                if watch.is_over_quota:  # a pool whose watch has changed is the next to be tidied
+                    await trim_records(
+                        backlog.failures, [*watch.groups], MAX_RECORDS, BYTES_OVER_QUOTA
+                    )
             except BrokerRefused as error:
                 self._throttled.warn("tidy", f"{pool}: failed jobs cannot be removed: {error}")
 

@@ -26,12 +26,17 @@ _Put = Callable[[int, Documents], Awaitable[None]]
 
 
 class DirectiveWriter:
-    """Most pools' directives are empty. An empty document is written only over an earlier one."""
+    """Most sleeping pools' directives are empty. Those are written only over earlier ones.
+
+    A pool that has pods has directives with their images. It works as well without those, so it is
+    no fault if they cannot be written, as by a login that may only read.
+    """
 
     def __init__(self, failures: WriteFailures) -> None:
         self._failures = failures
         self._by_pool: dict[Key, Direction] = {}
         self._wanted: dict[_Place, tuple[Key, bytes]] = {}
+        self._stored: dict[_Place, bytes] = {}  # what we last wrote, unless that was empty
         self._changed: set[_Place] = set()
         self._failed: set[_Place] = set()
         self._retry_at = 0.0
@@ -91,12 +96,24 @@ class DirectiveWriter:
                 for key, text in documents.items():  # it may be only one of them that is refused
                     await self._put(put, database, {key: text})
                 return
+            minor = {at for at in places if self._is_minor(at, documents[at[1]])}
+            self._failed -= minor
+            places -= minor
             if not places <= self._failed:
                 log.warning("a pool's limits or rollout cannot be passed to its workers: %s", error)
             self._failed |= places
             self._failures.failed(Write.DIRECTIVES, self._pools(places), error)
         else:
             self._failed -= places
+            for key, text in documents.items():
+                self._stored.pop((database, key), None)
+                if text and text != EMPTY:
+                    self._stored[database, key] = text
+
+    def _is_minor(self, place: _Place, text: bytes | None) -> bool:
+        """Whether neither this document nor the one that it replaces affects any step."""
+        texts = [each for each in (text, self._stored.get(place)) if each and each != EMPTY]
+        return bool(texts) and not any(Directives.from_wire(each).affects_steps for each in texts)
 
     def _pools(self, places: set[_Place]) -> set[Key]:
         return {self._wanted[place][0] for place in places if place in self._wanted}

@@ -11,6 +11,7 @@ from durable_operator.model.problems import Problem
 from durable_operator.model.users import FoundUser
 from durable_operator.pools.observation import DeadWorkers, Direction, Observation, Watch
 from durable_operator.stores.wanted_users import WantedUsers
+from durable_pools.queues.protocols import Backend
 from durable_pools.queues.redis.endpoint import Endpoint
 from durable_pools.queues.servers import QueueServer
 from durable_pools.wire.names import Address
@@ -105,6 +106,9 @@ class StoreDriver(Protocol):
 
     async def sealed(self, address: Address, database: int | None) -> list[str]:
         """The namespace's groups to which the engine sends sealed tasks."""
+
+    def backend(self, address: Address, database: int | None) -> Backend:
+        """The namespace's queues, under the operator's own login."""
 
     async def try_login(self, workers: QueueServer, address: Address) -> Json:
         """What a worker would find with this login, as verdicts with their messages."""

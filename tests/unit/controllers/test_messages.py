@@ -116,6 +116,13 @@ async def test_a_password_that_an_earlier_version_left_in_a_rollouts_message_is_
 
 async def test_a_crashed_pod_that_is_still_there_comes_with_the_command_for_its_log(world):
     await pool_with_crashed_pod(world, "no module named steps")
+    assert world.condition()["message"].endswith("See: kubectl logs pod -c worker")
+    assert "kubectl logs" not in world.events("RunnerCrashing")[0]  # which outlasts the pod
+
+    ended = {"terminated": {"containerID": "c", "exitCode": 1}}
+    waiting = {"name": "worker", "state": {"waiting": {}}, "lastState": ended}
+    world.put_pod("pod", world.template(), containerStatuses=[waiting])
+    await settle()
     assert world.condition()["message"].endswith("See: kubectl logs pod -c worker --previous")
 
 

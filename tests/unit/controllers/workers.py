@@ -98,6 +98,7 @@ class Worker:
             image_steps=() if self.image == "old" else (*self.steps, f"only-in-{self.image}"),
             batch_size=32 if self.image == "batches" else 1,
             is_isolating=self.is_isolating,
+            recorded_ms=round(now() * 1000) if failed and self.image != "old" else 0,
             input_fields=None if self.image == "old" else fields,
         )
 

@@ -307,9 +307,8 @@ class World:
 
     def put_pod(self, name, template, node="node", **status):
         metadata = template["metadata"] | {"name": name, "namespace": HOME}
-        self.api.store(
-            client.PODS, {"metadata": metadata, "spec": {"nodeName": node}, "status": status}
-        )
+        spec = template.get("spec", {}) | {"nodeName": node}
+        self.api.store(client.PODS, {"metadata": metadata, "spec": spec, "status": status})
 
     def _put(self, resource, key, spec):
         before = self.api.objects[resource].get(key, {"metadata": key._asdict()})

@@ -67,6 +67,7 @@ class Failures:
     def __init__(self, pod: str | None = None, max_count: int = 0, max_bytes: int = 0) -> None:
         self.pod = pod
         self.image: str | None = None
+        self.recorded_ms = 0  # the time of the latest record
         self.max_count = max_count
         self.max_bytes = self._own_max_bytes = max_bytes
         self.unwritten = KeptFailures[UnwrittenRecord](lambda each: each.size)
@@ -114,6 +115,7 @@ class Failures:
     ) -> None:
         if not self.max_count:
             return
+        self.recorded_ms = at_ms
         job, head = entry.job, entry.head
         is_too_large = job.size > self.max_record_bytes
         record = FailureRecord(

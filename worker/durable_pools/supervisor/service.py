@@ -317,6 +317,8 @@ class Service:
         status["features"] = list(Feature)
         if self.table.draining:
             status["draining"] = True
+        if recorded_ms := self.table.failures.recorded_ms:
+            status["recordedAt"] = recorded_ms
         if self.table.poisons:
             status["poisons"] = list(self.table.poisons)
         return status | self.trouble.status()

@@ -8,7 +8,7 @@ The operator and a worker may be of different versions. So a reader ignores fiel
 not know, and each new field needs a default that means "as before".
 """
 
-from msgspec import Struct, json
+from msgspec import Struct, json, structs
 
 from durable_pools.wire.limits import LimitOverride
 from durable_pools.wire.share import Share
@@ -25,6 +25,11 @@ class Directives(Struct, frozen=True, kw_only=True, omit_defaults=True, rename="
     # The image of each pod, by the name of its release or, where that does not tell, by its own.
     images: dict[str, str] = {}
     is_over_quota: bool = False  # the namespace is, so the pool keeps few records of failures
+
+    @property
+    def affects_steps(self) -> bool:
+        """False if all that they have is for the records of failures."""
+        return structs.replace(self, images={}, is_over_quota=False) != Directives()
 
     def to_wire(self) -> bytes:
         return json.encode(self)

@@ -132,6 +132,7 @@ class Heartbeat:
     is_isolating: bool = False  # it takes no other work, because it runs or will run suspects
     suspect_groups: int = 0  # that it has lately passed over, each of which needs an empty pod
     input_fields: tuple[str, ...] | None = None  # that this queue's step reads, if it can tell
+    recorded_ms: int = 0  # when it last made a record of a failure
 
 
 def read_heartbeat(data: bytes) -> Heartbeat:
@@ -178,6 +179,7 @@ def _read(value: Any) -> Heartbeat:
         image_steps=first_names(status.get("imageSteps", ())),
         deferred=_count(status.get("deferred", 0)),
         batch_size=min(max(int(status.get("batchSize", 1)), 1), MAX_BATCH_SIZE),
+        recorded_ms=_count(status.get("recordedAt", 0)),
         is_isolating=status.get("isolating") is True,
         suspect_groups=_count(status.get("suspectGroups", 0)),
         input_fields=_input_fields(status.get("inputFields")),

@@ -134,7 +134,7 @@ def watch_of(snapshot: PoolSnapshot, access: Access, state: PoolState, resting: 
     peer_stall = parse_duration(snapshot.pool.spec.worker.peer_stall_threshold or "0s")
     lead_time = state.scaling.lead_time
     limits = tuple(LimitQuery(access.layout.limit_scope, limit) for limit in state.flow.limits)
-    backlog = backlog_watch(access, snapshot.other_channels)
+    backlog = backlog_watch(access, snapshot.other_channels, bool(snapshot.over_quota))
     own = replace(
         watch(access, snapshot.pods, lead_time, peer_stall, resting), limits=limits, backlog=backlog
     )

@@ -54,8 +54,10 @@ class PostgresDriver:
         return {"queues": queues, "grouped": [], "complete": len(rows) <= _MAX_QUEUES}
 
     async def sealed(self, address: Address, database: int | None) -> list[str]:
-        layout = PostgresLayout(address)
-        return await sealed_groups(PostgresBackend(self._database, layout, None), layout)
+        return await sealed_groups(self.backend(address, database), PostgresLayout(address))
+
+    def backend(self, address: Address, database: int | None) -> PostgresBackend:
+        return PostgresBackend(self._database, PostgresLayout(address), None)
 
     async def try_login(self, workers: QueueServer, address: Address) -> Json:
         assert isinstance(workers, Database)

@@ -50,8 +50,10 @@ class RedisDriver:
         return answer
 
     async def sealed(self, address: Address, database: int | None) -> list[str]:
-        backend = RedisBackend(self._endpoint.in_database(database), layout_of(address))
-        return await sealed_groups(backend, layout_of(address))
+        return await sealed_groups(self.backend(address, database), layout_of(address))
+
+    def backend(self, address: Address, database: int | None) -> RedisBackend:
+        return RedisBackend(self._endpoint.in_database(database), layout_of(address))
 
     async def try_login(self, workers: QueueServer, address: Address) -> Json:
         raise CommandRefused("on Redis, each worker checks its own rights as it starts.")

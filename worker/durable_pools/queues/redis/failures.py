@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from durable_pools.queues.failures import MAX_RECORDS, Label
+from durable_pools.queues.failures import Label
 from durable_pools.queues.redis import scripts
 from durable_pools.queues.redis.connection import Argument, Command, RedisConnection
 
@@ -18,9 +18,7 @@ class RedisFailures:
         await self._connection.run(scripts.PUT_FAILURES, ttl_ms, *fields)
 
     async def labels(self, queues: Sequence[str]) -> list[Label]:
-        everything = "-inf", "+inf", "LIMIT", 0, 2 * MAX_RECORDS
-        commands = [("ZRANGEBYSCORE", _index(queue), *everything) for queue in queues]
-        replies = await self._connection.pipeline(commands)
+        replies = await self._connection.run(scripts.FAILURE_LABELS, *map(_index, queues))
         labels = (
             Label.parse(queue, name.decode(errors="replace"))
             for queue, names in zip(queues, replies, strict=True)

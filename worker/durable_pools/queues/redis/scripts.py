@@ -52,6 +52,7 @@ BULLMQ_REGISTER = Script(files=("common.lua", "bullmq/register.lua"))
 ADONIS_BEAT = Script(files=_in("adonis", "adapter beat"))
 ADONIS_REGISTER = Script(files=_in("adonis", "adapter register"), flags=_WRITES)
 ADONIS_COLLECT = Script(files=_in("adonis", "collect"), flags=_WRITES)
+FAILURE_LABELS = Script(files=("failure_labels.lua",), flags=_READS)
 PUT_FAILURES = Script(files=("put_failures.lua",))
 
 
@@ -93,7 +94,7 @@ def search_script(transport: TransportLua) -> Script:
 def every_script() -> Iterator[Script]:
     yield from (BULLMQ_REGISTER, MEASURE, WRITE_CHECK)
     yield from (ACL_CHECK, READ_VALUES, READ_LIMITS, ADONIS_BEAT, ADONIS_REGISTER, ADONIS_COLLECT)
-    yield PUT_FAILURES
+    yield from (FAILURE_LABELS, PUT_FAILURES)
     for transport in (BULLMQ_LUA, ADONIS_LUA):
         yield observe_script(transport)
         yield backlog_script(transport)
