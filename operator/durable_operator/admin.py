@@ -59,8 +59,8 @@ async def run_command(api: Api, home: str, request: Json) -> Json:
             return await driver.waiting(database) | {"sealed": sealed}
         if request["action"] == "find":
             address = grants.address_of(broker, grant)
-            where = driver.backend(address, database), layout_of(address)
-            found = await find_in_other_queues(*where, request["run"], request["skip"])
+            backend, layout = driver.backend(address, database), layout_of(address)
+            found = await find_in_other_queues(backend, layout, request["run"], request["skip"])
             return {"answer": found.to_wire()}
         if request["action"] == "login":
             workers = worker_endpoint(endpoint, grant, await _secrets(api, home, broker))

@@ -20,7 +20,8 @@ async def test_an_alarm_gives_only_a_command_that_works_even_at_zero(world, work
     workers.rates["pool"], workers.is_provider_down = 10, True
     await seconds_until(lambda: world.reason(kind="StepsFailing") == "StepsFailing")
     assert world.condition(kind="StepsFailing")["message"].endswith(hint)
-    assert set(workers.all[0].directives.images.values()) == {image}
+    (directives,) = world.redis.directives.values()
+    assert set(directives.images.values()) == {image}
 
     workers.rates["pool"] = 0
     await seconds_until(lambda: not workers.all)

@@ -5,13 +5,14 @@ then parsed here, since the id may also be in another run's input.
 """
 
 import json
+import re
 import time
 from collections.abc import Sequence
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
 from durable_pools.queues.errors import BrokerRefused
-from durable_pools.queues.lease_tokens import FOREIGN_HOLDER
+from durable_pools.queues.lease_tokens import FOREIGN_HOLDER, HOLDER_REGEX, parse_holder
 from durable_pools.wire.messages import read_head
 from durable_pools.wire.names import pod_instance
 from durable_pools.wire.payloads import PayloadBounds
@@ -95,6 +96,7 @@ def _step(job: FoundJob, queue: str, run_id: str, found: Found) -> LiveStep | No
         step.why = "Its worker has died or gone silent. The next sweep of a worker requeues it."
     else:
         step.state = StepState.RUNNING
-        instance, is_ours, _ = job.lease.partition(":")
-        step.pod = instance.removeprefix(pod_instance("")) if is_ours else FOREIGN_HOLDER
+        step.pod = FOREIGN_HOLDER
+        if ours := re.match(HOLDER_REGEX, job.lease):
+            step.pod = parse_holder(ours[0]).instance.removeprefix(pod_instance(""))
     return step
