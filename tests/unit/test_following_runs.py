@@ -128,17 +128,17 @@ def test_a_log_that_is_not_read_blocks_nothing_and_has_only_whole_lines(caplog):
     pod.claim('a "run"')
     ((ticket, _),) = pod.runners[0].jobs.items()
     result = b'{"runId":"a \\"run\\"","seq":0,"stepId":"s","startedAt":1,"status":"completed"}'
-    for _ in range(200):
-        log.reported(pod.runners[0], [Finished(ticket, Kind.RESULT, result, True)] * 64, 0.0)
+    for _ in range(50):
+        log.reported(pod.runners[0], [Finished(ticket, Kind.RESULT, result, True)] * 256, 0.0)
 
     lines = []
     while "dropped" not in caplog.text:
         lines += map(json.loads, os.read(reading, 2**20).splitlines())
-        log.tick([])
+        log.tick([], 0.0)
     lines += map(json.loads, os.read(reading, 2**20).splitlines())
     os.close(reading), os.close(writing)
 
-    assert {(x["runId"], x["step"], x["message"]) for x in lines} == {
-        ('a "run"', "a", "step completed")
-    }
-    assert f"dropped {200 * 64 - len(lines)} lines" in caplog.text
+    assert {(x["runId"], x["step"]) for x in lines} == {('a "run"', "a")}
+    starts = [x for x in lines if x["message"] == "step started"]
+    assert len(starts) == 256  # and then it was too busy
+    assert f"dropped {51 * 256 - len(lines)} lines" in caplog.text

@@ -138,7 +138,7 @@ class Service:
                 tasks.create_task(follow_directives(self._presence, key, self._obey))
         finally:
             if self._step_log:
-                self._step_log.tick(())
+                self._step_log.tick((), time.monotonic())
             if self.lease_loop.connected:
                 await self._heartbeats.withdraw()
                 await self._failure_writer.finish()
@@ -333,7 +333,7 @@ class Service:
             self.table.expire(now)
             self.load.tick(now)
             if self._step_log:
-                self._step_log.tick(runners)
+                self._step_log.tick(runners, now)
             if self.table.failures.unwritten.count:
                 self._failure_writer.wake()
             has_room = self.load.has_room_for_another_runner
