@@ -10,7 +10,7 @@ from durable_operator.api.base import MANAGED_LABEL, POOL_LABEL
 from durable_operator.plugin import cli, kubectl
 from durable_operator.plugin.client_pod import client_pod
 from durable_operator.plugin.errors import Refusal
-from durable_operator.plugin.kubectl import POOLS, Kubectl
+from durable_operator.plugin.kubectl import BROKERS, POOLS, Kubectl
 from durable_operator.plugin.unserved import unserved_steps
 from tests.support.objects import admit
 from tests.unit.test_stale_status import BROKER, LONG_AGO, READY, held
@@ -23,7 +23,13 @@ ANSWER = {"exit_code": 1, "stdout": "the result\n", "stderr": ""}
 def pool(name="pool", status=(), home="shop", **spec):
     return {
         "metadata": {"namespace": home, "name": name, "uid": f"uid-{name}", "generation": 1},
-        "spec": {"broker": "default", "steps": ["a"], "scaling": {"targetWait": "10s"}} | spec,
+        "spec": {
+            "broker": "default",
+            "namespace": "default",
+            "steps": ["a"],
+            "scaling": {"targetWait": "10s"},
+        }
+        | spec,
         "status": {
             "observedGeneration": 1,
             "reason": "Idle",
@@ -63,6 +69,8 @@ class Cluster:
             return {"status": self.client_status} if "--" in words else {"items": self.workers}
         if "leases" in words:
             return {"spec": held(self.renewed)}
+        if BROKERS in words and "--" not in words:
+            return {"items": [BROKER]}
         return self.deployment if "deployments" in words else BROKER
 
     def ask(self, *words, question, answer_starts):

@@ -14,7 +14,7 @@ from durable_operator.plugin.kubectl import BROKERS, POOLS, Json, Kubectl
 def namespace_tables(
     cluster: Kubectl, pool: str | None, everywhere: bool
 ) -> Iterator[RenderableType]:
-    """For the engine namespaces of the pools that are shown or, with `everywhere`, for all.
+    """For the engine namespace of the pool that is named or, with `everywhere`, for all.
 
     Nothing is shown to a user who may not read brokers.
     """
@@ -22,11 +22,10 @@ def namespace_tables(
         if everywhere:
             for each in cluster.items(BROKERS):
                 yield from describe_broker(each["metadata"]["name"], each.get("status", {}), None)
-            return
-        pools = [cluster.get(POOLS, pool)] if pool else cluster.items(POOLS)
-        for name in sorted({each["spec"]["broker"] for each in pools}):
-            used = {each["spec"]["namespace"] for each in pools if each["spec"]["broker"] == name}
-            yield from describe_broker(name, cluster.get(BROKERS, name).get("status", {}), used)
+        elif pool:
+            spec = cluster.get(POOLS, pool)["spec"]
+            status = cluster.get(BROKERS, spec["broker"]).get("status", {})
+            yield from describe_broker(spec["broker"], status, {spec["namespace"]})
 
 
 def describe_broker(name: str, status: Json, only: set[str] | None) -> Iterator[RenderableType]:

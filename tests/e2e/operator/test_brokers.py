@@ -243,7 +243,9 @@ def test_a_quota_is_checked_by_the_api_server_and_shown_by_the_plugin(new_tenant
     BullBus(server.in_database(15), tenant.bus.prefix).dispatch("work", "x" * 2**21)
 
     assert "its maxMemory of 1Mi" in tenant.says("OverQuota", kind="OverQuota")
-    assert re.search(rf"{tenant.name} +15 +2\S*Mi +1Mi +over quota", tenant.plugin("status").stdout)
+    assert re.search(
+        rf"{tenant.name} +15 +2\S*Mi +1Mi +over quota", tenant.plugin("status", "pool").stdout
+    )
     assert re.search("problem +pool +OverQuota", tenant.plugin("doctor", "pool").stdout)
     server.client.config_set("maxmemory", 1)
     until(lambda: condition(tenant.broker())["reason"] == "WritesRefused")
