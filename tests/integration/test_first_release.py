@@ -70,5 +70,8 @@ def test_a_job_passes_between_them_by_a_drain_a_freeze_and_a_kill(launch_both, b
 def test_a_worker_of_the_last_release_needs_no_right_that_a_pool_has_lost(launch, bus):
     """`launch` checks that ACL LOG is empty."""
     folder = release.source(release.PREVIOUS)
-    launch("echo", env={"PYTHONPATH": str(folder / "worker")}, cwd=folder)
-    assert bus.result(bus.dispatch("echo", 1))["output"] == 1
+    # With a backlog it sends several results in one call, which takes other commands than one.
+    bus.flood("echo", [bus.task("echo", n, f"run-{n}") for n in range(200)])
+    launch("echo", env={"PYTHONPATH": str(folder / "worker")}, cwd=folder, concurrency=32)
+    until(lambda: bus.result_count() == 200 or bus.redis.acl_log())
+    assert bus.redis.acl_log() == []

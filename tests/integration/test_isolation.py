@@ -163,7 +163,8 @@ def test_a_pool_can_remove_nothing_from_a_queue_that_it_adds_to(server, bus):
         for key in server.client.scan_iter()
         for verb, *rest in map(str.split, removals)
     ]
-    assert [command for command in commands if reaches(pool, command)] == []
+    reached = [command for command in commands if reaches(pool, command)]
+    assert [each for each in reached if not (each[0] == "SET" and each[1].endswith(":id"))] == []
 
 
 @every_server

@@ -181,7 +181,8 @@ class BullmqRules(AclRules):
             *(f"~{queue}{suffix}" for suffix in ("wait", "meta", "id", "events", "marker")),
             f"%W~{queue}paused",
         )
-        return [adding, f"%R~{queue}active"]
+        # Workers of 0.1.1 set the counter. On any other key, SET would remove what is there.
+        return [adding, _selector("+set", f"~{queue}id"), f"%R~{queue}active"]
 
 
 class AdonisRules(AclRules):

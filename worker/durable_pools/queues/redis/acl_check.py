@@ -104,7 +104,7 @@ def _tests_of_selector(selector: str, instance: str) -> list[list[_Probe]]:
     keys = [_sample(rule, instance) for rule in rules if rule[0] != "+"]
     commands = [rule[1:] for rule in rules if rule[0] == "+"]
     return [
-        *([_probe(command, key, "") for command in _TO_WRITE] for key in keys),
+        *([_probe(command, key, "") for command in (*_TO_WRITE, "set")] for key in keys),
         *([_probe(command, key, "") for key in keys] for command in commands),
     ]
 
