@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from durable_pools.queues.checkpoints import CheckpointRequests, Write, key_of
+from durable_pools.queues.checkpoints import CheckpointRequests, CheckpointWrite, key_of
 from durable_pools.queues.jobs import Action, LeaseOutcome, Settlement
 from tests.integration.stores import claim, settle
 from tests.support.sites import in_memory_too, on_one_store
@@ -34,7 +34,9 @@ async def test_only_the_holder_of_a_lease_writes_a_checkpoint(store):
     value = 'digest "\\u0000 é \' %s"'.encode()
 
     async def write(queue, job, value):
-        return (await queue.renew([job], CheckpointRequests([Write(0, key, value)]))).outcomes
+        return (
+            await queue.renew([job], CheckpointRequests([CheckpointWrite(0, key, value)]))
+        ).outcomes
 
     (stale,) = await claim(first)
     assert (stale.may_have_checkpoint, await read(first, key)) == (False, [None])

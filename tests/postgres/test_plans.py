@@ -10,7 +10,7 @@ from contextlib import AsyncExitStack, closing
 import pytest
 
 from durable_pools import Limit
-from durable_pools.queues.checkpoints import CheckpointRequests, Write, key_of
+from durable_pools.queues.checkpoints import CheckpointRequests, CheckpointWrite, key_of
 from durable_pools.queues.jobs import (
     Action,
     ClaimRequest,
@@ -113,7 +113,7 @@ async def use_leases(store):
     await queue.exchange([], [ClaimRequest(store.b, 1)], 1)
     jobs = await claim(queue, 12)
     key = key_of(store.a, "s")
-    await queue.renew(jobs, CheckpointRequests([Write(0, key, b"1")], [key], [key]))
+    await queue.renew(jobs, CheckpointRequests([CheckpointWrite(0, key, b"1")], [key], [key]))
     store.bus.expire_lease("a", jobs[0].id)
     await queue.sweep()
     actions = zip(jobs[1:], [*Action] * 2, strict=False)

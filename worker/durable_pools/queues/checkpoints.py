@@ -26,7 +26,7 @@ def split_key(key: str) -> tuple[str, str]:
     return queue, digest
 
 
-class Write(Struct):
+class CheckpointWrite(Struct):
     job: int  # its index among the jobs of the renewal
     key: str
     value: bytes
@@ -35,6 +35,6 @@ class Write(Struct):
 class CheckpointRequests(Struct):
     """Safe to send again."""
 
-    writes: list[Write] = field(default_factory=list)
+    writes: list[CheckpointWrite] = field(default_factory=list)
     reads: list[str] = field(default_factory=list)  # keys
     removals: list[str] = field(default_factory=list)  # keys

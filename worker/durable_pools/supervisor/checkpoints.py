@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from durable_pools.queues.checkpoints import CheckpointRequests, Write, key_of
+from durable_pools.queues.checkpoints import CheckpointRequests, CheckpointWrite, key_of
 from durable_pools.queues.jobs import Job, LeaseOutcome, RenewResult, Settlement
 from durable_pools.wire.messages import is_last_answer
 
@@ -97,7 +97,7 @@ class HeldCheckpoints:
             return None
         places = {job: index for index, job in enumerate(jobs)}
         writes = [
-            Write(places[job], self.known[job].key, self.known[job].value or b"")
+            CheckpointWrite(places[job], self.known[job].key, self.known[job].value or b"")
             for job in islice(self.unwritten, _MAX_IN_A_CALL)
         ]
         if len(self.unwritten) <= _MAX_IN_A_CALL:

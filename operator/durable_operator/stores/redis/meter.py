@@ -45,7 +45,7 @@ _MIN_CHANGE_BYTES = 2**12
 _MIN_CHANGE_OF_TOTAL_BYTES = 2**22
 
 
-class Meter:
+class NamespaceMeter:
     def __init__(self, endpoint: Endpoint) -> None:
         self.connection = RedisConnection(endpoint, TIMEOUT_SECONDS)
         self.owners = KeyOwners(())

@@ -22,7 +22,7 @@ from durable_operator.stores.loops import StoreLoops
 from durable_operator.stores.readings import QueueGroups
 from durable_operator.stores.redis.activity import UserActivity
 from durable_operator.stores.redis.directives import put_documents
-from durable_operator.stores.redis.meter import Meter
+from durable_operator.stores.redis.meter import NamespaceMeter
 from durable_operator.stores.redis.node_users import NodeUsers
 from durable_operator.stores.redis.observers import RedisObservers
 from durable_operator.stores.redis.placeholders import Placeholders
@@ -80,7 +80,7 @@ class RedisStore(StoreLoops):
         self._for_backlogs = RedisObservers(self._endpoint, self._transport.observer)
         self._control = ControlListener(self._endpoint)
         self._activity = UserActivity(self._endpoint)
-        self._meter = Meter(self._endpoint)
+        self._meter = NamespaceMeter(self._endpoint)
         self._unserved = UnservedQueues()
         self._register = Register(self._endpoint)
         self._registered: set[Occupant] = set()
