@@ -30,6 +30,7 @@ def test_a_run_is_found_while_it_hangs_and_a_failure_outlives_its_pod(team, tmp_
 
     team.release()
     assert [run["status"] for run in engine.runs()] == ["failed", "completed"]
+    assert engine.runs()[0]["events"][-1]["message"].startswith(f"Failed in pod {pod}, release ")
     until(lambda: not team.pods(), 120)
 
     (failure,) = ask("run", failed)["failures"]
