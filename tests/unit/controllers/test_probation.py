@@ -74,6 +74,27 @@ async def test_a_quiet_pools_release_is_complete_within_two_minutes(workers, rat
     assert ("too quiet" in pool.rollout["message"], "probation" in pool.rollout) == (True, True)
 
 
+@pytest.mark.parametrize("failures", [3, 5])
+async def test_no_pod_goes_on_probation_before_its_failures_are_counted(world, workers, failures):
+    """A heartbeat is up to a second old, and by then the queue has been seen to be empty."""
+    pool = await sleeping_pool(workers)
+    await promote(pool, "throws")
+    workers.silent_seconds = 3
+    pool.put(scaling={"idleTimeout": "0s", "targetWait": "1s"})
+    del workers.rates["pool"]
+    world.send(jobs=40)
+    await seconds_until(lambda: len(workers.all) > 1 and all(x.started_ms for x in workers.all))
+    last = workers.all[-1]
+
+    world.redis.waiting["bull:durable-tasks-pool:"] = 0
+    await settle(2)
+    last.taken["pool"] = last.failed["pool"] = failures
+
+    await seconds_until(lambda: pool.rollout["probation"].get("failures") == failures, 10)
+    await settle(5)
+    assert (last in workers.all) == (failures == 5)  # which is kept for its log
+
+
 async def no_leader_for_the_failures(pool):
     await pool.world.stop_leader()
     await send(pool, 2)

@@ -33,6 +33,7 @@ class RolloutPlan:
     dropped_fields: dict[str, tuple[str, ...]] = field(default_factory=dict)
     rolled_back_pods: tuple[Pod, ...] = ()  # only in the plan that rolls their release back
     again_at: float = math.inf
+    scale_down_delay: float = 0  # seconds, for the pool's own Deployment
 
 
 def plan_rollout(before: RolloutState, situation: Situation) -> RolloutPlan:
@@ -50,13 +51,12 @@ def plan_rollout(before: RolloutState, situation: Situation) -> RolloutPlan:
         is_replacing = situation.candidate is None or any(not m.is_current for m in own)
         watched = frozenset(situation.steps) if is_replacing else None
         dropped = dropped if is_replacing else {}
-    ends_at = probation.ends_at(status.probation)
     return replace(
         _divided(state, situation),
         on_probation=watched or frozenset(),
         dropped_fields=dropped,
         rolled_back_pods=pods,
-        again_at=ends_at if ends_at > situation.now else math.inf,
+        again_at=probation.next_change_at(state, situation.now),
     )
 
 
@@ -85,9 +85,8 @@ def _divided(state: RolloutState, situation: Situation) -> RolloutPlan:
     spec = situation.pool.spec
     assert status is not None
     if candidate is None or status.phase in ("Promoting", "Complete"):
-        # A pod is kept for a rollback that may be coming, so that its log can be saved.
-        is_kept = probation.is_about_to_fail(state, situation.now) and not spec.suspend
-        return RolloutPlan(state=state, stable_replicas=max(situation.wanted, int(is_kept)))
+        delay = 0 if spec.suspend else probation.scale_down_delay(state, situation.now)
+        return RolloutPlan(state=state, stable_replicas=situation.wanted, scale_down_delay=delay)
     if status.phase == "RolledBack":
         draining = _share_after_rollback(state, situation, candidate)
         return RolloutPlan(state=state, stable_replicas=situation.wanted, share=draining)

@@ -31,6 +31,7 @@ _MAX_TOLERATED_RATE = 0.99
 # A step that fails too often is given this long to recover, in case the cause is a short outage.
 _RECOVERY_SECONDS = 10
 _RECOVERED_CALLS = 10  # in a row, which show that it has
+_REPORT_SECONDS = 4  # in which a step that has ended is in a heartbeat, and that has been read
 
 
 def begin(state: RolloutState, situation: Situation, steps: Collection[str]) -> RolloutState:
@@ -107,9 +108,18 @@ def ends_at(probation: ProbationStatus | None) -> float:
     return datetime.fromisoformat(text).timestamp() if text else math.inf
 
 
-def is_about_to_fail(state: RolloutState, now: float) -> bool:
-    """While a step is being given its time to recover, and until just after."""
-    return any(now - each < 2 * _RECOVERY_SECONDS for each in state.failing_since.values())
+def next_change_at(state: RolloutState, now: float) -> float:
+    """When the verdict may change with no new step, as in a pool that has gone to sleep."""
+    ends = ends_at(state.status.probation if state.status else None)
+    recoveries = (each + _RECOVERY_SECONDS for each in state.failing_since.values())
+    return min((at for at in (ends, *recoveries) if at > now), default=math.inf)
+
+
+def scale_down_delay(state: RolloutState, now: float) -> float:
+    """A pod that goes takes with it its log, and any failures that it has not yet reported."""
+    if any(now - each < 2 * _RECOVERY_SECONDS for each in state.failing_since.values()):
+        return math.inf  # a rollback may be coming, at which the logs are saved
+    return _REPORT_SECONDS if state.status and state.status.probation else 0
 
 
 def _seconds(situation: Situation) -> float:

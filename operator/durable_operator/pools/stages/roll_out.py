@@ -50,7 +50,8 @@ def roll_out(
         shrinking_since = past.shrinking_since or now
         # Kubernetes picks the pods to remove by their deletion costs, so those are written first.
         can_wait = now - shrinking_since < _DELETION_COST_WAIT_SECONDS
-        if can_wait and annotations.sets_deletion_costs(changes):
+        is_delayed = now - shrinking_since < rollout.scale_down_delay
+        if is_delayed or (can_wait and annotations.sets_deletion_costs(changes)):
             replicas = snapshot.live_replicas
     return RolledOut(
         rollout=rollout,
