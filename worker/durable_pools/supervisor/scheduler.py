@@ -25,8 +25,6 @@ _SUSPECT_BLOCKS_SECONDS = 0.5
 # A busy pod that has handed jobs back for want of a runner claims none for this long, so that an
 # idle pod gets them even if it only polls.
 _LEAVE_TO_OTHERS_SECONDS = 1
-# Likewise for one queue, whose jobs it has passed over. This is short, since it may go on for long.
-_PASS_OVER_SECONDS = 0.25
 _ASK_EARLY_SECONDS = 0.6  # see `Entry.asks_early`
 
 # For each name.
@@ -146,7 +144,7 @@ def _allowed(table: JobTable, queue: str, now: float) -> float:
         return 0
     if table.states.deferred and _has_deferred_enough(table, name):
         return 0
-    if now < table.passed_over_at.get(queue, -math.inf) + _PASS_OVER_SECONDS:
+    if now < table.left_until.get(queue, -math.inf):
         return 0
     if table.rollout.is_active:
         return table.rollout.room(name, now, table.store_ms(now) / 1000)

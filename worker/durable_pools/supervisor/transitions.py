@@ -51,7 +51,8 @@ class Transitions:
         self.draining = False
         self.next_timeout = math.inf  # `expire` should be called no later than this
         self.handed_back_at = -math.inf  # when a job last went back because no runner was free
-        self.passed_over_at: dict[str, float] = {}  # by queue: likewise, for a job with no slot
+        self.left_until: dict[str, float] = {}  # the queues that it leaves to other pods for now
+        self._pass_overs = 0
         # The jobs whose code is still running, though their leases are lost or have been settled.
         self._outliving: dict[Entry, None] = {}
         self._rules = rules
