@@ -11,6 +11,7 @@ from durable_pools.queues.jobs import Action, ClaimRequest, LeaseOutcome, Messag
 from durable_pools.queues.postgres.connection import PostgresConnection
 from durable_pools.queues.postgres.database import Database
 from durable_pools.queues.postgres.errors import NoConnectionsLeft
+from durable_pools.wire.control import Ending
 from durable_pools.wire.messages import Kind
 from tests.integration.stores import claim, run_of, settle
 from tests.support.waiting import until
@@ -122,3 +123,13 @@ async def test_the_server_allows_a_large_reply_its_time_on_a_slow_link(store):
     proxy.bytes_a_second = 5 * 2**20
     jobs = await claim(store.queue(port=proxy.port, lease=1))  # whose calls get two seconds
     assert [run_of(job) for job in jobs] == [run]
+
+
+async def test_a_record_of_ended_runs_that_nobody_tidies_expires(store):
+    store.bus.dispatch("a")
+    presence = store.presence()
+    await presence.backlog.record([store.a], {"ended": Ending.from_score(2)})
+    assert list(await presence.backlog.ended_runs(store.a)) == ["ended"]
+    store.bus.sql("UPDATE {jobs} SET acquired_at = 1 WHERE strpos(id, ':ended:') > 0")
+    await presence.advertise({"a": b"{}"}, b"{}")
+    assert await presence.backlog.ended_runs(store.a) == {}

@@ -33,8 +33,8 @@ WHERE job.id = ANY(ARRAY[given.id]) AND job.queue || '' = given.queue
 RETURNING 1
 
 -- name: expire_values
--- Removes our own rows that have expired. If a row's key is the name of a queue of replies to
--- `durable-pools send`, or of records of failures, that queue is removed too.
+-- Removes our own rows that have expired. If a row's key is the name of one of our queues, such as the
+-- replies to `durable-pools send` or a record of ended runs, that queue is removed too.
 WITH expired AS (
   DELETE FROM {jobs} job USING (
     SELECT id FROM {jobs} WHERE queue = %(queue)s AND status = 'completed' AND acquired_at < {now}
@@ -43,21 +43,13 @@ WITH expired AS (
   WHERE job.id = ANY(ARRAY[old.id]) AND job.queue || '' = %(queue)s
   RETURNING job.id
 ),
-replies AS (
-  DELETE FROM {jobs} job USING expired, LATERAL (
+contents AS (
+  DELETE FROM {jobs} job USING expired, unnest(ARRAY['pending', 'completed']) AS kind (name), LATERAL (
     SELECT id FROM {jobs}
-    WHERE starts_with(expired.id, %(queue)s || ':') AND queue = expired.id AND status = 'pending'
+    WHERE starts_with(expired.id, %(queue)s || ':') AND queue = expired.id AND status = kind.name
     ORDER BY score FOR UPDATE SKIP LOCKED
-  ) reply
-  WHERE job.id = ANY(ARRAY[reply.id]) AND job.queue || '' = expired.id
-),
-failures AS (
-  DELETE FROM {jobs} job USING expired, LATERAL (
-    SELECT id FROM {jobs}
-    WHERE starts_with(expired.id, %(queue)s || ':failures:') AND queue = expired.id AND status = 'completed'
-    ORDER BY execute_at FOR UPDATE SKIP LOCKED
-  ) record
-  WHERE job.id = ANY(ARRAY[record.id]) AND job.queue || '' = expired.id
+  ) item
+  WHERE job.id = ANY(ARRAY[item.id]) AND job.queue || '' = expired.id
 )
 SELECT
 
