@@ -25,6 +25,7 @@ def postgres_team(kube, witness):
 
 class PostgresTeam(PostgresTenant):
     starts = Team.starts
+    units = Team.units
 
     def __init__(self, kube, database, witness):
         super().__init__(kube, database, chart.NAMESPACE)
