@@ -47,7 +47,8 @@ def test_an_outage_longer_than_the_lease_repeats_nothing(launch, bus, journal, s
     until(lambda: bus.listeners() == 2)
     bus.cancel(ends_after)
     assert bus.result(ends_after)["error"]["code"] == "cancelled"
-    assert len(worker.log.splitlines()) < 10
+    # Apart from the lines for the start and the end of each step:
+    assert sum('"durable_pools.steps"' not in line for line in worker.log.splitlines()) < 10
 
 
 def test_a_job_that_was_swept_but_not_taken_is_not_run_again(launch, bus, journal, proxy):
