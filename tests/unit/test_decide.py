@@ -275,10 +275,21 @@ def test_a_slow_start_is_measured_and_named_as_the_cause():
     assert (pool.limited, pool.memory.lead_time) == ("StartupExceedsTarget", 32)
 
 
-def test_a_workflow_pool_that_cannot_sleep_says_so():
-    pool = Pool(must_stay_awake=True)
-    assert pool.see(seconds=100) == 1
-    assert "refuse to start its workflows" in pool.decision.why
+@pytest.mark.parametrize("starts_in", [3, 1000])
+@pytest.mark.parametrize(
+    ("policy", "why"),
+    [
+        ({"must_stay_awake": True}, "refuse to start its workflows"),
+        ({"min_replicas": 1}, "minReplicas is 1"),
+    ],
+)
+def test_a_pool_that_cannot_sleep_says_so_whenever_it_has_no_work(policy, why, starts_in):
+    pool = Pool(**policy)
+    pool.see()
+    for age in range(100):
+        pod = PodSignals(name="a", state=STARTING if age < starts_in else WORKING, age=age)
+        assert pool.see(pods=(pod,)) == 1
+        assert why in pool.decision.why
 
 
 counts = st.one_of(st.just(0), st.integers(0, 50), st.integers(0, 2**53))

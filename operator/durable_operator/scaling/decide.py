@@ -264,12 +264,13 @@ def _shrink(
     if need.has_long_steps and min(busy, signals.replicas) > kept:
         why = f"{need.why} Keeping the {count_pods(busy)} with long steps."
         return min(busy, signals.replicas), why
+    fewest = max(policy.min_replicas, policy.must_stay_awake)
+    if not is_active and kept <= fewest and (fewest or policy.idle_timeout is None):
+        return 0, "There is no work."  # `_within_bounds` keeps the fewest, and says why
     if kept > need.pods:
         return kept, f"{need.why} Keeping {kept}, as needed a moment ago."
     if kept:
         return kept, need.why
-    if policy.idle_timeout is None or policy.min_replicas or policy.must_stay_awake:
-        return 0, "There is no work."  # `_within_bounds` keeps the pods that the last two ask for
     return 1, "There is no work. The last pod stays until idleTimeout has passed."
 
 
