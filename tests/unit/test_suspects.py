@@ -141,18 +141,19 @@ def test_a_pod_with_a_long_step_passes_over_suspects_and_says_how_many_pods_they
     assert pod.wants("a") == {"a": 3}
 
 
-def test_a_busy_pod_soon_leaves_suspects_for_long_enough_that_a_polling_pod_finds_them():
+@pytest.mark.parametrize("queues", [["a"], ["a", "b", "timed"]])
+def test_a_busy_pod_soon_leaves_suspects_for_long_enough_that_a_polling_pod_finds_them(queues):
     pod = Pod(max_stalls=3)
     pod.claim("long")
     pod.wait(60)
-    is_left = []
-    for _ in range(3):
-        suspects(pod, "1", note=b"s2i1g1")
+    is_left = {queue: [] for queue in queues}
+    for queue in queues * 3:
+        suspects(pod, "1", queue=queue, note=b"s2i1g1")
         pod.wait(MAX_DUE_SECONDS)
         assert list(pod.handed_back()) == ["1"]
         pod.wait(0.9)  # an idle pod polls every 0.8 s
-        is_left.append(not pod.wants("a"))
-    assert is_left == [False, False, True]
+        is_left[queue].append(not pod.wants(queue))
+    assert is_left == {queue: [False, False, True] for queue in queues}
 
 
 @pytest.mark.parametrize(("began_at", "makes_room"), [(0, False), (20, True)])

@@ -106,10 +106,10 @@ class SuspectHandling(Transitions):
                 entry.deadline = now + MAX_DUE_SECONDS
             else:
                 passed.append(entry)
-        if passed:
-            seconds = _PASS_OVER_SECONDS[self._pass_overs % len(_PASS_OVER_SECONDS)]
-            self.left_until |= {each.job.queue: now + seconds for each in passed}
-            self._pass_overs += 1
+        for queue in {each.job.queue for each in passed}:
+            seconds = _PASS_OVER_SECONDS[self._pass_overs[queue] % len(_PASS_OVER_SECONDS)]
+            self.left_until[queue] = now + seconds
+            self._pass_overs[queue] += 1
         self._hand_back(passed, now)
 
     def _end_doubt(self, now: float) -> None:

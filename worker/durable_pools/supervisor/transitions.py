@@ -4,7 +4,7 @@ jobs.py decides which of these an event calls for.
 """
 
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
@@ -52,7 +52,7 @@ class Transitions:
         self.next_timeout = math.inf  # `expire` should be called no later than this
         self.handed_back_at = -math.inf  # when a job last went back because no runner was free
         self.left_until: dict[str, float] = {}  # the queues that it leaves to other pods for now
-        self._pass_overs = 0
+        self._pass_overs = Counter[str]()  # how often it has left each
         # The jobs whose code is still running, though their leases are lost or have been settled.
         self._outliving: dict[Entry, None] = {}
         self._rules = rules
