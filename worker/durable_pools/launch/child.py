@@ -55,7 +55,7 @@ async def _serve(runner: Runner, channel: Channel) -> NoReturn:
         if not channel.is_sending:  # an exception now would cut a frame in two
             runner.break_overdue_step()
 
-    asyncio.get_running_loop().set_default_executor(runner.threads)
+    asyncio.get_running_loop().set_default_executor(runner.shared.threads)
     channel.listen(runner.handle, on_end=lambda: leave(1))
     signal.signal(signal.SIGUSR2, unblock)
     try:

@@ -56,7 +56,6 @@ class Runner:
         self._app = app
         self.shared = Shared(report, app.bounds)
         self._replies = Replies(app.bounds)
-        self.threads = self.shared.threads
         self._running: dict[int, Execution] = {}
         self._closed = asyncio.Event()
 
@@ -64,7 +63,7 @@ class Runner:
         """Enter the app's lifespan, report Ready, and stay in the lifespan until told to close."""
         self._loop = asyncio.get_running_loop()
         async with AsyncExitStack() as stack:
-            stack.callback(self.threads.shutdown, wait=False)
+            stack.callback(self.shared.threads.shutdown, wait=False)
             await self._app.enter(stack)
             self._on_entered()
             stack.enter_context(containing_exits(self._loop))
