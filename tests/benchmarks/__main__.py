@@ -27,6 +27,7 @@ BENCHMARKS = [
     "postgres_pools",
     "replay",
     "rollouts",
+    "run_command",
 ]
 
 for name in sys.argv[1:] or BENCHMARKS:
