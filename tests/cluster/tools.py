@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -64,7 +65,8 @@ def install(group):
             print(f"Installing {wanted}", file=sys.stderr)
             shutil.rmtree(prefix, ignore_errors=True)
             if group in GROUPS:
-                asyncio.run(_solve_and_link(GROUPS[group], prefix))
+                with ThreadPoolExecutor() as threads:  # an async test may be the first to ask
+                    threads.submit(asyncio.run, _solve_and_link(GROUPS[group], prefix)).result()
             elif not shutil.which("apt-get"):
                 _link_own(group, prefix)
             else:
