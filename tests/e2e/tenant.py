@@ -9,6 +9,9 @@ from tests.support.waiting import until
 
 POOLS, BROKERS = "durableworkerpools", "durablebrokers"
 ROLLING = {"strategy": "Rolling"}  # for a test of what an edit does once it is applied
+# For a test that counts pods which never start. A pool whose pods take nearly its targetWait to
+# start gets a spare one.
+NO_SPARE = {"targetWait": "10m"}
 
 
 def merged(base, more):

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from tests.e2e.tenant import POOLS, ROLLING
+from tests.e2e.tenant import NO_SPARE, POOLS, ROLLING
 from tests.support.api_proxy import ApiProxy
 from tests.support.operator import OperatorProcess
 from tests.support.waiting import throughout, until
@@ -26,6 +26,7 @@ def leader(proxy, tmp_path):
 @pytest.fixture
 def tenant(new_tenant, leader):
     tenant = new_tenant()
+    tenant.defaults["scaling"] = NO_SPARE
     tenant.add_pool()
     tenant.says("Idle")
     return tenant

@@ -1,12 +1,13 @@
 import json
 
+from tests.e2e.tenant import NO_SPARE
 from tests.support.bus import BUSES
 from tests.support.kube import kubectl, run
 from tests.support.waiting import until
 
 
 def test_status_shows_queues_and_why_there_are_so_many_pods(tenant):
-    tenant.add_pool()
+    tenant.add_pool(scaling=NO_SPARE)
     tenant.bus.dispatch("work")
     until(lambda: tenant.status().get("pods"))
 
@@ -15,7 +16,7 @@ def test_status_shows_queues_and_why_there_are_so_many_pods(tenant):
     text = tenant.plugin("status", "pool").stdout
     for part in (
         "work needs 1 pod",
-        "a target of 10s",
+        "a target of 10m",
         f"{tenant.name}-tasks-work:wait",
         "starting",
     ):
