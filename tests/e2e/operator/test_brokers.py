@@ -48,12 +48,15 @@ def test_self_service_and_the_withdrawal_of_a_grant(tenant, kube):
 
 def test_a_second_broker_on_the_same_server_and_prefix_is_refused(tenant, new_tenant, server):
     other = new_tenant(redis_of(server, url=f"redis://localhost:{server.port}"))
+    for each in (tenant, other):  # keys go to the broker that is first to be granted them
+        until(lambda t=each: t.secret("durable-engine"))
     older, newer = sorted(
         (tenant, other), key=lambda t: (t.broker()["metadata"]["creationTimestamp"], t.name)
     )
     newer.edit_broker(
         prefix=f"durable-{older.name}", namespaces=[{"name": "default", "allowFrom": [newer.name]}]
     )
+    until(lambda: "NamespaceRefused" in newer.warnings())
     newer.add_pool(namespace="default")
     assert f"of broker {older.name} on the same server" in newer.says("NamespaceNotGranted")
 
