@@ -54,7 +54,7 @@ def test_doctor_finds_a_missing_grant_and_work_under_a_near_name(tenant):
 def test_a_missing_table_is_named_and_the_pool_wakes_once_it_is_there(tenant):
     tenant.edit_broker(postgres={"jobsTable": "Other Jobs"})
     assert 'no table "Other Jobs"' in tenant.says("BrokerUnreachable")
-    assert condition(tenant.broker())["reason"] == "TableMissing"
+    until(lambda: condition(tenant.broker())["reason"] == "TableMissing")
     assert 'no table "Other Jobs"' in problems(tenant, "login")[0]
 
     tenant.bus.dispatch("mail.send")
@@ -68,8 +68,7 @@ def test_row_level_security_is_named_and_the_pool_wakes_once_it_has_its_policy(t
     tenant.bus.sql("ALTER TABLE {jobs} ENABLE ROW LEVEL SECURITY")
     tenant.bus.dispatch("mail.send")
     assert "row-level security" in tenant.says("BrokerAuthFailed")
-    ready = condition(tenant.broker())
-    assert ready["reason"] == "JobsHidden"
+    ready = until(lambda: (said := condition(tenant.broker()))["reason"] == "JobsHidden" and said)
 
     for message in (ready["message"], *problems(tenant, "login")):
         tenant.bus.sql(re.search(r"CREATE POLICY .*\)", message)[0])
