@@ -89,7 +89,7 @@ def test_a_poison_job_is_an_event_with_its_step_and_run(team):
     assert outcome["status"] == "failed"
     (event,) = until(lambda: team.events("PoisonJob"))
     assert f"Step allocate of run {outcome['runId']}" in event
-    assert condition(team.pool())["status"] == "True"
+    until(lambda: condition(team.pool())["status"] == "True")  # well within its idleTimeout
 
 
 def test_a_slow_start_is_no_fault_but_is_named_as_the_cause_of_the_wait(team):
@@ -99,6 +99,7 @@ def test_a_slow_start_is_no_fault_but_is_named_as_the_cause_of_the_wait(team):
     assert "minReplicas" in team.says("StartupExceedsTarget", kind="ScalingLimited")
     assert len(engine.outputs()) == 1
     assert team.events("NotConsuming") == []
+    until(lambda: team.status().get("imageSteps"))  # without which doctor leaves a check undone
     findings = json.loads(team.plugin("doctor", "pool", "-o", "json").stdout)
     assert {each["verdict"] for each in findings} <= {"ok", "warning"}, findings
 
