@@ -2,6 +2,7 @@ import fcntl
 import re
 
 import pytest
+import redis
 
 from tests.cluster import tools
 from tests.cluster.tools import ROOT
@@ -60,7 +61,15 @@ def test_the_gpu_pools_pod_is_accepted_and_waits_for_its_node(team):
     team.says("Unschedulable", "embeddings")
 
 
-def test_a_preview_environment_serves_itself_and_is_purged(installed, kube, admin):
+def contents(kube, database):
+    """The keys of one database of the chart's Redis, and the namespaces that it is kept for."""
+    login = kube.secret(chart.NAMESPACE, "durable-redis-admin")
+    register = b"durable-pools:namespaces"
+    with redis.Redis(port=chart.REDIS_PORT, db=int(database), **login) as client:
+        return {*client.keys(), *client.hkeys(register)} - {register}
+
+
+def test_a_preview_environment_serves_itself_and_is_purged(installed, kube):
     folder = ROOT / "examples" / "previews"
     kubectl("apply", "-f", folder)
     kubectl("wait", "--for=condition=Ready", "--timeout=60s", "-n", "pr-123", "dwp/documents")
@@ -71,8 +80,9 @@ def test_a_preview_environment_serves_itself_and_is_purged(installed, kube, admi
     with Engine(url, "documents.keywords", **options) as engine:
         assert engine.outputs() == [{"words": 2, "top": ["cat"]}]
 
-    assert f"db{secret['db']}" in admin.info("keyspace")
     kubectl("delete", "namespace", "pr-123")
+    assert (left := contents(kube, secret["db"]))
     assert "Removed" in kubectl("durable", "purge", "pr-123", "--broker=previews", "--yes").stdout
-    assert f"db{secret['db']}" not in admin.info("keyspace")
+    # The database need not be empty, since another test's namespace may be given it at once.
+    assert not contents(kube, secret["db"]) & left
     kubectl("delete", "-f", folder / "broker.yaml")
