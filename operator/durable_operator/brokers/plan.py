@@ -328,5 +328,8 @@ def _denials(
 def _is_from_a_hold(denial: Denial, granted: Mapping[str, Granted]) -> bool:
     """An engine is denied its own task queues only while it is held, which OverQuota reports."""
     own = granted.get(engine_namespace_of(denial.user) or "")
-    tasks = layout_of(own.address).task_queue("*").partition("*")[0] if own else None
-    return tasks is not None and denial.name.startswith(tasks)
+    if own is None:
+        return False
+    tasks = layout_of(own.address).task_queue("*").partition("*")[0]
+    grouped = f"bull:{own.address.effective_prefix}-taskgroup"
+    return denial.name.startswith((tasks, f"{grouped}:", f"{grouped}@"))

@@ -191,14 +191,15 @@ async def test_a_held_namespace_is_shown_everywhere_and_a_new_leader_keeps_it_he
     queue = UnservedQueue(namespace="default", name="pol", database=0, waiting=7, nearest="pool")
     usage = {"memory": MemoryUse(used=2**29, maximum=2**30), "unserved": (queue,)}
     usage["bytes_by_namespace"] = {"default": 2**28, "calm": 2**10}
-    denial = Denial(user=login(world)[0], what="key", name="bull:durable-tasks-pol:id")
+    keys = ("bull:durable-tasks-pol:id", "bull:durable-taskgroup:id")
+    denials = tuple(Denial(user=login(world)[0], what="key", name=key) for key in keys)
 
     def can_add(name="default", prefix="durable"):
         return f"~bull:{prefix}-tasks-*:*" in world.redis.users[login(world, name)[0]].rights
 
     world.redis.activity = {"usage": BrokerUsage(over_quota={"default"}, **usage)}
     await settle()
-    world.redis.activity = {"denials": (denial,)}  # the new leader has not measured yet
+    world.redis.activity = {"denials": denials}  # the new leader has not measured yet
     await world.change_leader()
 
     assert (can_add(), can_add("calm", "durable-calm")) == (False, True)

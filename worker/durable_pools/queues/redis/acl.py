@@ -131,10 +131,16 @@ class BullmqRules(AclRules):
 
     def held_engine(self, rights: Set[str]) -> set[str]:
         # Only the scripts that add a job name the queue's counter, whose key ends in "id". A
-        # pattern cannot leave a key out, so these two match every other ending.
+        # pattern cannot leave a key out, so these match every other ending. The script that counts
+        # jobs names the queue with no ending.
+        grouped = f"bull:{self._layout.address.effective_prefix}-taskgroup"
         tasks = self._layout.task_queue("*")
-        others = (f"~{tasks}*[^d]", f"~{tasks}*[^i]d")
-        return {*(rights - {f"~{tasks}*"}), f"%R~{tasks}*", *others}
+        queues = {f"~{tasks}*": tasks, f"~{grouped}:*": f"{grouped}:"}
+        queues[f"~{grouped}@*"] = f"{grouped}@*:"
+        held = set(rights - queues.keys())
+        for queue in (queues[rule] for rule in rights & queues.keys()):
+            held |= {f"%R~{queue}*", f"~{queue}", f"~{queue}*[^d]", f"~{queue}*[^i]d"}
+        return held
 
     def later_engine(self) -> Iterable[str]:
         prefix = self._layout.address.effective_prefix
