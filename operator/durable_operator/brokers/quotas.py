@@ -60,10 +60,18 @@ def may_have_crossed_shared(occupancy: Occupancy, memory: MemoryUse, growth: int
     return is_filling and has_moved and shared_quota(occupancy, memory) is not None
 
 
-def may_have_crossed_fixed(occupancy: Occupancy, used: Mapping[str, int], growth: int) -> bool:
-    rooms = (
-        each.max_bytes - used.get(each.address.namespace, 0)
-        for each in occupancy.occupants
-        if each.max_bytes is not None
-    )
-    return any(room >= 0 and growth > max(room, _MIN_STEP_BYTES) for room in rooms)
+def may_have_crossed_fixed(
+    occupancy: Occupancy, used: Mapping[str, int], held: Collection[str], growth: int
+) -> bool:
+    """Whether a namespace with a maxMemory may have to be held, or let go."""
+    for each in occupancy.occupants:
+        if each.max_bytes is None:
+            continue
+        size = used.get(each.address.namespace, 0)
+        if each.address.namespace in held:
+            moved, distance = -growth, size - _RELEASE_AT * each.max_bytes
+        else:
+            moved, distance = growth, each.max_bytes - size
+        if moved > max(distance, _MIN_STEP_BYTES):
+            return True
+    return False

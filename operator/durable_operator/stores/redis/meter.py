@@ -135,8 +135,9 @@ class NamespaceMeter:
         if quotas.may_have_crossed_shared(self._occupancy, memory, growth):
             return True
         # While a namespace is just under its maxMemory, any other's growth might be its own.
-        is_rested = now >= self._rested_at
-        return is_rested and quotas.may_have_crossed_fixed(self._occupancy, self._used, growth)
+        return now >= self._rested_at and quotas.may_have_crossed_fixed(
+            self._occupancy, self._used, self._over_quota or (), growth
+        )
 
     async def _hurry(self, memory: MemoryUse, large_bytes: int, calls: int) -> None:
         for _ in range(_CALLS_PER_HURRIED_STEP):
