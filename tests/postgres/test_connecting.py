@@ -105,6 +105,16 @@ def test_each_poolers_words_for_a_lack_of_connections_are_known(words):
     assert type(explain(error, Database.parse("postgresql://db/shop"))) is NoConnectionsLeft
 
 
+async def test_a_pooler_that_keeps_a_new_client_waiting_has_no_connections_left(postgres):
+    """In session mode, which is its default, PgBouncer does so until another client leaves."""
+    with pgbouncer(postgres, connections=1) as port:
+        url = postgres.url("postgres", "worker:secret", port)
+        with psycopg.connect(url) as other:
+            other.execute("SELECT")
+            with pytest.raises(NoConnectionsLeft):
+                await PostgresConnection(Database.parse(url), timeout=3).connect()
+
+
 def test_four_workers_with_room_for_four_connections_get_the_work_done(launch, bus, database):
     """Room is made for one connection as each worker starts, so each can take one of its own."""
     for room in range(1, 5):

@@ -16,6 +16,7 @@ from psycopg.conninfo import conninfo_attempts_async
 
 from durable_pools.queues.errors import BrokerUnsupported
 from durable_pools.queues.postgres.database import Database
+from durable_pools.queues.postgres.errors import KEPT_WAITING
 
 Driver = psycopg.AsyncConnection[Any]
 _T = TypeVar("_T")
@@ -36,8 +37,9 @@ async def connect_to_primary(database: Database, timeout: float) -> Driver:
                 return await _connect_if_writable(database, attempt, timeout)
             except psycopg.OperationalError as error:
                 failures.append(str(error))
-            except TimeoutError:
-                failures.append(f"{attempt.get('host')} gave no answer in {timeout:g}s")
+            except TimeoutError:  # after the login
+                host = attempt.get("host")
+                failures.append(f"{host} gave no answer in {timeout:g}s, {KEPT_WAITING}")
     raise psycopg.OperationalError("; ".join(dict.fromkeys(failures)))
 
 

@@ -20,8 +20,11 @@ _NOT_LOGGED_IN = re.compile(
     r"authentication failed|no password supplied|pg_hba\.conf"
     r'|role ".*" (does not exist|is not permitted)'
 )
+# PgBouncer gives no error when its pool is used up. It takes the login, and holds the first query.
+KEPT_WAITING = "as a pooler does that has no free connection to its server"
 _NO_CONNECTIONS_LEFT = re.compile(
-    "too many (clients|connections)|connection slots"  # PostgreSQL
+    f"{KEPT_WAITING}"
+    "|too many (clients|connections)|connection slots"  # PostgreSQL
     "|no more conn|client connections exceeded"  # PgBouncer
     "|max (clients|client connections) reached",  # Supabase's pooler
     re.IGNORECASE,
