@@ -42,6 +42,7 @@ async def connect(url, **changes):
         ("ssl=1", "localhost", None, UNKNOWN_CA),
         ("sslmode=require", "localhost", None, UNKNOWN_CA),
         ("sslmode=prefer", "localhost", None, UNKNOWN_CA),
+        ("ssl=true&uselibpqcompat=true", "localhost", None, UNKNOWN_CA),
         ("sslmode=require", "localhost", "system", None),
         ("sslmode=verify-full&sslrootcert=system", "localhost", "system", None),
         ("sslmode=require", "127.0.0.1", "system", WRONG_NAME),

@@ -113,11 +113,12 @@ class Database:
 
 def _read_options(query: str) -> dict[str, str]:
     found: dict[str, str] = {}
+    implied: dict[str, str] = {}
     means_what_libpq_does = False
     # To libpq, a + is itself and not a space.
     for name, text in parse_qsl(query.replace("+", "%2B"), keep_blank_values=True):
         if name == "ssl":  # as node-postgres spells it
-            found.setdefault("sslmode", _MODE_OF_SSL.get(text, "require"))
+            implied["sslmode"] = _MODE_OF_SSL.get(text, "require")
         elif name == "uselibpqcompat":
             means_what_libpq_does = text == "true"
         elif name in _OPTIONS:
@@ -130,7 +131,7 @@ def _read_options(query: str) -> dict[str, str]:
             )
     if found.get("sslmode", "prefer") not in _SSL_MODES:
         raise ValueError(f"the database URL's sslmode is one of {', '.join(_SSL_MODES)}")
-    return _from_libpq(found) if means_what_libpq_does else found
+    return implied | (_from_libpq(found) if means_what_libpq_does else found)
 
 
 def _from_libpq(options: dict[str, str]) -> dict[str, str]:
