@@ -42,6 +42,7 @@ async def connect(url, **changes):
         ("ssl=1", "localhost", None, UNKNOWN_CA),
         ("sslmode=require", "localhost", None, UNKNOWN_CA),
         ("sslmode=prefer", "localhost", None, UNKNOWN_CA),
+        ("ssl=true&uselibpqcompat=true", "localhost", None, UNKNOWN_CA),
         ("sslmode=require", "localhost", "system", None),
         ("sslmode=verify-full&sslrootcert=system", "localhost", "system", None),
         ("sslmode=require", "127.0.0.1", "system", WRONG_NAME),
@@ -103,6 +104,16 @@ async def test_a_server_is_used_once_it_is_promoted_whatever_pgbouncer_remembers
 def test_each_poolers_words_for_a_lack_of_connections_are_known(words):
     error = psycopg.OperationalError(f"connection failed: FATAL:  {words}")
     assert type(explain(error, Database.parse("postgresql://db/shop"))) is NoConnectionsLeft
+
+
+async def test_a_pooler_that_keeps_a_new_client_waiting_has_no_connections_left(postgres):
+    """In session mode, which is its default, PgBouncer does so until another client leaves."""
+    with pgbouncer(postgres, connections=1) as port:
+        url = postgres.url("postgres", "worker:secret", port)
+        with psycopg.connect(url) as other:
+            other.execute("SELECT")
+            with pytest.raises(NoConnectionsLeft):
+                await PostgresConnection(Database.parse(url), timeout=3).connect()
 
 
 def test_four_workers_with_room_for_four_connections_get_the_work_done(launch, bus, database):
