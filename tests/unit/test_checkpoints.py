@@ -129,6 +129,40 @@ def test_each_member_of_a_batch_has_its_own_checkpoint():
         assert "in ctx.steps" in harness.run("shared", 1).error["message"]
 
 
+def units_of(ctx, is_draining):
+    done = []
+    for unit in range(ctx.saved or 0, 4):
+        done.append(unit)
+        ctx.save(unit + 1)
+        if is_draining():
+            raise HandOver
+    return done
+
+
+async def test_steps_that_a_harness_runs_together_keep_their_own_checkpoints():
+    async def step(ctx):
+        return units_of(ctx, lambda: False)
+
+    options = {"saved": 1}, {"saved": 3}, {"kill_at_save": 3}, {}
+    async with Harness(worker_of(step)) as harness:
+        outcomes = await asyncio.gather(*(harness.arun("s", **each) for each in options))
+    assert [each.result() for each in outcomes] == [[1, 2, 3], [3], [2, 3], [0, 1, 2, 3]]
+
+
+@pytest.mark.parametrize("stop", ["drain_at_save", "kill_at_save"])
+async def test_a_harness_stops_a_batch_at_one_members_save(stop):
+    worker = Worker()
+
+    @worker.batch("each", max_size=8)
+    def each(_, ctx):
+        return [units_of(member, lambda: ctx.draining) for member in ctx.steps]
+
+    async with Harness(worker) as harness:
+        options = {"run_id": "a"}, {"run_id": "b", stop: 3}, {"run_id": "c"}
+        outcomes = await asyncio.gather(*(harness.arun("each", 0, **x) for x in options))
+    assert [(x.error, x.saves) for x in outcomes] == [(None, [1, 2, 3, 4])] * 3
+
+
 def test_the_example_counts_the_same_however_it_is_stopped():
     worker = runpy.run_path(ROOT / "examples" / "long-step" / "steps.py")["worker"]
     search = {"below": 10_000, "part_size": 999}

@@ -5,16 +5,22 @@ jumps when every job is waiting for a limit or after a RetryAfter. Only timeouts
 """
 
 import json
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from durable_pools.queues import checkpoints
 from durable_pools.queues.jobs import ClaimRequest, Message, ResumeRequest, Settlement
 from durable_pools.queues.memory.leasing import Leasing
 from durable_pools.queues.memory.store import MemoryStore
 from durable_pools.runner.checkpoints import Checkpoint
-from durable_pools.runner.messages import BadTask, Deferred, Finished, HandedOver, Save, Split
+from durable_pools.runner.messages import (
+    BadTask,
+    Command,
+    Deferred,
+    Finished,
+    HandedOver,
+    Split,
+    Start,
+)
 from durable_pools.settings import Settings
 from durable_pools.steps import Step
 from durable_pools.supervisor import scheduler
@@ -24,7 +30,7 @@ from durable_pools.supervisor.records import Entry, Phase, RunnerState, ServedNa
 from durable_pools.testing.outcome import StepOutcome
 from durable_pools.testing.recorder import Ending, Recorder, Recording
 from durable_pools.testing.saves import Saves
-from durable_pools.wire.messages import Json, Kind, read_task, worker_failure
+from durable_pools.wire.messages import Json, Kind, worker_failure
 
 _QUEUE = "tasks"
 _START_MS = 3_600_000  # on a whole hour, since a limit's window rounds its times
@@ -61,7 +67,8 @@ class LocalPool:
             max_retry_after=settings.max_retry_after,
         )
         self._table = JobTable({_QUEUE: name}, rules, lambda *_: None, tickets=recorder.tickets)
-        self._runner = RunnerState(recorder.runner.handle, Phase.SERVING)
+        self._commands: list[Command] = []
+        self._runner = RunnerState(self._commands.append, Phase.SERVING)
         self._refused: ClaimRequest | ResumeRequest | None = None
         self._running: list[tuple[Entry, Recording]] = []
         self._outcomes: dict[bytes, StepOutcome] = {}  # by job, in the order of their last starts
@@ -71,7 +78,7 @@ class LocalPool:
         for data, saves in tasks:
             self._saves[self._store.add(_QUEUE, data).id] = saves
             if saves.first is not None:
-                self._put_checkpoint(data, saves.first)
+                saves.latest = Checkpoint(data, self._bounds).as_stored(saves.first)
         while self._store.queues[_QUEUE].jobs:
             if self._exchange() | self._start():
                 continue
@@ -85,20 +92,21 @@ class LocalPool:
             for job, saves in self._saves.items()
         ]
 
-    def _put_checkpoint(self, data: bytes, value: object) -> None:
-        head, _ = read_task(data, self._bounds)
-        stored = Checkpoint(data, self._bounds).as_stored(value)
-        self._store.put(checkpoints.key_of(_QUEUE, str(head.step_id)), stored, math.inf)
-        self._store.put(_QUEUE + checkpoints.MARKER, b"1", math.inf)
+    def _send_commands(self) -> None:
+        """Checkpoints are kept by job and not in the store, since a test's steps may share an id."""
+        for command in self._commands:
+            if isinstance(command, Start):
+                jobs = ((x, self._runner.jobs[x].job.id) for x, _ in command.jobs)
+                command.checkpoints = {x: v for x, job in jobs if (v := self._saves[job].latest)}
+            self._recorder.runner.handle(command)
+        self._commands.clear()
 
     def _ready(self) -> list[str]:
         return [_QUEUE] if self._store.queues[_QUEUE] else []
 
     def _renew(self) -> None:
         leases = self._table.leases
-        while requests := leases.checkpoints.requests(jobs := leases.to_renew_early(), self._now):
-            leases.checkpoints_answered(jobs, requests, self._leasing.renew(jobs, requests))
-        self._leasing.renew(jobs)
+        self._leasing.renew(leases.with_new_notes())
         leases.unstored.clear()
 
     def _exchange(self) -> bool:
@@ -127,6 +135,7 @@ class LocalPool:
         starts = scheduler.where_to_start(table, [self._runner], self._capacity, now, self._ready())
         for runner, entries in starts:
             table.start(runner, entries, now)
+            self._send_commands()
             for entry in (each for each in entries if each.runner):
                 table.leases.permits.started(entry.job)
                 saves = self._saves[entry.job.id]
@@ -142,8 +151,6 @@ class LocalPool:
             outcome = replace(recording.so_far, started_at=round(self._now, 3))
             for limit, amount in outcome.charges.items():
                 self._table.leases.permits.charge(entry.job, limit, amount)
-            if recording.checkpoint:
-                self._table.save(self._runner, Save(entry.ticket, recording.checkpoint))
             if recording.is_killed:
                 ending = HandedOver(entry.ticket)
             elif isinstance(ending, HandedOver) and self._recorder.is_draining:  # with no other pod
@@ -155,6 +162,7 @@ class LocalPool:
             self._outcomes.pop(entry.job.id, None)
             self._outcomes[entry.job.id] = outcome
             self._tell_the_table(entry, ending)
+            self._send_commands()
 
     def _tell_the_table(self, entry: Entry, ending: Ending | None) -> None:
         table, runner, now = self._table, self._runner, self._now

@@ -36,7 +36,6 @@ class Recording:
     ending: asyncio.Future[Ending | None]  # None if it has timed out
     so_far: StepOutcome = field(default_factory=StepOutcome)
     saves: Saves
-    checkpoint: bytes | None = None  # the latest of this start
     is_drained: bool = False
     is_killed: bool = False
 
@@ -105,9 +104,11 @@ class Recorder:
         if recording.is_killed:
             raise Killed(f"the test has killed the step at save {saves.kill_at}")
         saves.stored.append(checkpoint)
-        recording.checkpoint = checkpoint
+        saves.latest = checkpoint
         if saves.count == saves.drain_at:
-            recording.is_drained = self.runner.shared.draining = True
+            for each in list(self._recordings.values()):  # all of them see the drain
+                each.is_drained = True
+            self.runner.shared.draining = True
 
     def _end(self, ticket: int, ending: Ending | None) -> None:
         recording = self._recordings.pop(ticket, None)

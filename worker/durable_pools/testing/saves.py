@@ -18,6 +18,7 @@ class Saves:
     drain_at: int | None = None
     kill_at: int | None = None
     stored: list[bytes] = field(default_factory=list)
+    latest: bytes | None = None  # for its next start
     count: int = 0
 
     def __post_init__(self) -> None:
