@@ -92,3 +92,15 @@ async def spawn(inputs, ctx):
 async def our_start(run_id):
     async with Client() as client:
         await client.start_run("child", {"n": 1}, run_id=run_id)
+
+
+@worker.step("sdk.total", blocking=True)
+def total(order):
+    return order["total"]
+
+
+@worker.workflow("totalflow")
+def totalflow(ctx, order):
+    if order.get("is_local"):
+        return ctx.side_effect(lambda: total(order))
+    return total(order)

@@ -122,6 +122,17 @@ def test_a_crash_a_timeout_and_a_batchs_member_each_leave_a_record_and_log_lines
 
 
 @on_one_store
+def test_a_workflows_failure_is_recorded_with_its_type_and_traceback(cluster, bus):
+    cluster.start(POD, "sdk.double", workflows="totalflow", app="tests.apps.sdk:worker")
+    turn = {"taskId": "t", "runId": "flow", "workflow": "totalflow", "input": {}, "history": []}
+    bus.push("totalflow", json.dumps(turn))
+    until(lambda: cluster.json("run", "flow")["failures"])
+    record = cluster.json("failures", "pool", "--run", "flow")
+    assert (record["errorType"], record["task"]) == ("KeyError", turn)
+    assert record["traceback"].splitlines()[1].endswith(", in totalflow")
+
+
+@on_one_store
 def test_records_stay_within_their_bounds_and_go_when_they_are_switched_off(cluster, bus, server):
     worker = cluster.start(POD, "refuse", max_failure_records=3)
     runs = [bus.dispatch("refuse") for _ in range(9)] + [

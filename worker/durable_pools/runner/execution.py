@@ -58,6 +58,7 @@ class Execution:
     deadline = math.inf  # by the monotonic clock, while the handler runs
     interruptible: Interruptible | None = None  # what a cancellation should interrupt
     checkpoint: Checkpoint | None = None
+    turn_error: BaseException | None = None  # what a workflow raised, if its decision is to fail
     _events_bytes = _dropped = _live_second = _live_count = 0
     unfinished_line = ""  # of what it has printed
 

@@ -39,9 +39,7 @@ class Replies:
         head = execution.head
         try:
             if head.step_id is None:
-                return _finished(
-                    execution, encode(value, self._bounds), value["status"] != "failed"
-                )
+                return self._decided(execution, value)
             # There is no output if middleware has swallowed the step's exception.
             payload = b'%b,"status":"completed","output":%b}' % (dumps(base)[:-1], value or b"null")
             self._bounds.check(payload)
@@ -51,6 +49,12 @@ class Replies:
             error = {"message": message, "code": "invalid_output", "retryable": False}
             return self.failed(execution, base, error, "InvalidOutput")
         return _finished(execution, payload, True)
+
+    def _decided(self, execution: Execution, decision: Json) -> Finished:
+        reply = _finished(execution, encode(decision, self._bounds), decision["status"] != "failed")
+        if (error := execution.turn_error) is not None:
+            reply.error_type, reply.stack = _type_of(error), _for_a_record(failures.stack_of(error))
+        return reply
 
     def raised(self, execution: Execution, base: Json, error: BaseException) -> Reply:
         if failures.is_hand_over(error) and execution.head.step_id is not None:
@@ -65,7 +69,7 @@ class Replies:
             return Deferred(seconds, self.failed(execution, base, failure, "RetryAfter"))
         stack = "" if isinstance(error, InvalidValue) else failures.stack_of(error)
         reply = self.failed(execution, base, _described(error, stack, execution), _type_of(error))
-        reply.stack = _shortened(stack).encode(errors="backslashreplace").decode()
+        reply.stack = _for_a_record(stack)
         return reply
 
     def failed(
@@ -96,10 +100,11 @@ def _type_of(error: BaseException) -> str:
     return type(error).__name__
 
 
-def _shortened(stack: str) -> str:
+def _for_a_record(stack: str) -> str:
     """Its start has the step's own frame, and its end has the error."""
     half = MAX_TRACEBACK_CHARACTERS // 2
-    return f"{stack[:half]}\n[...]\n{stack[-half:]}" if len(stack) > 2 * half else stack
+    short = f"{stack[:half]}\n[...]\n{stack[-half:]}" if len(stack) > 2 * half else stack
+    return short.encode(errors="backslashreplace").decode()
 
 
 def _described(error: BaseException, stack: str, execution: Execution) -> Json:

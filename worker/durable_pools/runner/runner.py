@@ -163,6 +163,8 @@ class Runner:
             execution.deadline = math.inf
             if value is SPLIT:
                 return None
+            if self._on_error and execution.turn_error is not None:
+                self._on_error(execution.ticket, execution.turn_error)
             reply = self._replies.returned(execution, base, value)
         if execution.unfinished_line:
             execution.flush_prints()

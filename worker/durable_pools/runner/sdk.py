@@ -22,9 +22,10 @@ from durable_pools.wire.payloads import PayloadBounds
 StartRun = Callable[..., Awaitable[None]]
 
 # An app installs the SDK itself, so it may have a version that the `sdk` extra does not allow.
-_PRIVATE_PARTS = ("_blocking", "_failure", "_handlers", "_prefix", "_workflow_meta")
+_PRIVATE_PARTS = ("_blocking", "_failure", "_handlers", "_prefix", "_workflow_meta", "_workflows")
 
 _context: ContextVar[StepContext] = ContextVar("context")
+_raised: ContextVar[list[BaseException]] = ContextVar("raised")  # by the turn's workflow
 
 
 def is_sdk_worker(worker: object) -> bool:
@@ -44,6 +45,21 @@ def _inside(chain: Chain, handler: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def _watched(workflow: Callable[..., Any]) -> Callable[..., Any]:
+    """The SDK turns a workflow's exception into a decision, which does not have its type."""
+
+    @wraps(workflow)
+    def call(*arguments: Any) -> Any:
+        try:
+            return workflow(*arguments)
+        except Exception as error:
+            is_wrapped = isinstance(error, sys.modules["durable_worker"].StepFailed)
+            _raised.get().append(error.__cause__ if is_wrapped and error.__cause__ else error)
+            raise
+
+    return call
+
+
 class SdkWorker:
     def __init__(
         self, worker: Any, partition: str | None, bounds: PayloadBounds, start_run: StartRun | None
@@ -55,6 +71,7 @@ class SdkWorker:
             )
         self._worker = copy.copy(worker)
         self._worker._failure = _raise  # so that our own code turns exceptions into results
+        self._worker._workflows = {name: _watched(x) for name, x in worker._workflows.items()}
         if partition is not None:
             self._worker.partition = self._worker.tenant = partition
         self.steps = [name for name in worker.names if worker.handles(name)]
@@ -101,9 +118,15 @@ class SdkWorker:
         return self._values[task["name"]].write_output(result["output"])
 
     async def run_turn(self, task: Json, execution: Execution) -> Any:
-        return await execution.on_thread(
+        raised: list[BaseException] = []
+        _raised.set(raised)
+        decision = await execution.on_thread(
             self._worker.process_workflow_task,
             task,
             execution.report_inner_step,
             lambda _run: execution.cancelled,
         )
+        if raised and decision["status"] == "failed":
+            execution.turn_error = raised[0]
+        raised.clear()  # each turn that waits raises too, and the traceback holds its whole history
+        return decision
