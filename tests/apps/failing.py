@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 import logging
+import time
 from contextlib import asynccontextmanager, contextmanager
 
 from durable_pools import FatalError, RetryAfter, Worker
@@ -49,6 +50,20 @@ async def refuse(ctx):
 @worker.step("stick", timeout=0.2)
 async def stick():
     await asyncio.sleep(60)
+
+
+@worker.step("block", timeout=0.2)
+async def block(seconds):
+    time.sleep(seconds)
+
+
+@worker.step("fan-out")
+async def fan_out(order):
+    async def part():
+        total_of(order)
+
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(part())
 
 
 @worker.step("segfault")

@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from durable_pools.testing import load_record
+from durable_pools.testing import Harness, load_record
 from durable_pools.testing.records import task_of
+from durable_pools.wire.failures import FailureRecord
+from tests.apps import failing, sdk
 from tests.cluster.tools import ROOT
 
 RECORD = {
@@ -20,9 +22,9 @@ RECORD = {
 }
 
 
-def replay(folder, *flags, typed="", **changes):
+def replay(folder, *flags, app="failing", typed="", **changes):
     (file := folder / "record.json").write_text(json.dumps(RECORD | changes), encoding="utf-8-sig")
-    command = Path(sys.executable).with_name("durable-pools"), "replay", "tests.apps.failing:worker"
+    command = Path(sys.executable).with_name("durable-pools"), "replay", f"tests.apps.{app}:worker"
     return subprocess.run(
         [*command, file, *flags], cwd=ROOT, input=typed, capture_output=True, text=True, timeout=120
     )
@@ -46,6 +48,41 @@ def test_a_timeout_shows_where_the_step_was(tmp_path):
         "timeout",
         True,
     )
+
+
+@pytest.mark.parametrize("seconds", [0.3, 600])
+def test_a_step_that_blocks_its_loop_times_out(tmp_path, seconds):
+    done = replay(tmp_path, step="block", task={"input": seconds})
+    assert (done.returncode, json.loads(done.stdout)["error"]["code"]) == (1, "timeout")
+    assert seconds < 1 or ", in block\n" in done.stderr
+
+
+def test_a_step_that_blocks_its_loop_times_out_in_a_harness():
+    record = FailureRecord.from_json(RECORD | {"step": "block", "task": {"input": 0.3}})
+    with Harness(failing.worker) as harness:
+        assert harness.replay(record).error["code"] == "timeout"
+
+
+def test_the_debugger_opens_in_the_task_that_failed(tmp_path):
+    assert "total_of()" in replay(tmp_path, "--pdb", step="fan-out", typed="quit\n").stdout
+
+
+def test_a_blocking_step_of_the_sdk_fails_as_it_did(tmp_path):
+    done = replay(tmp_path, "--pdb", app="sdk", step="sdk.total", typed="quit\n")
+    assert ("KeyError: 'total'" in done.stdout, "total()" in done.stdout) == (True, True)
+
+
+@pytest.mark.parametrize("order", [{}, {"is_local": True}])
+def test_the_debugger_opens_where_a_workflow_raised(tmp_path, order):
+    turn = {"step": "totalflow", "stepId": None, "task": {"input": order, "history": []}}
+    done = replay(tmp_path, "--pdb", app="sdk", typed="quit\n", **turn)
+    assert (done.returncode, "total()" in done.stdout) == (1, True)
+    assert "KeyError: 'total'\n" in done.stderr
+
+
+def test_a_harness_says_how_to_replay_an_app_of_the_sdk():
+    with pytest.raises(TypeError, match="durable-pools replay"):
+        Harness(sdk.worker)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,10 @@ import asyncio
 import faulthandler
 import json
 import os
+import signal
 import sys
+import threading
+import time
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -17,12 +20,13 @@ from durable_pools.runner.app import App
 from durable_pools.runner.checkpoints import Checkpoint
 from durable_pools.runner.failures import stack_of
 from durable_pools.runner.messages import BadTask, Cancel, Deferred, Finished, Start
+from durable_pools.runner.runner import Runner
 from durable_pools.settings import Settings
 from durable_pools.supervisor.scheduler import GRACE_SECONDS
 from durable_pools.testing.recorder import Ending, Recorder, Recording
 from durable_pools.testing.saves import Saves
 from durable_pools.wire.failures import FailureRecord
-from durable_pools.wire.messages import Json, timeout_failure
+from durable_pools.wire.messages import Json, Kind, timeout_failure
 from durable_pools.wire.payloads import PayloadError
 
 _TICKET = 0
@@ -48,6 +52,7 @@ def run_again(
             recorder = Recorder(app, is_draining=False)
             start = Start([(_TICKET, task)], _checkpoints(app, record, task))
             timeout = app.manifest.timeouts.get(record.step) if with_timeout else None
+            asyncio.get_running_loop().set_default_executor(recorder.runner.shared.threads)
             await recorder.open()
             recording = recorder.record(_TICKET, None, Saves())
             recorder.runner.handle(start)
@@ -77,9 +82,13 @@ def _checkpoints(app: App, record: FailureRecord, task: bytes) -> dict[int, byte
 
 
 async def _result(recorder: Recorder, recording: Recording, timeout: float | None) -> Json:
-    if (await asyncio.wait([recording.ending], timeout=timeout))[0]:
+    if timeout is None:
+        return _described(await recording.ending)
+    deadline = time.monotonic() + timeout
+    _unblock_the_loop(recorder.runner, after=timeout + GRACE_SECONDS)
+    await asyncio.wait([recording.ending], timeout=timeout)
+    if recording.ending.done() and time.monotonic() < deadline:
         return _described(recording.ending.result())
-    assert timeout is not None
     stops: list[Callable[[], None]] = [
         lambda: recorder.runner.handle(Cancel(_TICKET)),
         recorder.runner.break_overdue_threads,
@@ -92,12 +101,20 @@ async def _result(recorder: Recorder, recording: Recording, timeout: float | Non
     return {"status": "failed", "error": timeout_failure(timeout)}
 
 
+def _unblock_the_loop(runner: Runner, after: float) -> None:
+    """As a supervisor would. It does nothing to a step that has ended by then."""
+    signal.signal(signal.SIGUSR2, lambda *_: runner.break_overdue_step())
+    timer = threading.Timer(after, signal.pthread_kill, (threading.get_ident(), signal.SIGUSR2))
+    timer.daemon = True
+    timer.start()
+
+
 def _described(ending: Ending | None) -> Json:
     match ending:
-        case Finished(payload=payload, stack=stack):
+        case Finished(kind=kind, payload=payload, stack=stack):
             result: Json = json.loads(payload)
-            # A result's stack has been logged, in a form that can be read. A FatalError has none.
-            if stack and not result["error"].pop("stack", None):
+            # A step's stack has been logged, in a form that can be read. A FatalError has none.
+            if stack and (not result["error"].pop("stack", None) or kind is Kind.DECISION):
                 print(stack, file=sys.stderr)
             shown = ("status", "output", "error", "commands")
             return {name: result[name] for name in shown if name in result}
@@ -111,6 +128,8 @@ def _described(ending: Ending | None) -> Json:
 def _debug(error: BaseException | None, stdout: int) -> None:
     import pdb
 
+    while isinstance(error, BaseExceptionGroup):  # a TaskGroup raises it, and not the step's code
+        error = error.exceptions[0]
     if error is None or error.__traceback__ is None:
         print("The step's code raised nothing, so there is nothing to debug.", file=sys.stderr)
         return

@@ -15,6 +15,7 @@ from durable_pools.errors import HandlerMissing
 from durable_pools.launch.spawn import runner_options
 from durable_pools.runner import loops
 from durable_pools.runner.app import App
+from durable_pools.runner.sdk import is_sdk_worker
 from durable_pools.settings import SETTINGS, Settings
 from durable_pools.steps import Step
 from durable_pools.testing.local_pool import LocalPool
@@ -48,6 +49,11 @@ class Harness:
         draining: bool = False,
         **settings: Any,
     ) -> None:
+        if is_sdk_worker(worker):
+            raise TypeError(
+                "a Harness takes a Worker of durable_pools, and this is one of durable_worker: "
+                "to run one of its failures again, use `durable-pools replay APP RECORD`"
+            )
         if state is not _FROM_LIFESPAN:
             worker = copy.copy(worker)
             worker.lifespan = lambda: nullcontext(state)

@@ -93,7 +93,7 @@ class LocalPool:
         ]
 
     def _send_commands(self) -> None:
-        """Checkpoints are kept by job and not in the store, since a test's steps may share an id."""
+        """Checkpoints are kept by job, not in the store, since a test's steps may share an id."""
         for command in self._commands:
             if isinstance(command, Start):
                 jobs = ((x, self._runner.jobs[x].job.id) for x, _ in command.jobs)

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import math
+import time
 from dataclasses import dataclass, field, replace
 from itertools import count
 
@@ -36,6 +38,7 @@ class Recording:
     ending: asyncio.Future[Ending | None]  # None if it has timed out
     so_far: StepOutcome = field(default_factory=StepOutcome)
     saves: Saves
+    deadline: float = math.inf  # by the monotonic clock
     is_drained: bool = False
     is_killed: bool = False
 
@@ -64,6 +67,7 @@ class Recorder:
         loop = asyncio.get_running_loop()
         recording = self._recordings[ticket] = Recording(ending=loop.create_future(), saves=saves)
         if timeout:
+            recording.deadline = time.monotonic() + timeout
             timer = loop.call_later(timeout, self._end, ticket, None)
             recording.ending.add_done_callback(lambda _: timer.cancel())
         return recording
@@ -116,4 +120,5 @@ class Recorder:
             others = any(each.is_drained for each in self._recordings.values())
             self.runner.shared.draining = self.is_draining or others
         if recording and not recording.ending.cancelled():
-            recording.ending.set_result(ending)
+            # A step that blocks the loop ends before its timer can run.
+            recording.ending.set_result(ending if time.monotonic() < recording.deadline else None)

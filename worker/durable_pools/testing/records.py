@@ -35,12 +35,14 @@ def load_record(path: str | os.PathLike[str]) -> FailureRecord:
 def task_of(record: FailureRecord) -> bytes:
     """The job's data again. Raises ValueError."""
     if record.task is None:
+        fields = '"input": ...' if record.step_id else '"input": ..., "history": [...]'
         raise ValueError(
             f"record {record.id} has no input to replay: {record.left_out or 'it is a summary'}. "
-            'Take the input from the engine, and give the file "task": {"input": ...}'
+            f'Take the input from the engine, and give the file "task": {{{fields}}}'
         )
-    ids = {"runId": record.run_id, "seq": 0, "stepId": record.step_id, "name": record.step}
-    task = ids | record.task if record.step_id else record.task
+    of_step = {"seq": 0, "stepId": record.step_id, "name": record.step}
+    ids = of_step if record.step_id else {"workflow": record.step}
+    task = {"runId": record.run_id, **ids, **record.task}
     return json.dumps(task, ensure_ascii=False, separators=(",", ":")).encode(
         errors="backslashreplace"
     )
