@@ -204,3 +204,19 @@ def test_a_checkpoint_is_removed_only_once_the_store_has_the_result():
     assert pod.table.leases.checkpoints.removals == []
     assert pod.settle() == [("r", "complete", 0)]
     assert len(pod.table.leases.checkpoints.removals) == 1
+
+
+def test_a_long_steps_own_work_does_not_count_as_being_put_off():
+    pod = Pod()
+    pod.claim("r")
+    (runner,) = pod.runners
+    for seconds in (1000, 1000, 1000, 500, 200):
+        assert pod.settle() == []
+        (ticket,) = runner.jobs
+        pod.table.save(runner, Save(ticket, b"%d" % pod.now))
+        renew(pod)
+        pod.now += 7200
+        pod.retry_after(runner, ticket, "r", seconds)
+        pod.now += seconds
+        pod.resume()
+    assert [action for _, action, _ in pod.settle()] == ["complete"]

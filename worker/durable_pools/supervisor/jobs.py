@@ -163,13 +163,13 @@ class JobTable(SuspectHandling):
         most = self._rules.max_retry_after
         limits = (limit.name for limit in entry.name.limits)
         self.leases.permits.pause(limits, min(seconds, most), now)
-        now_ms = round(self.store_ms(now))
-        deferred_ms = entry.note.deferred_ms or now_ms
-        if (now_ms - deferred_ms) / 1000 + seconds > most:
+        so_far_ms = entry.note.resume_ms - entry.note.deferred_ms
+        if so_far_ms / 1000 + seconds > most:
             log.warning("the step may not be put off any longer", extra=about(entry.head))
             return self.finish(runner, report.failure, now)
         if self._stopped(runner, entry.ticket, now) and not self._answer_if_cancelled(entry, now):
             resume_ms = math.ceil(self.store_ms(now + seconds))
+            deferred_ms = round(self.store_ms(now)) - so_far_ms
             entry.note = replace(entry.note, resume_ms=resume_ms, deferred_ms=deferred_ms)
             self._set_aside(entry, now + seconds, now)
         return None

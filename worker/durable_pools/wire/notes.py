@@ -37,7 +37,7 @@ class Note:
     is_memory_suspect: int = 0  # it was running when its container ran out of memory
     suspected_ms: int = 0  # since when it has waited to run as a suspect
     resume_ms: int = 0  # the time that it asked for with RetryAfter
-    deferred_ms: int = 0  # when it first raised RetryAfter
+    deferred_ms: int = 0  # before `resume_ms` by the sum of the delays that it has asked for
     part: int = 0  # its batch has failed, so its next has at most this many members
     killed_among: int = 0  # see `out_of_memory`
 
