@@ -57,6 +57,11 @@ async def block(seconds):
     time.sleep(seconds)
 
 
+@worker.step("hang", timeout=0.2)
+def hang():
+    time.sleep(600)
+
+
 @worker.step("fan-out")
 async def fan_out(order):
     async def part():

@@ -122,6 +122,16 @@ def test_a_crash_a_timeout_and_a_batchs_member_each_leave_a_record_and_log_lines
 
 
 @on_one_store
+def test_the_record_of_a_thread_that_cannot_be_stopped_says_where_it_was(cluster, bus):
+    cluster.start(POD, "hang")
+    bus.result(run := bus.dispatch("hang"))
+    until(lambda: cluster.json("run", run)["failures"])
+    log = cluster.json("failures", "pool", "--run", run)["log"]
+    assert "is here:" in log[-2]
+    assert log[-1].endswith(", in hang")
+
+
+@on_one_store
 def test_a_workflows_failure_is_recorded_with_its_type_and_traceback(cluster, bus):
     cluster.start(POD, "sdk.double", workflows="totalflow", app="tests.apps.sdk:worker")
     turn = {"taskId": "t", "runId": "flow", "workflow": "totalflow", "input": {}, "history": []}

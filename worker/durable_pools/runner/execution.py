@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar
 
 from durable_pools.logs import about
 from durable_pools.runner.checkpoints import Checkpoint
-from durable_pools.runner.failures import left_out
+from durable_pools.runner.failures import left_out, places_of
 from durable_pools.runner.messages import Charge, Event, InnerStep, Progress, Report, Save
 from durable_pools.runner.threads import ThreadInterrupter, Threads
 from durable_pools.values.writing import encode
@@ -100,7 +100,10 @@ class Execution:
             self.interruptible = None
 
     async def on_thread(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        timer = None
         if self.deadline < math.inf:
+            seconds = self.deadline - time.monotonic()
+            timer = asyncio.get_running_loop().call_later(seconds, self._log_where_it_is)
             self._interrupter = ThreadInterrupter()
             self.shared.on_threads.add(self)
             function, arguments = self._interrupter.call, (function, *arguments)
@@ -115,9 +118,16 @@ class Execution:
             output, error = await asyncio.wrap_future(self.shared.threads.submit(call))
         finally:
             self.shared.on_threads.discard(self)
+            if timer:
+                timer.cancel()
         if error is not None:
             raise error
         return output
+
+    def _log_where_it_is(self) -> None:
+        """A thread that waits inside C is stopped with its runner, which leaves no traceback."""
+        if places := places_of(self._interrupter.frames()):
+            step_log.warning("at its timeout, the step is here:\n%s", places)
 
     def interrupt_thread(self) -> None:
         self._interrupter.interrupt()

@@ -8,6 +8,7 @@ import traceback
 from contextlib import suppress
 from itertools import dropwhile
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 from durable_pools.errors import FatalError, HandOver, RetryAfter
@@ -82,6 +83,14 @@ def stack_of(error: BaseException) -> str:
         last = f"{type(error).__name__}: {message_of(error)}\n"
         lines = ["Traceback (most recent call last):\n", *frames, last]
     return "".join(lines)
+
+
+def places_of(frames: list[FrameType]) -> str:
+    """A line for each frame, from the first of the user's code."""
+    own = dropwhile(lambda frame: frame.f_code.co_filename.startswith(_CALLERS), frames)
+    return "\n".join(
+        f'  File "{x.f_code.co_filename}", line {x.f_lineno}, in {x.f_code.co_name}' for x in own
+    )
 
 
 def _drop_callers(outermost: traceback.TracebackException) -> None:

@@ -5,9 +5,11 @@ import concurrent.futures.thread
 import contextvars
 import ctypes
 import os
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from types import FrameType
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -59,6 +61,15 @@ class ThreadInterrupter:
                     ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), error)
             finally:
                 self._lock.release()
+
+    def frames(self) -> list[FrameType]:
+        """Of the call, outermost first. There are none once it has ended."""
+        frames = []
+        frame = sys._current_frames().get(self._thread or 0)
+        while frame is not None and frame.f_code is not ThreadInterrupter.call.__code__:
+            frames.append(frame)
+            frame = frame.f_back
+        return frames[::-1] if frame else []
 
     def _wait_for_any_interruption(self) -> None:
         """One that is on its way is raised here, where it still belongs to the call."""
