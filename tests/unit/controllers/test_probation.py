@@ -15,15 +15,15 @@ pytestmark = pytest.mark.looptime
 ONE_POD = {"minReplicas": 1}
 
 
-async def sleeping_pool(workers):
-    """It has no `rollout` in its spec. Its release v1 has run one step, and it is asleep."""
+async def sleeping_pool(workers, image="v1"):
+    """It has no `rollout` in its spec. Its release has run one step if it can, and it is asleep."""
     pool = Pool(workers)
     pool.spec = {"concurrency": 8, "scaling": {"idleTimeout": "2s"}}
     await workers.begin()
     workers.rates["pool"] = 0
-    pool.put("v1")
+    pool.put(image)
     await settle()
-    await send(pool, 1)
+    await send(pool, int(image != "missing"))
     await seconds_until(lambda: not workers.all)
     return pool
 
@@ -321,3 +321,25 @@ async def test_a_suspended_pool_is_ready_and_its_release_is_tried_when_it_is_res
     assert (world.condition()["status"], pool.image) == ("True", "v1")
     pool.put(suspend=False)
     await pool.reaches("RolledBack", 30)
+
+
+@pytest.mark.parametrize("has_served", [False, True])
+async def test_a_pool_does_not_stay_on_a_release_before_that_has_never_started(
+    world, workers, has_served
+):
+    """A first release is not proved. One that has served may only be hard to pull for a while."""
+    pool = await sleeping_pool(workers, "v1" if has_served else "missing")
+    await promote(pool, "v2")
+    workers.unpullable.add("v1")
+    workers.is_provider_down = True
+    await send(pool, 5)
+    await pool.reaches("RolledBack", 15)
+    workers.is_provider_down = False
+    await world.change_leader()
+
+    world.send(jobs=3)
+    await settle(40)
+
+    end = (pool.rollout["reason"], pool.image, sum(world.redis.waiting.values()))
+    assert end == (("StepsFailing", "v1", 3) if has_served else ("StableNotWorking", "v2", 0))
+    assert world.condition()["status"] == str(not has_served)

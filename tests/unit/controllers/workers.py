@@ -38,9 +38,9 @@ class Worker:
         self.is_isolating = False
         world.put_pod(name, template)
 
-    def start(self, silent_seconds):
+    def start(self, silent_seconds, can_pull):
         self.has_node, state = True, {"waiting": {"reason": "ImagePullBackOff", "message": "No."}}
-        if self.image != "missing":
+        if can_pull:
             state = {"running": {"startedAt": timestamp(now())}}
             self.works_at = now() + silent_seconds
         self.container = {"name": "worker", "image": self.image, "ready": False, "state": state}
@@ -109,6 +109,8 @@ class Workers:
         self.rates = {}  # jobs a second, by step. Only these steps' queues are served.
         self.is_provider_down = False  # every step then fails, on any release
         self.sends_language = False  # whether inputs have that field
+        self.unpullable = {"missing"}
+        self.rebuilt = {}  # the image that a new pod gets, by the name in its template
         self.nodes = 100  # each has room for one pod
         self.silent_seconds = 0  # for which a new container runs before it writes anything
         self.started = []  # the image of each pod, in order
@@ -127,7 +129,8 @@ class Workers:
             await asyncio.sleep(_TICK)
             for worker in self.all:
                 if not worker.has_node and sum(x.has_node for x in self.all) < self.nodes:
-                    worker.start(self.silent_seconds)
+                    worker.image = self.rebuilt.get(worker.image, worker.image)
+                    worker.start(self.silent_seconds, worker.image not in self.unpullable)
                     self.started.append(worker.image)
                 elif not worker.has_node:
                     self.world.put_pod(worker.name, worker.template, conditions=[NO_NODE])

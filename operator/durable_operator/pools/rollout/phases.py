@@ -6,7 +6,8 @@
 
 A candidate that cannot be compared with anything goes from Proving straight to Promoting. After a
 promotion, only probation or `undo` rolls a release back. `promote` leads to Promoting from any
-phase before it, and from RolledBack.
+phase before it, and from RolledBack. So does a failed probation, if the release before has never
+worked and cannot start.
 """
 
 from collections.abc import Sequence
@@ -39,6 +40,10 @@ _CANNOT_GO_BACK = (
     "The pool could not go back to the release before, and stays on this one. Another pool now "
     "serves one of that release's queues, or there is no record of it."
 )
+_NOTHING_TO_GO_BACK_TO = (
+    "The pool keeps the new release all the same, since the release before has never worked and "
+    "cannot start."
+)
 
 
 def advance(state: RolloutState, situation: Situation) -> RolloutState:
@@ -67,7 +72,7 @@ def advance(state: RolloutState, situation: Situation) -> RolloutState:
     if candidate is None:
         return _promote(_without_a_candidate(state, situation), situation)
     if phase == "RolledBack":
-        return probation.after_rollback(state, situation)
+        return _check_release_before(probation.after_rollback(state, situation), situation)
     if situation.observation is None or situation.pool.spec.suspend:
         return replace(state, read_at=None, pod_problem_since=None)
     if phase == "Proving":
@@ -93,6 +98,22 @@ def _without_a_candidate(state: RolloutState, situation: Situation) -> RolloutSt
         why = Problem(reason=Reason.STABLE, message="The spec asks for the stable release.")
     state = state.changed(previous_revision=None, probation=None, dropped_fields=None)
     return state.moved("Promoting", why.reason, why.message)
+
+
+def _check_release_before(state: RolloutState, situation: Situation) -> RolloutState:
+    """A pool's first release is not proved, so probation may go back to one that cannot start."""
+    status = state.status
+    assert status is not None
+    has_served = status.previous_revision in situation.served.releases
+    pods = [member for member in situation.stable_fleet if member.is_current]
+    if status.probation is None or has_served or not _is_broken(pods):
+        return replace(state, pod_problem_since=None)
+    since = state.pod_problem_since or situation.now
+    if situation.now - since < _POD_PROBLEM_GRACE_SECONDS:
+        return replace(state, pod_problem_since=since)
+    message = f"{status.message} {_NOTHING_TO_GO_BACK_TO}"
+    state = state.changed(probation=None, has_logs=None)
+    return state.moved("Promoting", Reason.STABLE_NOT_WORKING, message)
 
 
 def _begin(revision: str, requested: str | None) -> RolloutState:
