@@ -52,7 +52,9 @@ class Served:
             record = known.get(name) or ServedStep(step=name)
             beats = (member.heartbeats[name] for member in fleet if name in member.heartbeats)
             fields = next((each.input_fields for each in beats), None)
-            if fields is not None and record.input_fields is None and size_of(fields) <= room:
+            # They can change within a revision, as when its image is built again under one tag.
+            is_changed = list(fields or ()) != record.input_fields
+            if fields is not None and is_changed and size_of(fields) <= room:
                 record = record.model_copy(update={"input_fields": list(fields)})
             room -= size_of(record.input_fields or ())
             records.append(_counted(record, outcomes.get(name, NO_OUTCOMES)))

@@ -343,3 +343,19 @@ async def test_a_pool_does_not_stay_on_a_release_before_that_has_never_started(
     end = (pool.rollout["reason"], pool.image, sum(world.redis.waiting.values()))
     assert end == (("StepsFailing", "v1", 3) if has_served else ("StableNotWorking", "v2", 0))
     assert world.condition()["status"] == str(not has_served)
+
+
+async def test_a_retry_compares_the_fields_that_the_release_reads_now(workers):
+    """As when its image has been built again under the same tag."""
+    pool = await sleeping_pool(workers)
+    workers.sends_language = True
+    await promote(pool, "renames")
+    workers.rates["pool"] = 2
+    await pool.reaches("RolledBack", 10)
+    await settle()
+
+    workers.rebuilt["renames"] = "v2"
+    pool.ask("retry")
+
+    await pool.reaches("Complete", 90)
+    assert "droppedFields" not in pool.rollout
