@@ -75,3 +75,17 @@ def test_it_succeeds_only_once_a_pod_of_the_release_has_worked(follow, state):
 def test_it_does_not_wait_for_a_promoted_release_that_cannot_start(follow):
     failed, _ = follow(pool("Promoting", "PromotedByHand", ready=PULL_FAILED))
     assert "No such image" in str(failed.exception)
+
+
+@pytest.mark.parametrize("state", [(), ("Complete", "Stable"), ("Promoting", "Stable")])
+def test_it_waits_for_a_node_for_as_long_as_the_operator_does(follow, state):
+    no_node = {"status": "False", "reason": "Unschedulable", "message": "No GPU."}
+    waiting, stuck = (
+        pool(*state, ready=no_node, replicas=1, pods=[{"name": "p", "state": each}])
+        for each in ("starting", "stuck")
+    )
+    served = pool(*(state and ("Complete", "Stable")), **SERVED)
+
+    done, _ = follow(waiting, waiting, served)
+    assert (done.exit_code, done.stdout.count("Waiting. Unschedulable")) == (0, 1)
+    assert "No GPU" in str(follow(waiting, stuck)[0].exception)

@@ -20,9 +20,10 @@ from durable_operator.plugin import kubectl
 from durable_operator.plugin.errors import Refusal
 from durable_operator.plugin.kubectl import POOLS, Json, Kubectl
 from durable_operator.plugin.leader import LeaderCheck
-from durable_operator.pools.fleet import longest_start
+from durable_operator.pools.fleet import NODE_WAIT_SECONDS, longest_start
 from durable_operator.pools.rollout.status import ON_PROBATION
 from durable_operator.reasons import Reason
+from durable_operator.scaling.signals import PodState
 from durable_pools.wire.durations import parse_duration
 
 app = typer.Typer(help="Follow or steer a rollout.", no_args_is_help=True)
@@ -66,7 +67,8 @@ def status(
             if (line := _progress(body)) != shown:
                 print(shown := line, flush=True)
             reported = body["status"]
-            if reported.get("rollout", {}).get("phase", "Complete") != "Complete":
+            phase = reported.get("rollout", {}).get("phase", "Complete")
+            if phase != "Complete" or _waits_for_a_node(reported):
                 continue
             if _has_served(reported):
                 break
@@ -145,6 +147,13 @@ def _has_served(reported: Json) -> bool:
     return reported.get("revision") in served
 
 
+def _waits_for_a_node(reported: Json) -> bool:
+    """A node autoscaler may be adding one. A pod that has waited too long for it is stuck."""
+    states = {each["state"] for each in reported.get("pods", ())}
+    is_unschedulable = find_condition(reported, "Ready")["reason"] == Reason.UNSCHEDULABLE
+    return is_unschedulable and PodState.STUCK not in states
+
+
 def _progress(pool: Json) -> str:
     """One line, with no count in it that changes all the time."""
     reported = pool["status"]
@@ -173,7 +182,7 @@ def _failure(pool: Json) -> str | None:
         return f"the spec cannot be applied. {rollout['reason']}: {rollout['message']}"
     has_ended = phase == "Complete" or rollout["reason"] == Reason.STABLE
     is_stuck = phase == "Promoting" and ready["reason"] in _CANNOT_START
-    if ready["status"] == "False" and (has_ended or is_stuck):
+    if ready["status"] == "False" and (has_ended or is_stuck) and not _waits_for_a_node(reported):
         return f"the pool is not ready. {ready['reason']}: {ready['message']}"
     if pool["spec"].get("suspend") and (phase in _UNDER_WAY or not _has_served(reported)):
         return "the release cannot be tried while spec.suspend is true."
@@ -186,7 +195,8 @@ def _failure(pool: Json) -> str | None:
 
 def _ask_for_a_pod(cluster: Kubectl, pool: Json) -> None:
     """The request expires if this command is killed."""
-    seconds = longest_start(parse_duration(pool["spec"]["worker"]["startupTimeout"]))
+    startup_timeout = parse_duration(pool["spec"]["worker"]["startupTimeout"])
+    seconds = NODE_WAIT_SECONDS + longest_start(startup_timeout)
     until = (datetime.now(UTC) + timedelta(seconds=seconds)).isoformat(timespec="seconds")
     try:
         cluster.annotate(pool["metadata"]["name"], START_ANNOTATION, until)
