@@ -359,3 +359,25 @@ async def test_a_retry_compares_the_fields_that_the_release_reads_now(workers):
 
     await pool.reaches("Complete", 90)
     assert "droppedFields" not in pool.rollout
+
+
+@pytest.mark.parametrize(
+    ("kills", "successes", "end"), [(15, 0, "v2"), (16, 2, "v1"), (16, 20, "v2")]
+)
+async def test_a_release_that_keeps_running_out_of_memory_goes_back(workers, kills, successes, end):
+    """Its failures are never counted, since each container dies before its next heartbeat."""
+    pool = await sleeping_pool(workers)
+    await promote(pool, "v2")
+    pool.put(scaling=ONE_POD)
+    await send(pool, successes)
+    await settle()
+
+    for _ in range(kills):
+        (worker,) = workers.all
+        worker.taken["pool"] = 0
+        worker.die_and_restart("OOMKilled")
+        await settle()
+
+    assert pool.image == end
+    if end == "v1":
+        assert "ran out of memory 16 times" in pool.world.condition()["message"]

@@ -53,8 +53,9 @@ class Worker:
         ready = self.container | {"ready": True}
         self.world.put_pod(self.name, self.template, containerStatuses=[ready])
 
-    def die_and_restart(self):
+    def die_and_restart(self, reason="Error"):
         ended = {"containerID": "c", "exitCode": 137, "finishedAt": timestamp(now())}
+        ended["reason"] = reason
         self.container |= {"lastState": {"terminated": ended}}
         self.work()
 

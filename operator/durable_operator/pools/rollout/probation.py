@@ -14,9 +14,10 @@ from dataclasses import replace
 from datetime import datetime
 
 from durable_operator.api.rollout import ProbationStatus, StepProbation
-from durable_operator.model.problems import timestamp
+from durable_operator.model.problems import Problem, timestamp
 from durable_operator.pools import outcomes
 from durable_operator.pools.counters import Totals
+from durable_operator.pools.fleet import Member
 from durable_operator.pools.outcomes import NO_OUTCOMES, Outcomes
 from durable_operator.pools.rollout import fields
 from durable_operator.pools.rollout.state import RolloutState, Situation
@@ -31,6 +32,9 @@ _MAX_TOLERATED_RATE = 0.99
 # A step that fails too often is given this long to recover, in case the cause is a short outage.
 _RECOVERY_SECONDS = 10
 _RECOVERED_CALLS = 10  # in a row, which show that it has
+# On any release, one input that is too large kills a container each time that the jobs around it
+# are halved: 7 times among 64 jobs. This is more than two such inputs cause.
+_BAD_OOM_KILLS = 16
 _REPORT_SECONDS = 4  # in which a step that has ended is in a heartbeat, and that has been read
 
 
@@ -68,6 +72,11 @@ def after_promotion(state: RolloutState, situation: Situation) -> RolloutState:
 
     now = situation.now
     probation = _counted(status.probation, situation, _new_outcomes(status.probation, situation))
+    pods = (member.pod for member in _own_pods(situation) if member.pod.ran_out_of_memory)
+    state = replace(state, oom_kills=state.oom_kills | {(pod.name, pod.died) for pod in pods})
+    if problem := _memory_problem(len(state.oom_kills), probation):
+        return state.moved("RolledBack", problem.reason, problem.message).changed(probation=None)
+
     failing = [each for each in probation.steps if _fails_too_often(each)]
     since = {each.step: state.failing_since.get(each.step, now) for each in failing}
     for each in failing:
@@ -144,11 +153,27 @@ def _fails_too_often(step: StepProbation) -> bool:
     return score >= _BAD_LOG_ODDS
 
 
+def _own_pods(situation: Situation) -> list[Member]:
+    return [m for m in situation.stable_fleet if m.is_current and not m.pod.candidate]
+
+
+def _memory_problem(kills: int, probation: ProbationStatus) -> Problem | None:
+    """A container's counters die with it, so the steps that it has failed may never be counted."""
+    successes = probation.calls - probation.failures
+    if kills < _BAD_OOM_KILLS or kills <= successes:
+        return None
+    return Problem(
+        reason=Reason.RUNNER_CRASHING,
+        message=f"On probation, the new release's containers ran out of memory {kills:,} times, "
+        f"and {successes:,} of its steps succeeded. Raise spec.worker.resources.limits.memory, or "
+        "lower spec.concurrency.",
+    )
+
+
 def _new_outcomes(probation: ProbationStatus, situation: Situation) -> Mapping[str, Outcomes]:
     """With the steps that ended while no operator led, which only the pods' totals show."""
     new = {name: each.first_attempts() for name, each in situation.current_outcomes.items()}
-    pods = (m for m in situation.stable_fleet if m.is_current and not m.pod.candidate)
-    totals = outcomes.since(Totals(since=0), pods)
+    totals = outcomes.since(Totals(since=0), _own_pods(situation))
     for step in probation.steps:
         total = totals.get(step.step, NO_OUTCOMES).first_attempts()
         unseen = total.ended - step.calls

@@ -29,6 +29,8 @@ class RolloutState:
     doubted_at: float = 0  # when that death, or a job that may have caused it, was last seen
     # On probation: since when each step has been failing too often.
     failing_since: Mapping[str, float] = field(default_factory=dict)
+    # On probation: the pod and the time of each container's death for lack of memory.
+    oom_kills: frozenset[tuple[str, float | None]] = frozenset()
 
     @classmethod
     def from_status(cls, pool_status: Json) -> "RolloutState":
