@@ -513,6 +513,16 @@ spec:
                     maxItems: 20
                     type: array
                     description: Windows with a higher minReplicas, for peaks that are known beforehand.
+                  wakeWith:
+                    items:
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      type: string
+                    maxItems: 20
+                    type: array
+                    x-kubernetes-list-type: set
+                    description: Pools in the same Kubernetes namespace. This pool keeps a pod while one
+                      of them has work.
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .minReplicas

@@ -118,6 +118,9 @@ class Reason(StrEnum):
         "The image's durable-pools is too old to obey spec.limits, or a rollout's share.",
     )
 
+    # The condition WakeWithIgnored.
+    UNKNOWN_POOL = "UnknownPool", "scaling.wakeWith names a pool that its namespace does not have."
+
     # The condition PodsLost.
     POD_LOST = "PodLost", "A pod's heartbeat has stopped, and another pod is added."
     NODE_LOST = "NodeLost", "A pod does not work, its node is not Ready, and another pod is added."

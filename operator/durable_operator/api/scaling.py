@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from durable_operator.api.base import Model, duration, matches, rule, text
+from durable_operator.api.base import Model, ObjectName, duration, matches, rule, schema, text
 
 AUTO = "auto"
 Replicas = Annotated[int, Field(ge=0, le=10_000)]
@@ -53,6 +53,10 @@ class Scaling(Model):
     """Stop adding pods when that only makes the steps slower."""
     schedules: Annotated[list[Schedule], Field(max_length=20)] | None = None
     """Windows with a higher minReplicas, for peaks that are known beforehand."""
+    wake_with: Annotated[list[ObjectName], Field(max_length=20), schema(list_type="set")] | None = (
+        None
+    )
+    """Pools in the same Kubernetes namespace. This pool keeps a pod while one of them has work."""
 
 
 class Period(Model):

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
 from durable_operator.api.base import MANAGED_LABEL
@@ -123,6 +123,7 @@ class Cache:
         self.deployments = Objects(client.DEPLOYMENTS, Deployment.of, _OURS)
         self.secrets = Objects(client.SECRETS, Secret.of, _OURS)
         self.pods = Objects(client.PODS, Pod.of, _OURS)
+        self._waking_with = Index(self.pools, lambda x: wakes_with(x) and x.meta.key.namespace)
         self.pods_by_pool = Index(self.pods, lambda pod: pod.meta.pool)
         self.pods_by_node = Index(self.pods, lambda pod: pod.node)
         self.down_nodes = Index(self.nodes, lambda node: node.is_down and node.meta.key.name)
@@ -133,6 +134,14 @@ class Cache:
     def kinds(self) -> tuple[Objects[Any], ...]:
         children = self.deployments, self.secrets, self.pods
         return self.pools, self.brokers, self.namespaces, self.nodes, *children
+
+    def pools_waking_with(self, pool: Key) -> list[Key]:
+        others = self._waking_with.of(pool.namespace)
+        return [each.meta.key for each in others if pool.name in wakes_with(each)]
+
+
+def wakes_with(pool: Pool | Unreadable) -> Sequence[str]:
+    return (isinstance(pool, Pool) and pool.spec.scaling.wake_with) or ()
 
 
 def _or_unreadable(read: Callable[[Json], T]) -> Callable[[Json], T | Unreadable]:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from durable_operator.cluster.cache import Cache
+from durable_operator.cluster.cache import Cache, wakes_with
 from durable_operator.cluster.children import Children
 from durable_operator.controllers.candidate_writes import CandidateWrites
 from durable_operator.controllers.directory import BrokerDirectory
@@ -26,6 +26,7 @@ from durable_operator.pools.rollout.state import RolloutState
 from durable_operator.pools.served import Served
 from durable_operator.pools.snapshot import PoolSnapshot, PoolState
 from durable_operator.pools.stages.observe import first_watch
+from durable_operator.pools.wake_with import work_ends_at
 from durable_operator.reasons import Reason
 from durable_operator.stores.store import Store
 
@@ -57,6 +58,7 @@ class PoolController:
     traffic: Traffic = field(default_factory=Traffic)
     plans: dict[Key, PoolPlan] = field(default_factory=dict)  # the newest of each pool
     _stores: dict[Key, Store] = field(default_factory=dict)  # that is reading for each pool
+    _work_ends: dict[Key, float] = field(default_factory=dict)  # as other pools were last told
 
     def take_over(self, key: Key) -> None:
         """Called, oldest first, for every pool and every pod's pool before any is reconciled."""
@@ -68,6 +70,12 @@ class PoolController:
         return key in self.plans and not self.plans[key].replicas
 
     def reconcile(self, key: Key) -> None:
+        try:
+            self._reconcile_or_forget(key)
+        finally:
+            self._tell_pools_waking_with(key)
+
+    def _reconcile_or_forget(self, key: Key) -> None:
         pool = self._live(key)
         if key in self.plans and (pool is None or pool.meta.uid != self.plans[key].meta.uid):
             self._forget(key)
@@ -132,6 +140,20 @@ class PoolController:
         if (stable is None) != (self._stable_release(pool) is None):
             self.scheduler.reconcile([key])  # to admit the release that the pool has just moved to
 
+    def _tell_pools_waking_with(self, key: Key) -> None:
+        """They are reconciled when this pool comes or goes, and when its work begins or ends."""
+        before = self._work_ends.pop(key, None)
+        if pool := self._live(key):
+            self._work_ends[key] = self._work_ends_at(pool)
+        if self._work_ends.get(key) != before:
+            others = self.cache.pools_waking_with(key)
+            self.scheduler.reconcile(filter(self.is_asleep, others), urgently=True)
+            self.scheduler.reconcile(others)
+
+    def _work_ends_at(self, pool: Pool | Unreadable) -> float:
+        past = self.plans.get(pool.meta.key)
+        return past.state.work_ends_at if past else work_ends_at(pool.status)
+
     def _stable_release(self, pool: Pool | Unreadable) -> str | None:
         """The release that the pool must keep to, until the one in its spec has been promoted."""
         if isinstance(pool, Unreadable) or pool.spec.rollout.strategy == "Rolling":
@@ -156,6 +178,7 @@ class PoolController:
         problem = over_quota = write_refusal = None
         is_provisioned = False
         other_channels: frozenset[str] = frozenset()
+        named = (self._live(Key(key.namespace, name)) for name in wakes_with(pool))
         if store and isinstance(admission, Admitted):
             user = admission.access.user
             other_channels = self.directory.other_channels(admission.access, key.namespace)
@@ -182,6 +205,7 @@ class PoolController:
             over_quota=over_quota,
             provisioned=is_provisioned,
             other_channels=other_channels,
+            work_ends={each.meta.key.name: self._work_ends_at(each) for each in named if each},
             guard=self.candidates.as_found(pool.meta, guard)
             if isinstance(guard, Candidate)
             else guard,

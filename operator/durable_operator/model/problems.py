@@ -16,6 +16,7 @@ ConditionType = Literal[
     "EngineBehind",
     "StepsFailing",
     "LimitsIgnored",
+    "WakeWithIgnored",
     "PodsLost",
     "WritesFailing",
     "OverQuota",

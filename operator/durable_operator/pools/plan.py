@@ -82,7 +82,7 @@ def plan(snapshot: PoolSnapshot) -> PoolPlan:
     return PoolPlan(
         meta=pool.meta,
         state=state,
-        again_at=min(sized.scheduled.next_at, rollout.again_at),
+        again_at=min(sized.scheduled.next_at, sized.woken.until, rollout.again_at),
         admission=admitted,
         replicas=rolled_out.replicas,
         annotations=rolled_out.annotations,
@@ -153,6 +153,7 @@ def _next_state(
         served=observed.served,
         scaling=sized.decision.memory,
         replicas=sized.for_work,
+        work_ends_at=sized.work_ends_at,
         rollout=rolled_out.rollout.state,
         busy_at=rolled_out.busy_at,
         shrinking_since=rolled_out.shrinking_since,

@@ -1,5 +1,6 @@
 """What a pool's plan is given: the pool as it is now, and what the last plan left."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -17,6 +18,7 @@ from durable_operator.pools.rollout.candidate import Candidate
 from durable_operator.pools.rollout.state import RolloutState
 from durable_operator.pools.served import Served
 from durable_operator.pools.versions import Described
+from durable_operator.pools.wake_with import work_ends_at
 from durable_operator.scaling.decide import Memory
 from durable_operator.scaling.signals import PodState
 
@@ -39,6 +41,7 @@ class PoolState:
     # From the stage that sizes.
     scaling: Memory
     replicas: int | None = None  # as the autoscaler counts them: no replacements for lost pods
+    work_ends_at: float = -math.inf  # when it last had work; infinity while it has some
     # From the stage that rolls out.
     rollout: RolloutState = field(default_factory=RolloutState)
     busy_at: Mapping[str, float] = field(default_factory=dict)  # when each pod last had a step
@@ -61,6 +64,7 @@ class PoolState:
             described=Described.from_status(status),
             served=Served.from_status(status),
             scaling=scaling,
+            work_ends_at=work_ends_at(status),
             rollout=RolloutState.from_status(status),
             autoscaler=autoscaler,
         )
@@ -82,6 +86,7 @@ class PoolSnapshot:
     provisioned: bool = True  # its Secret, Deployment and Redis user are all in place
     guard: Candidate | Problem | None = None  # a Problem says why a new spec is not tried first
     other_channels: frozenset[str] = frozenset()  # the control channels granted besides its own
+    work_ends: Mapping[str, float] = field(default_factory=dict)  # of the pools that it wakes with
 
     @property
     def candidate(self) -> Candidate | None:

@@ -51,6 +51,7 @@ class Findings:
     provisioned: bool = False
     write_problem: Problem | None = None
     over_quota: Problem | None = None
+    wake_with_problem: Problem | None = None
     failures: Failures = field(default_factory=Failures)
     revision: str | None = None
     served: Served = field(default_factory=Served)
@@ -197,6 +198,7 @@ def _while_they_hold(findings: Findings, maker: ConditionMaker) -> list[Conditio
         "PodsLost": lost.problem([*findings.fleet, *findings.candidates]),
         "WritesFailing": findings.write_problem,
         "LimitsIgnored": findings.flow.ignored,
+        "WakeWithIgnored": findings.wake_with_problem,
     }
     return [maker.make(kind, True, x.reason, x.message) for kind, x in problems.items() if x]
 

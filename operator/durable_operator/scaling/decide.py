@@ -54,6 +54,7 @@ class Decision:
     memory: Memory
     constraint: Constraint | None = None
     not_consuming: bool = False  # jobs wait, and idle pods do not take them
+    is_active: bool = False  # the pool has work, or has had some since the last decision
 
 
 def decide(policy: Policy, memory: Memory, signals: Signals, now: float) -> Decision:
@@ -126,6 +127,7 @@ def decide(policy: Policy, memory: Memory, signals: Signals, now: float) -> Deci
         memory=memory,
         constraint=_constraint(policy, memory, queues, need, now),
         not_consuming=not_consuming,
+        is_active=is_active,
     )
 
 

@@ -95,6 +95,19 @@ def test_an_adonis_workflow_pool_keeps_a_pod_and_says_why(new_tenant, operator):
     until(lambda: "refuse to start its workflows" in tenant.status().get("scalingReason", ""))
 
 
+def test_a_pool_wakes_with_the_one_that_it_names(tenant):
+    tenant.add_pool("next", steps=["next"], scaling={"wakeWith": ["pool"]})
+    assert "names pool, but" in tenant.says("UnknownPool", "next", "WakeWithIgnored")
+    tenant.add_pool()
+    tenant.says("Idle")
+    assert tenant.replicas("next") in (0, None)
+
+    tenant.bus.dispatch("work")
+
+    until(lambda: tenant.replicas("next") == 1)
+    until(lambda: "recent work in pool" in tenant.status("next")["scalingReason"])
+
+
 def test_old_results_say_that_the_engine_is_the_bottleneck(tenant, server):
     tenant.bus.push_to(results := tenant.bus.shared("results"), "{}")
     server.client.hset(f"{results}1", "timestamp", now_ms() - 60_000)

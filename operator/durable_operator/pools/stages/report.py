@@ -66,6 +66,7 @@ def report(
         provisioned=snapshot.provisioned,
         write_problem=snapshot.write_problem,
         over_quota=snapshot.over_quota,
+        wake_with_problem=sized.woken.problem,
         failures=observed.failures,
         revision=observed.revision,
         served=observed.served,

@@ -1,5 +1,6 @@
 """The second stage: how many pods the autoscaler wants."""
 
+import math
 from dataclasses import dataclass, replace
 
 from durable_operator.api.pool import AdaptiveSpec
@@ -11,6 +12,7 @@ from durable_operator.pools.fleet import longest_start
 from durable_operator.pools.schedules import Scheduled, scheduled
 from durable_operator.pools.snapshot import PoolSnapshot
 from durable_operator.pools.stages.observe import Observed
+from durable_operator.pools.wake_with import Woken, woken
 from durable_operator.scaling.decide import Decision, decide
 from durable_operator.scaling.signals import PodState, Policy, Signals
 from durable_pools.wire.durations import parse_duration
@@ -19,10 +21,12 @@ from durable_pools.wire.durations import parse_duration
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Sized:
     scheduled: Scheduled
+    woken: Woken
     policy: Policy
     signals: Signals
     decision: Decision
     for_work: int  # the autoscaler's own number, which leaves out a pod that only gives versions
+    work_ends_at: float
     is_startup_dropped: bool  # the start-up time was one that no clean start can take
 
 
@@ -35,6 +39,10 @@ def size(snapshot: PoolSnapshot, pool: Pool, access: Access, observed: Observed)
         memory = memory.without_startup()
     schedule = scheduled(pool.spec.scaling.schedules or (), memory.supply.startup.average, now)
     policy = _policy(pool, access, schedule, longest, now)
+    names = pool.spec.scaling.wake_with or ()
+    by_others = woken(names, snapshot.work_ends, policy.idle_timeout, now)
+    if by_others.why and not policy.min_replicas:
+        policy = replace(policy, min_replicas=1, min_reason=by_others.why)
     signals = Signals(
         replicas=_last_decision(snapshot),
         queues=observed.queues,
@@ -50,10 +58,12 @@ def size(snapshot: PoolSnapshot, pool: Pool, access: Access, observed: Observed)
         decision = replace(decision, replicas=1, why=why)
     return Sized(
         scheduled=schedule,
+        woken=by_others,
         policy=policy,
         signals=signals,
         decision=decision,
         for_work=for_work,
+        work_ends_at=math.inf if decision.is_active else min(snapshot.state.work_ends_at, now),
         is_startup_dropped=is_startup_dropped,
     )
 
