@@ -275,6 +275,25 @@ def test_a_slow_start_is_measured_and_named_as_the_cause():
     assert (pool.limited, pool.memory.lead_time) == ("StartupExceedsTarget", 32)
 
 
+@pytest.mark.parametrize("runs_for", [1, 60])
+def test_one_job_wakes_one_pod_however_slowly_it_starts(runs_for):
+    pool, sizes = Pool(target_wait=5, idle_timeout=30), []
+    for _ in range(3):  # from the second time, the start and the step have been measured
+        assert pool.see(seconds=40) == 0
+        for age in range(20):
+            starting = (PodSignals(name=f"{pool.now - age}", state=STARTING, age=age),)
+            sizes.append(pool.see(pods=starting[:age], waiting=1, oldest=age, arrived=not age))
+        working = PodSignals(name=starting[0].name, state=WORKING, age=20, in_flight=1)
+        sizes += [pool.see(pods=(working,), active=1, busy_time=1) for _ in range(runs_for)]
+        sizes.append(pool.see(pods=pods(0), finished=1, run_time=runs_for))
+    assert (set(sizes), pool.memory.supply.startup.average) == ({1}, 20)
+
+
+def test_a_slow_pool_keeps_its_spare_pod_once_jobs_have_overlapped():
+    pool = Pool(target_wait=5, concurrency=4)
+    assert [pool.see(waiting=jobs) for jobs in (1, 2, 1)] == [1, 2, 2]
+
+
 @pytest.mark.parametrize("starts_in", [3, 1000])
 @pytest.mark.parametrize(
     ("policy", "why"),

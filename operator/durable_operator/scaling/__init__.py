@@ -12,7 +12,7 @@ time, and keeps it within the pool's bounds.
 The guarantees, whichever rule is followed:
 
 - The answer is from minReplicas to maxReplicas, or 0 while the pool is suspended.
-- A pool with a job that it could start has at least one pod.
+- A pool with a job that it could start has at least one pod, and one job wakes only one.
 - No pod is removed while steps are overdue, unless a limit or saturation makes it useless.
 - While the store cannot be read, the number of pods does not change.
 - Pods that are stuck are not answered with ever more pods.

@@ -35,6 +35,7 @@ class Memory:
     active_at: float = 0  # when the pool last had work
     steps: Mapping[str, StepMemory] = field(default_factory=dict)
     recent_peak: float = 0  # the most pods lately needed, decaying as the rule says
+    is_one_at_a_time: bool = False  # since it woke, it has never had two jobs at once
     slow_start_at: float = -math.inf  # when steps were last overdue because of a pod's start-up
 
     @property
@@ -78,6 +79,11 @@ def decide(policy: Policy, memory: Memory, signals: Signals, now: float) -> Deci
     if has_work and not need.pods:
         # Other workers on the queue have room for the jobs, but those workers may go at any time.
         need = replace(need, pods=1, why="There is work.")
+    jobs = sum(q.waiting + q.upcoming + q.active + q.deferred for q in queues)
+    is_one_at_a_time = jobs <= 1 and (memory.is_one_at_a_time or not signals.replicas)
+    if is_one_at_a_time and need.pods > 1:
+        # A reserve would start beside the first pod, take CPU from it, and seldom be used.
+        need = replace(need, pods=1, why="One job at a time needs 1 pod.")
     for_load = need  # a rule is neither judged by the pods of suspects, nor keeps them afterwards
     need = with_suspects(need, signals.pods, has_work)
     has_work = has_work or need.pods > for_load.pods
@@ -119,6 +125,7 @@ def decide(policy: Policy, memory: Memory, signals: Signals, now: float) -> Deci
         active_at=active_at,
         steps=steps,
         recent_peak=recent_peak,
+        is_one_at_a_time=is_one_at_a_time,
         slow_start_at=slow_start_at,
     )
     return Decision(
