@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -10,12 +11,15 @@ from durable_operator.model.problems import timestamp
 from durable_operator.plugin import run_search
 from durable_operator.plugin.errors import Refusal
 from durable_operator.plugin.kubectl import BROKERS, POOLS, Kubectl
+from durable_operator.plugin.run import checked_run_id
 from durable_operator.plugin.waiting import why_waiting
 from durable_pools import Worker
+from durable_pools.queues.search import START_BYTES
 from durable_pools.runner.messages import Finished
 from durable_pools.supervisor.step_log import StepLog
 from durable_pools.testing import run_step
-from durable_pools.wire.messages import Kind
+from durable_pools.wire.messages import Kind, read_head
+from durable_pools.wire.payloads import PayloadBounds
 from durable_pools.wire.runs import Answer, LiveStep, StepState
 from tests.support.job_table import Pod
 from tests.unit.test_plugin_commands import BROKEN, pool
@@ -97,6 +101,16 @@ def test_the_operator_finds_the_steps_of_no_pool_and_of_one_that_cannot_start(mo
         None,
         True,
     )
+
+
+@pytest.mark.parametrize("character", ["a", '"', "é", "語", "😀"])
+def test_a_run_id_is_refused_unless_a_search_reads_far_enough_to_find_it(character):
+    longest = ""
+    with suppress(Refusal):
+        while True:
+            longest = checked_run_id(longest + character)
+    task = {"runId": longest, "seq": 0, "name": "n" * 200, "stepId": f"{longest}:0", "input": 1}
+    assert read_head(json.dumps(task).encode()[:START_BYTES], PayloadBounds()).run_id == longest
 
 
 def test_every_traceback_of_a_chain_starts_at_the_users_code():

@@ -17,7 +17,7 @@ from durable_operator.plugin.run_text import describe_run, printable
 from durable_pools.wire.failures import FailureRecord
 
 _REFRESH_SECONDS = 2
-_MAX_RUN_ID_CHARACTERS = 500  # a search reads only the start of each job
+_MAX_RUN_ID_CHARACTERS = 500  # as JSON in ASCII, since a search reads only the start of each job
 
 AsJson = Annotated[bool, typer.Option("--json", help="The same as --output json.")]
 
@@ -48,9 +48,11 @@ def run(
 
 
 def checked_run_id(run_id: str) -> str:
-    if not 0 < len(run_id) <= _MAX_RUN_ID_CHARACTERS:
+    length = len(json.dumps(run_id)) - 2
+    if not 0 < length <= _MAX_RUN_ID_CHARACTERS:
         raise Refusal(
-            f"a run's id has 1 to {_MAX_RUN_ID_CHARACTERS} characters, not {len(run_id)}."
+            f"a run's id has 1 to {_MAX_RUN_ID_CHARACTERS} characters, not {length}. One that JSON "
+            "escapes counts as its escape, so é counts as six."
         )
     return run_id
 
