@@ -127,6 +127,9 @@ class Container:
     def memory(self):
         return round(self._memory_share() * _MEMORY_LIMIT), _MEMORY_LIMIT
 
+    def resident_bytes(self):
+        return {}
+
     def cpu_seconds(self):
         return 0
 

@@ -9,6 +9,7 @@ import logging
 import os
 import signal
 import sys
+import time
 from functools import partial
 from typing import Any, NoReturn
 
@@ -39,12 +40,13 @@ def main(app_path: str, channel_descriptor: str, fault_log: str, options_json: s
     log_prints()
     gc.freeze()  # our own modules last for good, so the collector need never look at them again
     try:
-        app = App(load_workers(app_path), options, _start_run)
+        began = time.monotonic()
+        workers = load_workers(app_path)
+        import_seconds = time.monotonic() - began
+        app = App(workers, options, _start_run)
         on_entered = partial(report_lines, channel.send_unless_nested)
-        loops.run(
-            lambda: _serve(Runner(app, channel.send, on_entered=on_entered), channel),
-            options.event_loop,
-        )
+        runner = partial(Runner, on_entered=on_entered, import_seconds=import_seconds)
+        loops.run(lambda: _serve(runner(app, channel.send), channel), options.event_loop)
     except StartupError as error:
         _refuse(error, channel)
 

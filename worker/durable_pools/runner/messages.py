@@ -64,6 +64,8 @@ class Manifest(Struct):
 
 class Ready(_Message):
     manifest: Manifest
+    import_seconds: float | None = None  # None if the app was imported by its own program
+    lifespan_seconds: float = 0
 
 
 class Refused(_Message):

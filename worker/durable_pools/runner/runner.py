@@ -46,6 +46,7 @@ class Runner:
         report: Callable[[Report], None],
         on_error: Callable[[int, BaseException], None] | None = None,
         on_entered: Callable[[], None] = lambda: None,
+        import_seconds: float | None = None,
     ) -> None:
         """`report` is called from any thread. `on_error` is given what each step raises.
 
@@ -53,6 +54,7 @@ class Runner:
         """
         self._on_entered = on_entered
         self._on_error = on_error
+        self._import_seconds = import_seconds
         self._app = app
         self.shared = Shared(report, app.bounds)
         self._replies = Replies(app.bounds)
@@ -64,11 +66,13 @@ class Runner:
         self._loop = asyncio.get_running_loop()
         async with AsyncExitStack() as stack:
             stack.callback(self.shared.threads.shutdown, wait=False)
+            began = time.monotonic()
             await self._app.enter(stack)
+            lifespan_seconds = time.monotonic() - began
             self._on_entered()
             stack.enter_context(containing_exits(self._loop))
             self.shared.variables = contextvars.copy_context()
-            self.shared.report(Ready(self._app.manifest))
+            self.shared.report(Ready(self._app.manifest, self._import_seconds, lifespan_seconds))
             try:
                 await self._closed.wait()
             finally:

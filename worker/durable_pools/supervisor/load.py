@@ -11,6 +11,7 @@ from durable_pools.supervisor.adaptive import AdaptiveConcurrency, Pressure
 from durable_pools.supervisor.jobs import JobTable
 from durable_pools.supervisor.memory import MemoryGate
 from durable_pools.supervisor.meter import Meter
+from durable_pools.supervisor.peaks import PeakTracker
 from durable_pools.supervisor.records import Entry
 from durable_pools.supervisor.scheduler import Capacity, slots_by_name
 from durable_pools.wire.messages import Json
@@ -39,6 +40,7 @@ class Load:
             self._capacity, self._tick = Capacity(concurrency, pod_cap), _FIXED_TICK_SECONDS
         self._recent: deque[tuple[float, float]] = deque(maxlen=100)  # steps' starts and ends
         self._ticked_at, self._cpu_then = time.monotonic(), meter.cpu_seconds()
+        self._peaks = PeakTracker(self._cpu_then, self._ticked_at)
         self._observed_at = -math.inf
         self._ram_pct = self._cpu_pct = 0.0
 
@@ -99,6 +101,8 @@ class Load:
     def status(self) -> Json:
         now = time.monotonic()
         used, available = self._meter.memory()
+        self._peaks.observe_memory(used, available, self._meter.resident_bytes())
+        self._peaks.observe_cpu(self._meter.cpu_seconds(), now)
         status: Json = {
             "runtime": "python",
             "concurrency": {"mode": "fixed", "limit": self.concurrency},
@@ -107,6 +111,7 @@ class Load:
             "rssLimitBytes": available,
             "rssPct": round(100 * used / available, 2),
             "cpuPct": round(self._cpu_pct, 2),
+            "peaks": list(self._peaks.peaks),
         }
         if self._recent:
             durations = sorted(end - start for start, end in self._recent)

@@ -1,6 +1,9 @@
 """The memory and CPU that the worker uses, and may use."""
 
 import os
+import re
+import sys
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +11,18 @@ from pathlib import Path
 import psutil
 
 from durable_pools import cgroup
+
+_RESIDENT_KIB = re.compile(rb"VmHWM:\s*(\d+) kB\nVmRSS:\s*(\d+) kB")
+
+
+def process_age_seconds() -> float | None:
+    """Since this process began, which is before Python did. None where there is no /proc."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            after_name = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()
+            began = int(after_name[19]) / os.sysconf("SC_CLK_TCK")
+            return time.clock_gettime(time.CLOCK_BOOTTIME) - began
+    return None
 
 
 class Meter:
@@ -26,6 +41,15 @@ class Meter:
 
     def rss(self) -> int:
         return int(sum(self._each(lambda process: process.memory_info().rss).values()))
+
+    def resident_bytes(self) -> dict[int, tuple[int, int]]:
+        """For each process that /proc has it for: now, and the most that it has ever had."""
+        sizes = {}
+        for pid in (os.getpid(), *self._runner_pids()):
+            with suppress(OSError):
+                if found := _RESIDENT_KIB.search(Path(f"/proc/{pid}/status").read_bytes()):
+                    sizes[pid] = (1024 * int(found[2]), 1024 * int(found[1]))
+        return sizes
 
     def cpu_seconds(self) -> float:
         """A running total. The kernel adds a runner's time to our own once the runner has ended."""

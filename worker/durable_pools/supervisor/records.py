@@ -25,6 +25,7 @@ from durable_pools.wire.status import (
     MAX_ERROR_TYPE_LENGTH,
     MAX_ERROR_TYPES,
     Counters,
+    without_last_zeros,
 )
 
 
@@ -116,6 +117,7 @@ class ServedName:
             ages_ms=tuple(round(age * 1000) for age in oldest),
             retries_failed=self.retries_failed,
             dropped_fields=tuple(self.dropped_fields.items()),
+            durations=without_last_zeros(self.durations.counts),
         )
 
 

@@ -66,6 +66,7 @@ class RunnerPool:
         self.listener: RunnerListener | None = None  # set before any job is started
         self.runners: list[RunnerState] = []
         self.manifest: Manifest | None = None  # from the first runner to start
+        self.first_ready: Ready | None = None
         self.failure: StartupError | None = None
         self._launch = launch
         self._settings = settings
@@ -205,9 +206,10 @@ class RunnerPool:
                 self.listener.reported(runner, reports)
             return
         match reports[0]:  # a runner says nothing else until it is given a job
-            case Ready(manifest):
+            case Ready(manifest) as ready:
                 runner.phase, self._is_renewing = Phase.SERVING, False
                 self.manifest = self.manifest or manifest
+                self.first_ready = self.first_ready or ready
                 if self._draining:
                     runner.send(Drain())
                 self._on_change()

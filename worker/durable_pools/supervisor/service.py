@@ -5,6 +5,7 @@ import logging
 import math
 import time
 from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
 from typing import NoReturn
 
 from durable_pools.concurrency import resolve
@@ -41,6 +42,7 @@ from durable_pools.supervisor.jobs import JobTable
 from durable_pools.supervisor.lease_loop import LeaseLoop
 from durable_pools.supervisor.load import Load
 from durable_pools.supervisor.lost_jobs import KeepingLostJobs
+from durable_pools.supervisor.meter import process_age_seconds
 from durable_pools.supervisor.records import Entry, RunnerState
 from durable_pools.supervisor.rollout import Rollout
 from durable_pools.supervisor.routes import Routes
@@ -50,7 +52,7 @@ from durable_pools.supervisor.waiting import beat_for_waiting_jobs
 from durable_pools.wire.directives import Directives
 from durable_pools.wire.messages import Json, Kind, now_ms, run_has_failed
 from durable_pools.wire.share import worker_id
-from durable_pools.wire.status import Feature
+from durable_pools.wire.status import Feature, StartTimes
 
 log = logging.getLogger(__name__)
 
@@ -311,10 +313,24 @@ class Service:
         if entry.progress is not None:
             self._heartbeats.last_beat(entry)
 
+    @cached_property
+    def _start_times(self) -> StartTimes | None:
+        """First read for the first heartbeat, which is where the start ends."""
+        ready = self._pool.first_ready
+        if ready is None or ready.import_seconds is None:
+            return None
+        import_ms = round(1000 * ready.import_seconds)
+        lifespan_ms = round(1000 * ready.lifespan_seconds)
+        age = process_age_seconds()
+        worker_ms = None if age is None else max(round(1000 * age) - import_ms - lifespan_ms, 0)
+        return StartTimes(worker_ms, import_ms, lifespan_ms)
+
     def _status(self) -> Json:
         status = self.load.status()
         status["startedAt"] = self._started_ms
         status["features"] = list(Feature)
+        if self._start_times:
+            status["startMs"] = list(self._start_times)
         if self.table.draining:
             status["draining"] = True
         if recorded_ms := self.table.failures.recorded_ms:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import accumulate
@@ -19,6 +19,7 @@ BUCKETS = (
     *(0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 3, 5, 7.5, 10, 15, 20, 30, 45, 60),
     *(120, 300, 600, 1200, 3600, math.inf),
 )
+SUSTAINED_SECONDS = 10  # the span of `Peaks.sustained_millicores`
 MAX_POISONS = 5
 MAX_AGES = 8
 MAX_ERROR_TYPES = 4
@@ -57,6 +58,8 @@ class Counters:
     ages_ms: tuple[int, ...] = ()  # of the oldest in flight
     retries_failed: int = 0  # of the failed, on probation: those that the engine had sent before
     dropped_fields: tuple[tuple[str, int], ...] = ()  # the claims whose input had each of these
+    # Finished steps by their duration, like `waits`. An older worker gives none.
+    durations: tuple[int, ...] = ()
 
     def to_wire(self) -> Json:
         rare = {
@@ -67,6 +70,7 @@ class Counters:
             "agesMs": self.ages_ms,
             "retriesFailed": self.retries_failed,
             "droppedFields": self.dropped_fields,
+            "durations": self.durations,
         }
         return {
             "inFlight": self.in_flight,
@@ -96,7 +100,24 @@ class Counters:
             ages_ms=tuple(map(_count, wire.get("agesMs", ())[:MAX_AGES])),
             retries_failed=_count(wire.get("retriesFailed", 0)),
             dropped_fields=tuple((str(path)[:_MAX_TEXT], _count(n)) for path, n in dropped),
+            durations=tuple(map(_count, wire.get("durations", ())[: len(BUCKETS)])),
         )
+
+
+class StartTimes(NamedTuple):
+    """The parts of the time from the start of a worker's process to its first heartbeat."""
+
+    worker_ms: int | None  # all but the other two. None where a process's age cannot be read.
+    import_ms: int
+    lifespan_ms: int
+
+
+class Peaks(NamedTuple):
+    """The most that a worker has used. CPU is of the time after its app's start."""
+
+    memory_bytes: int
+    millicores: int | None  # in one second. None in its first.
+    sustained_millicores: int | None
 
 
 class Poison(NamedTuple):
@@ -133,6 +154,8 @@ class Heartbeat:
     suspect_groups: int = 0  # that it has lately passed over, each of which needs an empty pod
     input_fields: tuple[str, ...] | None = None  # that this queue's step reads, if it can tell
     recorded_ms: int = 0  # when it last made a record of a failure
+    start: StartTimes | None = None
+    peaks: Peaks | None = None
 
 
 def read_heartbeat(data: bytes) -> Heartbeat:
@@ -183,7 +206,25 @@ def _read(value: Any) -> Heartbeat:
         is_isolating=status.get("isolating") is True,
         suspect_groups=_count(status.get("suspectGroups", 0)),
         input_fields=_input_fields(status.get("inputFields")),
+        start=_start_times(*status["startMs"][:3]) if "startMs" in status else None,
+        peaks=_peaks(*status["peaks"][:3]) if "peaks" in status else None,
     )
+
+
+def _start_times(worker_ms: Any, import_ms: Any, lifespan_ms: Any) -> StartTimes:
+    return StartTimes(_count_if_known(worker_ms), _count(import_ms), _count(lifespan_ms))
+
+
+def _peaks(memory_bytes: Any, millicores: Any, sustained: Any) -> Peaks:
+    return Peaks(_count(memory_bytes), _count_if_known(millicores), _count_if_known(sustained))
+
+
+def without_last_zeros(counts: Sequence[int]) -> tuple[int, ...]:
+    """A histogram over BUCKETS, with less to write and to read."""
+    length = len(counts)
+    while length and not counts[length - 1]:
+        length -= 1
+    return tuple(counts[:length])
 
 
 def first_names(names: Iterable[object]) -> tuple[str, ...]:
@@ -199,6 +240,10 @@ def _input_fields(paths: Any) -> tuple[str, ...] | None:
         return None
     texts = tuple(map(str, paths))
     return texts if size_of(texts) <= MAX_FIELDS_CHARS else None
+
+
+def _count_if_known(value: Any) -> int | None:
+    return None if value is None else _count(value)
 
 
 def _count(value: Any) -> int:
