@@ -15,6 +15,8 @@ from durable_pools.wire.limits import parse_rate
 _POOL = ["pool_namespace", "pool"]  # Prometheus uses `namespace` for the operator's own
 _PERIOD = [*_POOL, "period"]
 _LIMIT = [*_POOL, "limit"]
+_STEP = [*_POOL, "step"]
+_KIND = [*_POOL, "kind"]
 _GAUGES = {
     "desired_replicas": ("Pods wanted.", _POOL),
     "ready_replicas": ("Pods that are taking work.", _POOL),
@@ -34,6 +36,17 @@ _GAUGES = {
     "limit_used": ("Starts and charges in the window of the limit's rate, in all pools.", _LIMIT),
     "limit_allowance": ("What the limit's rate allows in that window.", _LIMIT),
     "limit_paused": ("1 while a RetryAfter has paused the limit.", _LIMIT),
+    # These are of `status.profile`, so they stay while the pool has no pods.
+    "steps_per_second": ("Steps ended, over the last 15 to 30 minutes with a working pod.", _STEP),
+    "step_failure_ratio": ("The fraction of those steps that failed.", _STEP),
+    "step_wait_p95_seconds": ("The 95th percentile of the waits in that period.", _STEP),
+    "step_duration_p95_seconds": ("The 95th percentile of the durations in that period.", _STEP),
+    "start_seconds": ("The mean of a part of a start, over the newest 10 pods.", [*_POOL, "part"]),
+    "pod_memory_bytes": (
+        "A pod's peak in this release, its request, limit or suggestion.",
+        _KIND,
+    ),
+    "pod_cpu_cores": ("The same for CPU, and its sustained peak, over 10 seconds.", _KIND),
 }
 _NAMESPACE = ["broker", "engine_namespace"]
 _BROKER_GAUGES = {
@@ -91,6 +104,8 @@ class OperatorMetrics:
                     gauges[f"limit_{name}"].add_metric((*key, limit["name"]), value)
             for name, label, value in _autoscaler_of(plan, now):
                 gauges[name].add_metric((*key, label), value)
+            for name, label, value in _profile_of(plan.state.profiler.status or {}):
+                gauges[name].add_metric((*key, label), value)
         yield from gauges.values()
         yield from self._of_brokers()
 
@@ -135,6 +150,26 @@ def _autoscaler_of(plan: PoolPlan, now: float) -> Iterator[tuple[str, str, float
         yield "work_hours", label, totals.work_seconds / HOUR_SECONDS
         if totals.on_time is not None:
             yield "on_time_ratio", label, totals.on_time
+
+
+def _profile_of(profile: Json) -> Iterator[tuple[str, str, float]]:
+    """A figure that is not known has no series."""
+    for step in profile.get("steps", ()):
+        name = step["name"]
+        yield "steps_per_second", name, step["perSecond"]
+        if step["finished"]:
+            yield "step_failure_ratio", name, step["failed"] / step["finished"]
+        for figure in ("wait", "duration"):
+            if (seconds := step.get(f"{figure}P95Seconds")) is not None:
+                yield f"step_{figure}_p95_seconds", name, seconds
+    for gauge, part, suffix, scale in (
+        ("start_seconds", "start", "Seconds", 1),
+        ("pod_memory_bytes", "memory", "Mib", 2**20),
+        ("pod_cpu_cores", "cpu", "Millicores", 0.001),
+    ):
+        for field, value in profile.get(part, {}).items():
+            if field.endswith(suffix):
+                yield gauge, field.removesuffix(suffix), value * scale
 
 
 def _use_of(limit: Json) -> dict[str, float]:

@@ -19,6 +19,7 @@ from durable_operator.api.base import (
     text,
 )
 from durable_operator.api.limits import LimitSpecs, LimitStatus
+from durable_operator.api.profile import Profile
 from durable_operator.api.rollout import RolloutSpec, RolloutStatus, ServedRelease
 from durable_operator.api.scaling import AutoscalerStatus, Scaling
 from durable_pools.declarations import Choice, Duration, Number, PoolField, Setting
@@ -277,6 +278,8 @@ class PoolStatus(Model):
     """Why the pool has this many pods."""
     autoscaler: AutoscalerStatus | None = None
     """The rule that sizes the pool, and how well it has done."""
+    profile: Profile | None = None
+    """Where the pool's time goes, and what its pods use. `kubectl durable top` shows it."""
     startup_seconds: float | None = None
     """How long a new pod has lately taken to start work."""
     queues: list[QueueStatus] | None = None

@@ -21,6 +21,7 @@ from durable_operator.model.problems import Problem, internal_error, not_ready
 from durable_operator.pools import release, restore
 from durable_operator.pools.admission import Admitted, Forbidden, Held
 from durable_operator.pools.plan import PoolPlan, plan
+from durable_operator.pools.profile.profiler import Profiler
 from durable_operator.pools.rollout.candidate import Candidate
 from durable_operator.pools.rollout.state import RolloutState
 from durable_operator.pools.served import Served
@@ -265,6 +266,7 @@ class PoolController:
         status["reason"] = problem.reason
         live = self.children.deployment_of(meta)
         state = PoolState.from_status({}, now)
+        state = replace(state, profiler=Profiler.from_status(pool.status, now))
         # The rollout's state is kept if it can be read, or a rolled-back release would be retried.
         with suppress(ValueError):
             state = replace(state, rollout=RolloutState.from_status(pool.status))

@@ -49,6 +49,7 @@ _POD_ANNOTATIONS = (TEMPLATE_ANNOTATION, DELETION_COST_ANNOTATION, *PROTECTING_A
 _RESTORE_LABEL = "velero.io/restore-name"
 _RELOADER_PREFIX = "STAKATER_"  # of the variables with which Reloader restarts pods
 _MAX_ANNOTATION_CHARS = 32  # more than any value that the operator gives those annotations
+_MAX_QUANTITY_CHARS = 32
 
 
 class Key(NamedTuple):
@@ -280,12 +281,32 @@ def _applied_annotations(managers: Collection[Json]) -> frozenset[str]:
     return frozenset(name.removeprefix("f:") for name in fields)
 
 
+class ContainerResources(NamedTuple):
+    """Quantities as Kubernetes writes them. One that is not set is empty."""
+
+    memory_request: str = ""
+    memory_limit: str = ""
+    cpu_request: str = ""
+    cpu_limit: str = ""
+
+    @classmethod
+    def of(cls, container: Json) -> "ContainerResources":
+        given = container.get("resources", {})
+        quantities = (
+            given.get(part, {}).get(resource, "")
+            for resource in ("memory", "cpu")
+            for part in ("requests", "limits")
+        )
+        return cls(*(intern(str(each)[:_MAX_QUANTITY_CHARS]) for each in quantities))
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Pod:
     meta: Meta
     annotations: Mapping[str, str] = field(default_factory=dict)
     signed_access: str = ""
     image: str = ""  # of the worker container
+    resources: ContainerResources = field(default_factory=ContainerResources)  # likewise
     node: str = ""  # empty until it has been given one
     finished: bool = False
     ready: bool = False  # of the worker container, as the kubelet last said; its node may be dead
@@ -304,6 +325,7 @@ class Pod:
         status = body.get("status", {})
         annotations = body["metadata"].get("annotations", {})
         wanted = body.get("spec", {}).get("containers", ())
+        wanted_worker: Json = next((each for each in wanted if each["name"] == "worker"), {})
         containers = status.get("containerStatuses", ())
         worker: Json = next((each for each in containers if each["name"] == "worker"), {})
         waiting = worker.get("state", {}).get("waiting", {})
@@ -319,7 +341,8 @@ class Pod:
                 if name in annotations
             },
             signed_access=annotations.get(ACCESS_ANNOTATION, ""),
-            image=intern(next((x.get("image", "") for x in wanted if x["name"] == "worker"), "")),
+            image=intern(wanted_worker.get("image", "")),
+            resources=ContainerResources.of(wanted_worker),
             node=body.get("spec", {}).get("nodeName", ""),
             finished=status.get("phase") in ("Succeeded", "Failed"),
             ready=worker.get("ready", False),

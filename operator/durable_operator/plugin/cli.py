@@ -21,6 +21,7 @@ from durable_operator.plugin.run import run
 from durable_operator.plugin.send import send
 from durable_operator.plugin.simulate import simulate
 from durable_operator.plugin.status import status
+from durable_operator.plugin.top import top
 from durable_operator.plugin.trace import trace
 
 app = typer.Typer(
@@ -29,7 +30,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _verb in (status, run, failures, send, doctor, connect, rotate, purge, trace, simulate):
+for _verb in (status, top, run, failures, send, doctor, connect, rotate, purge, trace, simulate):
     app.command()(_verb)
 app.command()(restart)
 app.add_typer(rollout.app, name="rollout")

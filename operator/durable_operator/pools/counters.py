@@ -42,13 +42,18 @@ class Totals:
         return heartbeat.at_ms, Counters() if is_new else heartbeat.counters
 
     def wait_p95(self) -> float | None:
-        if not any(self.waits):
-            return None
-        rank = 0.95 * sum(self.waits)
-        index, below = next((i, n) for i, n in enumerate(accumulate(self.waits)) if n >= rank)
-        low = (0, *BUCKETS)[index]
-        high = BUCKETS[index]
-        return low if high == math.inf else high - (high - low) * (below - rank) / self.waits[index]
+        return p95(self.waits)
+
+
+def p95(counts: Sequence[float]) -> float | None:
+    """In seconds, of a histogram over BUCKETS."""
+    if not any(counts):
+        return None
+    rank = 0.95 * sum(counts)
+    index, below = next((i, n) for i, n in enumerate(accumulate(counts)) if n >= rank)
+    low = (0, *BUCKETS)[index]
+    high = BUCKETS[index]
+    return low if high == math.inf else high - (high - low) * (below - rank) / counts[index]
 
 
 def pod_signals(

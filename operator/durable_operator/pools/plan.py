@@ -123,7 +123,7 @@ def _plan_unadmitted(snapshot: PoolSnapshot, admission: Forbidden | Held) -> Poo
         state=state,
         admission=admission,
         replicas=replicas,
-        status=status | state.described.to_status(),
+        status=status | state.described.to_status() | state.profiler.to_status(),
         events=events,
         target_wait=target_wait,
     )
@@ -158,6 +158,7 @@ def _next_state(
         busy_at=rolled_out.busy_at,
         shrinking_since=rolled_out.shrinking_since,
         autoscaler=reported.autoscaler,
+        profiler=reported.profiler,
         quota_excused_until=reported.quota_excused_until,
     )
 

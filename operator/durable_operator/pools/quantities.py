@@ -41,6 +41,14 @@ def check_quantities(spec: PoolSpec) -> str | None:
     return advice
 
 
+def amount_of(quantity: str) -> float | None:
+    """In bytes or in cores. None for text that is not a quantity."""
+    try:
+        return float(parse_quantity(quantity))
+    except (ValueError, ArithmeticError):
+        return None
+
+
 def _suggestion(resource: str, text: str) -> str:
     if resource in ("requests", "limits"):
         return "Move it out one level: requests and limits stand side by side."

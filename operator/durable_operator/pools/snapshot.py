@@ -14,6 +14,7 @@ from durable_operator.pools.failures import Failures
 from durable_operator.pools.fleet import LastHeartbeat
 from durable_operator.pools.flow import FlowControl
 from durable_operator.pools.observation import Observation
+from durable_operator.pools.profile.profiler import Profiler
 from durable_operator.pools.rollout.candidate import Candidate
 from durable_operator.pools.rollout.state import RolloutState
 from durable_operator.pools.served import Served
@@ -48,6 +49,7 @@ class PoolState:
     shrinking_since: float | None = None
     # From the stage that reports.
     autoscaler: AutoscalerReport = field(default_factory=AutoscalerReport)
+    profiler: Profiler
     quota_excused_until: float = 0
 
     @classmethod
@@ -67,6 +69,7 @@ class PoolState:
             work_ends_at=work_ends_at(status),
             rollout=RolloutState.from_status(status),
             autoscaler=autoscaler,
+            profiler=Profiler.from_status(status, now),
         )
 
 

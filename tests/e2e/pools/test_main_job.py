@@ -1,5 +1,7 @@
 """The real engine's workflows on real pods, each under its own Redis login."""
 
+import json
+
 import pytest
 import redis
 
@@ -24,6 +26,24 @@ def test_from_zero_to_several_pods_and_back_with_every_output_right(team, admin)
     assert team.events("ScaledUp")[0].startswith("From 0 to ")
     assert " to 0 pods. " in team.events("ScaledDown")[-1]
     assert [entry for entry in admin.acl_log(100) if team.name in entry["username"]] == []
+
+    # The profile's last write is made with the status that lists no pod, and then it stays.
+    until(lambda: "pods" not in team.status(), every=0.2)
+    profile = json.loads(team.plugin("top", "pool", "--json").stdout)["profile"]
+    (step,) = (each for each in profile["steps"] if each["finished"])
+    # A pod that is told to stop may remove its heartbeat before its last step has been read.
+    assert 50 <= step["finished"] <= 60
+    assert step["failed"] == 0
+    assert min(step["perSecond"], step["waitP95Seconds"]) > 0
+    assert step["durationP95Seconds"] >= 1
+    start = profile["start"]
+    assert start["pods"] >= 3
+    assert min(start[f"{part}Seconds"] for part in ("scheduling", "image", "lifespan")) >= 0
+    assert min(start["workerSeconds"], start["importSeconds"]) > 0
+    assert profile["memory"]["suggestedMib"] > profile["memory"]["peakMib"] > 20
+    assert profile["memory"]["requestMib"] > 0
+    assert profile["cpu"]["suggestedMillicores"] > profile["cpu"]["sustainedMillicores"]
+    assert "Suggested: " in team.plugin("top", "pool").stdout
 
 
 @pytest.mark.parametrize(

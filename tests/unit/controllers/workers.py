@@ -1,8 +1,8 @@
 """Pods for the world's Deployments, and workers in them that obey the operator's directives.
 
 An image's name says how it behaves: throws, missing (it cannot be pulled), old (it reads no
-directives), limited (its code has a Limit), batches, or renames (it reads `lang` where the others
-read `language`). Any other is good.
+directives), limited (its code has a Limit), batches, large (in memory), or renames (it reads `lang`
+where the others read `language`). Any other is good.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ from durable_operator.model.problems import timestamp
 from durable_pools.wire.directives import Directives
 from durable_pools.wire.limits import Limit, effective_limits
 from durable_pools.wire.share import Share, worker_id
-from durable_pools.wire.status import Counters, Feature, Heartbeat
+from durable_pools.wire.status import Counters, Feature, Heartbeat, Peaks, StartTimes
 from tests.unit.controllers.world import now
 
 NO_NODE = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "GPU."}
@@ -36,6 +36,8 @@ class Worker:
         self.dropped_seen = 0  # the inputs that had a field which the directives say is dropped
         self.directives = Directives()
         self.is_isolating = False
+        self.peaks = Peaks((900 if self.image == "large" else 200) * 2**20, 950, 400)
+        self.rewrite = lambda heartbeat: heartbeat  # as a tenant could
         world.put_pod(name, template)
 
     def start(self, silent_seconds):
@@ -49,7 +51,9 @@ class Worker:
     def work(self):
         self.works_at, self.started_ms = math.inf, round(now() * 1000)
         for step in self.steps:
-            self.world.redis.heartbeats[self._key(step)] = lambda s=step: self._beat(s)
+            self.world.redis.heartbeats[self._key(step)] = lambda s=step: self.rewrite(
+                self._beat(s)
+            )
         ready = self.container | {"ready": True}
         self.world.put_pod(self.name, self.template, containerStatuses=[ready])
 
@@ -82,6 +86,8 @@ class Worker:
         self.room(step)
         n = self.taken[step]
         counters = Counters(0, n, 0, 100 * n, 100 * n, (n,))
+        if self.image != "old":
+            counters = replace(counters, durations=(0, 0, 0, 0, n))
         if failed := self.failed[step]:
             counters = replace(counters, failed=failed, errors=(("KeyError", failed),))
         if self.dropped_seen:
@@ -100,6 +106,8 @@ class Worker:
             is_isolating=self.is_isolating,
             recorded_ms=round(now() * 1000) if failed and self.image != "old" else 0,
             input_fields=None if self.image == "old" else fields,
+            start=None if self.image == "old" else StartTimes(300, 5000, 1200),
+            peaks=None if self.image == "old" else self.peaks,
         )
 
 

@@ -797,6 +797,146 @@ spec:
                 - why
                 type: object
                 description: The rule that sizes the pool, and how well it has done.
+              profile:
+                properties:
+                  revision:
+                    description: The release whose pods were measured. The next release's first pod begins
+                      a new profile.
+                    type: string
+                  since:
+                    description: When that release was first measured. The peaks are of the time since.
+                    type: string
+                  asOf:
+                    description: When it was last measured. It is not updated while the pool has no pods.
+                    type: string
+                  stepsSince:
+                    description: When the period of steps begins. It has the last 15 to 30 minutes of
+                      workingSeconds.
+                    type: string
+                  workingSeconds:
+                    description: For how much of that period the pool had a working pod.
+                    type: integer
+                  steps:
+                    description: The 50 busiest steps in that period, the busiest first.
+                    items:
+                      properties:
+                        name:
+                          description: The step or workflow.
+                          type: string
+                        finished:
+                          description: How many ended, without those whose runs were cancelled.
+                          type: integer
+                        failed:
+                          description: How many of those failed.
+                          type: integer
+                        perSecond:
+                          description: finished, divided by workingSeconds.
+                          type: number
+                        waitP95Seconds:
+                          type: number
+                          description: 95% of those that started had waited no longer. It is estimated
+                            from a histogram.
+                        durationP95Seconds:
+                          type: number
+                          description: 95% of those that ended took no longer. It is estimated from a
+                            histogram.
+                      required:
+                      - name
+                      - finished
+                      - failed
+                      - perSecond
+                      type: object
+                    type: array
+                  start:
+                    properties:
+                      pods:
+                        description: How many starts these are the means of.
+                        type: integer
+                      schedulingSeconds:
+                        type: number
+                        description: From a pod's creation until it had a node. Kubernetes gives whole
+                          seconds.
+                      imageSeconds:
+                        type: number
+                        description: 'From then until its container ran: the pull, the sandbox, volumes
+                          and init containers.'
+                      workerSeconds:
+                        type: number
+                        description: From then until its first heartbeat, without the app's import and
+                          lifespan.
+                      importSeconds:
+                        type: number
+                        description: The import of the app.
+                      lifespanSeconds:
+                        type: number
+                        description: Entering the app's lifespan.
+                    required:
+                    - pods
+                    type: object
+                    description: The parts of a start, as means over the newest 10 pods.
+                  memory:
+                    properties:
+                      peakMib:
+                        type: integer
+                        description: The most that one worker container has used.
+                      requestMib:
+                        type: integer
+                        description: The request of the newest pod's worker container.
+                      limitMib:
+                        type: integer
+                        description: Its limit.
+                      suggestedMib:
+                        type: integer
+                        description: The request to give it.
+                      ranOut:
+                        type: boolean
+                        description: Present if a container was killed for memory, so that it needed more
+                          than the peak.
+                    type: object
+                    description: The pods' memory.
+                  cpu:
+                    properties:
+                      peakMillicores:
+                        type: integer
+                        description: The most that one worker container has used in a second, once it
+                          had started.
+                      sustainedMillicores:
+                        type: integer
+                        description: The same, over 10 seconds.
+                      requestMillicores:
+                        type: integer
+                        description: The request of the newest pod's worker container.
+                      limitMillicores:
+                        type: integer
+                        description: Its limit.
+                      suggestedMillicores:
+                        type: integer
+                        description: The request to give it.
+                    type: object
+                    description: The pods' CPU.
+                  suggestion:
+                    description: How the suggested requests were worked out, or why there are none.
+                    type: string
+                  olderWorker:
+                    type: boolean
+                    description: Present if a pod's worker was too old to report durations, peaks and
+                      its own start.
+                  record:
+                    type: string
+                    description: The counts behind these figures, encoded for the next leader.
+                required:
+                - revision
+                - since
+                - asOf
+                - stepsSince
+                - workingSeconds
+                - steps
+                - memory
+                - cpu
+                - suggestion
+                type: object
+                description: Where the pool's time goes, and what its pods use. `kubectl durable top`
+                  shows it.
               startupSeconds:
                 type: number
                 description: How long a new pod has lately taken to start work.

@@ -15,6 +15,7 @@ from durable_operator.pools.fleet import FleetContext, Member, dead_workers, mem
 from durable_operator.pools.flow import FlowControl
 from durable_operator.pools.observation import Observation, Watch, watch
 from durable_operator.pools.outcomes import Outcomes
+from durable_operator.pools.profile.profiler import Profiler
 from durable_operator.pools.rollout.candidate import Candidate
 from durable_operator.pools.served import Served
 from durable_operator.pools.snapshot import PoolSnapshot, PoolState
@@ -44,6 +45,7 @@ class Observed:
     current_outcomes: Mapping[str, Outcomes]  # the same, without the pods that are being replaced
     candidate_outcomes: Mapping[str, Outcomes]
     served: Served
+    profiler: Profiler
     failures: Failures
     flow: FlowControl
     described: Described
@@ -88,12 +90,16 @@ def observe(snapshot: PoolSnapshot, pool: Pool, admitted: Admitted) -> Observed:
 
     revision = release.revision(pool.spec)
     served = past.served
+    profiler = past.profiler
     if admitted.template:  # Otherwise the pods are of a release that could not be replaced.
         guard = snapshot.guard
         running = guard.stable_revision if isinstance(guard, Candidate) else revision
         before = past.rollout.status.previous_revision if past.rollout.status else None
         served = served.only((revision, running, before))
         served = served.after(running, access.steps, current, current_outcomes)
+        profiler = profiler.seeing(running, current, snapshot.now)
+    else:
+        profiler = profiler.seeing(revision, (), snapshot.now)
     if candidate := snapshot.candidate:
         tried = [member for member in candidates if member.is_current]
         served = served.after(revision, candidate.access.steps, tried, candidate_outcomes)
@@ -116,6 +122,7 @@ def observe(snapshot: PoolSnapshot, pool: Pool, admitted: Admitted) -> Observed:
         current_outcomes=current_outcomes,
         candidate_outcomes=candidate_outcomes,
         served=served,
+        profiler=profiler,
         failures=past.failures.after(access.steps, stable_outcomes, snapshot.now),
         flow=flow,
         described=described,

@@ -8,6 +8,7 @@ from durable_operator.model.problems import KubernetesEvent
 from durable_operator.pools import readiness
 from durable_operator.pools.admission import Admitted
 from durable_operator.pools.autoscaler_report import AutoscalerReport
+from durable_operator.pools.profile.profiler import Profiler
 from durable_operator.pools.rollout.plan import RolloutPlan
 from durable_operator.pools.rollout.status import rollback_problem
 from durable_operator.pools.snapshot import PoolSnapshot
@@ -22,6 +23,7 @@ class Reported:
     status: Json
     events: Sequence[KubernetesEvent]
     autoscaler: AutoscalerReport
+    profiler: Profiler
     quota_excused_until: float
 
 
@@ -40,6 +42,9 @@ def report(
     autoscaler = past.autoscaler.after(
         sized.policy, sized.signals, sized.decision, now, is_outdated=sized.is_startup_dropped
     )
+    profiler = observed.profiler
+    if autoscaler.status is not past.autoscaler.status:
+        profiler = profiler.renewed(observed.totals, now)
     excused_until = readiness.quota_excused_until(
         past.quota_excused_until, pool, deployment, observed.fleet, now
     )
@@ -76,9 +81,10 @@ def report(
     )
     status, events = describe(findings, now)
     return Reported(
-        status=status,
+        status=status | profiler.to_status(),
         events=[*events, *_events_without_conditions(observed, sized)],
         autoscaler=autoscaler,
+        profiler=profiler,
         quota_excused_until=excused_until,
     )
 
