@@ -281,7 +281,8 @@ def _applied_annotations(managers: Collection[Json]) -> frozenset[str]:
     return frozenset(name.removeprefix("f:") for name in fields)
 
 
-class ContainerResources(NamedTuple):
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ContainerResources:
     """Quantities as Kubernetes writes them. One that is not set is empty."""
 
     memory_request: str = ""
@@ -290,14 +291,17 @@ class ContainerResources(NamedTuple):
     cpu_limit: str = ""
 
     @classmethod
-    def of(cls, container: Json) -> "ContainerResources":
-        given = container.get("resources", {})
-        quantities = (
-            given.get(part, {}).get(resource, "")
-            for resource in ("memory", "cpu")
-            for part in ("requests", "limits")
+    def of(cls, container: Json) -> Self:
+        def quantity(part: str, resource: str) -> str:
+            given = container.get("resources", {}).get(part, {}).get(resource, "")
+            return intern(str(given)[:_MAX_QUANTITY_CHARS])
+
+        return cls(
+            memory_request=quantity("requests", "memory"),
+            memory_limit=quantity("limits", "memory"),
+            cpu_request=quantity("requests", "cpu"),
+            cpu_limit=quantity("limits", "cpu"),
         )
-        return cls(*(intern(str(each)[:_MAX_QUANTITY_CHARS]) for each in quantities))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
