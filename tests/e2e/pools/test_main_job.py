@@ -35,7 +35,7 @@ def test_from_zero_to_several_pods_and_back_with_every_output_right(team, admin)
     assert 50 <= step["finished"] <= 60
     assert step["failed"] == 0
     assert min(step["perSecond"], step["waitP95Seconds"]) > 0
-    assert step["durationP95Seconds"] >= 1
+    assert step["durationP95Seconds"] > 0.9  # an estimate, from a histogram
     start = profile["start"]
     assert start["pods"] >= 3
     assert min(start[f"{part}Seconds"] for part in ("scheduling", "image", "lifespan")) >= 0

@@ -87,6 +87,24 @@ async def test_a_pool_at_zero_has_its_figures_even_if_its_pod_lived_only_seconds
     assert metric(world, "pod_cpu_cores", kind="request") == 0.1
 
 
+async def test_a_pod_that_comes_and_goes_between_two_renewals_is_counted(world, workers):
+    await workers.begin()
+    put(world, scaling={"minReplicas": 1, "maxReplicas": 1})
+    await settle(35)
+    renewed = profile(world)["asOf"]
+
+    put(world, scaling={"minReplicas": 2, "maxReplicas": 2})
+    await seconds_until(lambda: len(workers.all) == 2)
+    workers.all[1].peaks = Peaks(700 * 2**20, 1, 1)
+    await settle(4)
+    put(world, scaling={"minReplicas": 1, "maxReplicas": 1})
+    await seconds_until(lambda: len(workers.all) == 1)
+    assert profile(world)["asOf"] == renewed
+    await settle(30)
+
+    assert (profile(world)["memory"]["peakMib"], profile(world)["start"]["pods"]) == (700, 2)
+
+
 async def test_a_new_leader_writes_nothing_at_zero_and_then_adds_to_the_record(world, workers):
     await workers.begin()
     put(world, scaling={"idleTimeout": "5s", "maxReplicas": 1})
