@@ -1113,6 +1113,90 @@ spec:
                     type: object
                     description: Present while the promoted release is on probation. After a rollback,
                       it follows the release before, to tell whether that fails too.
+                  interrupted:
+                    properties:
+                      revision:
+                        description: That of the release that was on probation.
+                        type: string
+                      previousRevision:
+                        type: string
+                        description: That of the release before it.
+                      setAside:
+                        default: false
+                        description: Whether it had not shown that it works, so that the release before
+                          is the stable one.
+                        type: boolean
+                      probation:
+                        properties:
+                          steps:
+                            description: The steps that are still watched.
+                            items:
+                              properties:
+                                step:
+                                  description: The step's name.
+                                  type: string
+                                toleratedRate:
+                                  description: A high estimate of the fraction of its calls that failed
+                                    on the release before.
+                                  type: number
+                                calls:
+                                  default: 0
+                                  description: Its calls that have ended, not counting the engine's retries.
+                                  type: integer
+                                failures:
+                                  default: 0
+                                  description: Those of them that failed.
+                                  type: integer
+                                successesInARow:
+                                  default: 0
+                                  description: Its calls since the last failure.
+                                  type: integer
+                                latestError:
+                                  type: string
+                                  description: The type of that failure.
+                              required:
+                              - step
+                              - toleratedRate
+                              type: object
+                            type: array
+                          endsAt:
+                            type: string
+                            description: When it ends. Absent until a step has succeeded.
+                          calls:
+                            default: 0
+                            description: The calls of all steps that have ended since it began.
+                            type: integer
+                          failures:
+                            default: 0
+                            description: Those of them that failed.
+                            type: integer
+                        required:
+                        - steps
+                        type: object
+                        description: As it was at the edit.
+                      droppedFields:
+                        items:
+                          properties:
+                            step:
+                              description: The step's name.
+                              type: string
+                            fields:
+                              description: Paths in its input. A * stands for any item of a list or a
+                                dict.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - step
+                          - fields
+                          type: object
+                        type: array
+                        description: The fields that its inputs were checked for.
+                    required:
+                    - revision
+                    - probation
+                    type: object
+                    description: Present if the spec was edited during a probation, until the next promotion.
                   hasLogs:
                     type: boolean
                     description: Present if pods were running at the rollback. `kubectl durable rollout

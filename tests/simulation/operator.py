@@ -11,6 +11,7 @@ from durable_operator.pools.admission import admit
 from durable_operator.pools.observation import Observation
 from durable_operator.pools.plan import plan
 from durable_operator.pools.release import ReleaseHistory
+from durable_operator.pools.rollout import probation
 from durable_operator.pools.rollout.candidate import Candidate, candidate_for
 from durable_operator.pools.snapshot import PoolSnapshot, PoolState
 from durable_operator.pools.stages.observe import first_watch
@@ -78,7 +79,8 @@ class Operator:
     def _admit(self):
         rollout, stable = self._state.rollout, None
         if self._releases and self._asked.is_guarded and not rollout.has_promoted(self.revision):
-            stable = self._releases.stable(rollout.rolled_back)
+            set_aside = probation.set_aside(rollout, self._state.served)
+            stable = self._releases.stable(rollout.rolled_back, set_aside)
         if self._admitted_from != (self.revision, stable):
             self._admitted_from = self.revision, stable
             self._guard = stable and candidate_for(

@@ -148,6 +148,19 @@ class ProbationStatus(Model):
     """Those of them that failed."""
 
 
+class InterruptedProbation(Model):
+    revision: str
+    """That of the release that was on probation."""
+    previous_revision: str | None = None
+    """That of the release before it."""
+    set_aside: bool = False
+    """Whether it had not shown that it works, so that the release before is the stable one."""
+    probation: ProbationStatus
+    """As it was at the edit."""
+    dropped_fields: list[DroppedFields] | None = None
+    """The fields that its inputs were checked for."""
+
+
 class ServedStep(Model):
     step: str
     """The step's name."""
@@ -187,6 +200,8 @@ class RolloutStatus(Model):
     probation: ProbationStatus | None = None
     """Present while the promoted release is on probation. After a rollback, it follows the release
     before, to tell whether that fails too."""
+    interrupted: InterruptedProbation | None = None
+    """Present if the spec was edited during a probation, until the next promotion."""
     has_logs: bool | None = None
     """Present if pods were running at the rollback. `kubectl durable rollout logs` prints their
     last lines."""

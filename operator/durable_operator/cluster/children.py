@@ -18,6 +18,7 @@ from durable_operator.model.objects import (
     DATABASE_LABEL,
     RESTARTS_LABEL,
     ROLLED_BACK_LABEL,
+    TEMPLATE_ANNOTATION,
     Deployment,
     Json,
     Key,
@@ -226,8 +227,17 @@ class Children:
         """The manifest of the pool's Deployment, and its releases once that has been written."""
         manifest = admitted.deployment
         assert not isinstance(manifest, Problem)
-        releases = (self.releases(pool) or ReleaseHistory()).after(admitted.release)
+        has_same_pods = self._template(pool.key) == admitted.template
+        releases = (self.releases(pool) or ReleaseHistory()).after(admitted.release, has_same_pods)
         return releases.written_on(manifest) if admitted.is_guarded else manifest, releases
+
+    def _template(self, pool: Key) -> str | None:
+        """The digest of the pool's pod template, as an operator last wrote it."""
+        if applied := self._applied.get(pool):
+            annotations = applied.manifest["spec"]["template"]["metadata"]["annotations"]
+            return str(annotations[TEMPLATE_ANNOTATION])
+        inherited = self._inherited.get(pool)
+        return inherited.annotations.get(TEMPLATE_ANNOTATION) if inherited else None
 
     def _belongs_to(self, pool: Meta, deployment: Deployment) -> bool:
         meta = deployment.meta

@@ -21,6 +21,7 @@ from durable_operator.model.problems import Problem, internal_error, not_ready
 from durable_operator.pools import release, restore
 from durable_operator.pools.admission import Admitted, Forbidden, Held
 from durable_operator.pools.plan import PoolPlan, plan
+from durable_operator.pools.rollout import probation
 from durable_operator.pools.rollout.candidate import Candidate
 from durable_operator.pools.rollout.state import RolloutState
 from durable_operator.pools.served import Served
@@ -110,6 +111,11 @@ class PoolController:
             result = AdmissionResult(admission=Held(problem=hold.problem), wanted=None)
         else:
             result = self.admissions.decide(pool, serving, refusal_of, stable)
+            if result and isinstance(result.guard, Problem):
+                # If the release before cannot be run, an untried one is better than no trial.
+                current = self._stable_release(pool, may_set_aside=False)
+                if current != stable:
+                    result = self.admissions.decide(pool, serving, refusal_of, current)
         if result is None:
             return  # It is reconciled again when its broker has been looked at.
         admission = result.admission
@@ -154,7 +160,7 @@ class PoolController:
         past = self.plans.get(pool.meta.key)
         return past.state.work_ends_at if past else work_ends_at(pool.status)
 
-    def _stable_release(self, pool: Pool | Unreadable) -> str | None:
+    def _stable_release(self, pool: Pool | Unreadable, may_set_aside: bool = True) -> str | None:
         """The release that the pool must keep to, until the one in its spec has been promoted."""
         if isinstance(pool, Unreadable) or pool.spec.rollout.strategy == "Rolling":
             return None
@@ -163,7 +169,11 @@ class PoolController:
         if rollout.has_promoted(release.revision(pool.spec)):
             return None
         if releases := self.children.releases(pool.meta):
-            return releases.stable(rollout.rolled_back)
+            served = past.state.served if past else Served.from_status(pool.status)
+            set_aside = probation.set_aside(rollout, served) if may_set_aside else None
+            if set_aside and release.is_only_a_restart(releases, pool.meta.uid, self.installation):
+                set_aside = None  # Going back would replace its pods with ones of the same code.
+            return releases.stable(rollout.rolled_back, set_aside)
         if pool.is_restored or self.children.has_orphans(pool.meta.key):
             return ""  # The pool is not new, so it has had a stable release, which is not known.
         return None

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 
 from durable_operator.api.pool import PoolSpec
+from durable_operator.api.rollout import RESTART_ANNOTATION
 from durable_operator.model.identity import Installation
 from durable_operator.model.objects import (
     PREVIOUS_RELEASE_ANNOTATION,
@@ -21,6 +22,7 @@ from durable_operator.model.objects import (
     Pool,
 )
 from durable_operator.model.parsing import parse
+from durable_operator.pools.merge import merge
 
 # A change to one of these takes effect at once, on whichever release is running.
 _NOT_IN_RELEASE = frozenset({"scaling", "suspend", "rollout", "limits"})
@@ -35,16 +37,17 @@ class ReleaseHistory:
     current: str = ""
     previous: str = ""
 
-    def after(self, signed: str) -> "ReleaseHistory":
-        """Once the Deployment runs this release."""
+    def after(self, signed: str, has_same_pods: bool = False) -> "ReleaseHistory":
+        """Once the Deployment runs this release. One with the same pods is nothing to undo."""
         if signed == self.current:
             return self
-        fits = len(signed) + len(self.current) <= _MAX_BOTH_BYTES
-        return ReleaseHistory(current=signed, previous=self.current if fits else "")
+        previous = self.previous if has_same_pods else self.current
+        fits = len(signed) + len(previous) <= _MAX_BOTH_BYTES
+        return ReleaseHistory(current=signed, previous=previous if fits else "")
 
-    def stable(self, rolled_back: str | None) -> str:
-        """The current release, unless it is the revision that has been rolled back."""
-        is_bad = rolled_back and (not self.current or revision_of(self.current) == rolled_back)
+    def stable(self, *unfit: str | None) -> str:
+        """The current release, unless its revision has been rolled back or set aside."""
+        is_bad = revision_of(self.current) in unfit if self.current else any(unfit)
         return self.previous if is_bad and self.previous else self.current
 
     def written_on(self, deployment: Json) -> Json:
@@ -78,6 +81,16 @@ def spec_with(signed: str, pool: Pool, installation: Installation) -> PoolSpec |
         return None
     outside = {name: value for name, value in pool.spec if name in _NOT_IN_RELEASE}
     return parse(PoolSpec, json.loads(text), "spec").model_copy(update=outside)
+
+
+def is_only_a_restart(releases: ReleaseHistory, uid: str, installation: Installation) -> bool:
+    """Whether `kubectl durable restart` is all that lies between the two releases."""
+    current = _verified(releases.current, uid, installation)
+    previous = _verified(releases.previous, uid, installation)
+    if current is None or previous is None:
+        return False
+    restarted = {"podTemplate": {"metadata": {"annotations": {RESTART_ANNOTATION: "any time"}}}}
+    return bool(merge(json.loads(current), restarted) == merge(json.loads(previous), restarted))
 
 
 def sign_again(signed: str, old_uid: str, uid: str, installation: Installation) -> str:

@@ -242,6 +242,8 @@ async def test_a_field_that_nobody_sends_may_be_dropped(world, workers):
 async def test_undo_goes_back_at_once_and_promote_ends_probation(world, workers):
     pool = await sleeping_pool(workers)
     await promote(pool, "v2")
+    await send(pool, 1)
+    await seconds_until(lambda: not workers.all)
     await promote(pool, "throws")
     await world.change_leader()
     pool.ask("undo")
@@ -260,6 +262,7 @@ async def test_undo_says_so_if_another_pool_has_taken_a_queue_of_the_release_bef
     pool = await sleeping_pool(workers)
     pool.put(steps=["pool", "moved"])
     await pool.reaches("Complete")
+    await send(pool, 1)
     pool.put("v2", steps=["pool"])
     await pool.reaches("Complete")
     world.put_pool("other", steps=["moved"])

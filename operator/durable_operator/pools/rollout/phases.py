@@ -36,6 +36,7 @@ _NO_ROOM = (Reason.UNSCHEDULABLE, Reason.QUOTA_EXCEEDED)
 _PROVING = "A pod of the new release is being started, to see that it serves every name."
 _RESTORED = "The new release had been rolled back when the pool was backed up."
 _JUDGING = "The new release is taking its share of the steps, and is compared with the stable one."
+_RESUMED = "The spec asks for the pods of the release that was promoted with too little evidence."
 _CANNOT_GO_BACK = (
     "The pool could not go back to the release before, and stays on this one. Another pool now "
     "serves one of that release's queues, or there is no record of it."
@@ -53,10 +54,13 @@ def advance(state: RolloutState, situation: Situation) -> RolloutState:
         if situation.rolled_back == situation.revision:
             state = state.moved("RolledBack", Reason.ROLLED_BACK, _RESTORED)
     elif state.status.revision != situation.revision:
-        state = _begin(situation.revision, state.status.requested)
+        interrupted = probation.interrupted(state, situation.served)
+        state = _begin(situation.revision, state.status.requested).changed(interrupted=interrupted)
     candidate = situation.candidate
     if candidate:
         state = state.changed(previous_revision=candidate.stable_revision)
+        if candidate.stable_revision == probation.set_aside(state, situation.served):
+            state = state.changed(interrupted=None)  # The release before it cannot be run.
     had_promoted = state.has_promoted(situation.revision)
     state = _obey_request(state, situation.pool)
     if state.has_promoted(situation.revision):
@@ -75,6 +79,8 @@ def advance(state: RolloutState, situation: Situation) -> RolloutState:
         return _check_release_before(probation.after_rollback(state, situation), situation)
     if situation.observation is None or situation.pool.spec.suspend:
         return replace(state, read_at=None, pod_problem_since=None)
+    if phase == "Proving" and state.has_set_aside and not situation.is_applied:
+        return state  # A promotion now would leave the wrong release on record to go back to.
     if phase == "Proving":
         return _prove(state, situation, candidate)
     return _judge(state, situation, candidate, situation.observation.at)
@@ -94,6 +100,12 @@ def _without_a_candidate(state: RolloutState, situation: Situation) -> RolloutSt
         )
         state = state.moved("Promoting", Reason.NO_EVIDENCE, message)
         return probation.begin(state, situation, situation.steps)
+    elif (was := status.interrupted) and not was.set_aside:
+        return state.moved("Promoting", Reason.NO_EVIDENCE, _RESUMED).changed(
+            previous_revision=was.previous_revision,
+            probation=was.probation,
+            dropped_fields=was.dropped_fields,
+        )
     else:
         why = Problem(reason=Reason.STABLE, message="The spec asks for the stable release.")
     state = state.changed(previous_revision=None, probation=None, dropped_fields=None)
@@ -150,7 +162,7 @@ def _obey_request(state: RolloutState, pool: Pool) -> RolloutState:
             message = f"The new release was stopped on request. {judge.counts(state.judging)}"
             return state.moved("RolledBack", Reason.ABORTED, message)
         case "retry", "RolledBack":
-            return _begin(status.revision, request)
+            return _begin(status.revision, request).changed(interrupted=status.interrupted)
     return state
 
 
@@ -207,7 +219,9 @@ def _judge(
     settings = _judging_settings(situation.pool)
     shared = candidate.shared
     own = {name: each for name, each in situation.candidate_outcomes.items() if name in shared}
-    stable = {name: each for name, each in situation.stable_outcomes.items() if name in shared}
+    # The pods of a release that was set aside may not have gone, and say nothing of the stable one.
+    others = situation.current_outcomes if state.has_set_aside else situation.stable_outcomes
+    stable = {name: each for name, each in others.items() if name in shared}
     elapsed = min(max(read_at - (state.read_at or read_at), 0), _MAX_COUNTED_GAP_SECONDS)
     judging = state.judging.after(own, stable, elapsed, settings)
     is_busy = any(each.ended or each.running for each in (*own.values(), *stable.values()))

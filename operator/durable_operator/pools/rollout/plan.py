@@ -45,12 +45,16 @@ def plan_rollout(before: RolloutState, situation: Situation) -> RolloutPlan:
     assert status is not None
     watched = frozenset(each.step for each in status.probation.steps) if status.probation else None
     dropped = {each.step: tuple(each.fields) for each in status.dropped_fields or ()}
+    # The pods of a release that had been promoted go on working until they are replaced.
+    own = (member for member in situation.stable_fleet if not member.pod.candidate)
+    is_replacing = situation.candidate is None or any(not m.is_current for m in own)
     if state.rolled_back:
-        # The pods of a release that had been promoted go on working until they are replaced.
-        own = (member for member in situation.stable_fleet if not member.pod.candidate)
-        is_replacing = situation.candidate is None or any(not m.is_current for m in own)
         watched = frozenset(situation.steps) if is_replacing else None
         dropped = dropped if is_replacing else {}
+    if (was := status.interrupted) and was.set_aside and is_replacing:
+        watched = frozenset(situation.steps)
+        for each in was.dropped_fields or ():
+            dropped[each.step] = tuple(sorted({*dropped.get(each.step, ()), *each.fields}))
     return replace(
         _divided(state, situation),
         on_probation=watched or frozenset(),

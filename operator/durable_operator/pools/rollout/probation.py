@@ -6,6 +6,10 @@ far above the usual rate, and it waits a little to see whether they stop.
 
 After a rollback, the same test is applied to the release before. If that fails too, the pool says
 so and stays where it is, since going back and forth would help nobody.
+
+An edit of the spec interrupts a probation. A release that has not shown that it works is then set
+aside, as a candidate would be, and the release before is the stable one again. Any other becomes
+the stable one, since going back would replay its workflows' runs on older code for no reason.
 """
 
 import math
@@ -13,7 +17,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from datetime import datetime
 
-from durable_operator.api.rollout import ProbationStatus, StepProbation
+from durable_operator.api.rollout import InterruptedProbation, ProbationStatus, StepProbation
 from durable_operator.model.problems import Problem, timestamp
 from durable_operator.pools import outcomes
 from durable_operator.pools.counters import Totals
@@ -21,6 +25,7 @@ from durable_operator.pools.fleet import Member
 from durable_operator.pools.outcomes import NO_OUTCOMES, Outcomes
 from durable_operator.pools.rollout import fields
 from durable_operator.pools.rollout.state import RolloutState, Situation
+from durable_operator.pools.served import Served
 from durable_operator.reasons import Reason
 from durable_pools.wire.durations import parse_duration
 from durable_pools.wire.share import PROBATION_FAILURES
@@ -110,6 +115,32 @@ def after_rollback(state: RolloutState, situation: Situation) -> RolloutState:
         )
         return state.moved("RolledBack", Reason.BOTH_FAILING, message).changed(probation=None)
     return state.changed(probation=probation if probation.steps else None)
+
+
+def interrupted(state: RolloutState, served: Served) -> InterruptedProbation | None:
+    """The probation that an edit of the spec interrupts, or that an earlier edit did."""
+    status = state.status
+    if status is None or status.probation is None or not state.has_promoted(status.revision):
+        return status.interrupted if status else None
+    as_candidate = (each.totals.candidate for each in state.judging.steps.values())
+    has_succeeded = status.probation.ends_at or any(x.steps > x.failures for x in as_candidate)
+    is_untried = status.reason is not Reason.PASSED and (status.dropped_fields or not has_succeeded)
+    is_failing = any(_fails_too_often(x) or _has_only_failed(x) for x in status.probation.steps)
+    # A pool's first release is not proved, and may not even start.
+    can_go_back = status.previous_revision in served.releases
+    return InterruptedProbation(
+        revision=status.revision,
+        previous_revision=status.previous_revision,
+        set_aside=can_go_back and bool(is_untried or is_failing),
+        probation=status.probation,
+        dropped_fields=status.dropped_fields,
+    )
+
+
+def set_aside(state: RolloutState, served: Served) -> str | None:
+    """The revision that was promoted, and yet is not the stable one for the next release."""
+    found = interrupted(state, served)
+    return found.revision if found and found.set_aside else None
 
 
 def ends_at(probation: ProbationStatus | None) -> float:
@@ -217,7 +248,11 @@ def _has_passed(step: StepProbation, is_late: bool) -> bool:
     """A step that has done nothing but fail is watched for longer, however seldom it is called."""
     if _fails_too_often(step):
         return step.successes_in_a_row >= (1 if is_late else _RECOVERED_CALLS)
-    return step.calls >= _ENOUGH_CALLS or (is_late and not 0 < step.calls == step.failures)
+    return step.calls >= _ENOUGH_CALLS or (is_late and not _has_only_failed(step))
+
+
+def _has_only_failed(step: StepProbation) -> bool:
+    return 0 < step.calls == step.failures
 
 
 def _roll_back(state: RolloutState, step: StepProbation) -> RolloutState:

@@ -51,6 +51,11 @@ class RolloutState:
         """The revision, while it is rolled back."""
         return self.status.revision if self.status and self.status.phase == "RolledBack" else None
 
+    @property
+    def has_set_aside(self) -> bool:
+        """Whether the release that the spec replaced has given way to the one before it."""
+        return bool(self.status and self.status.interrupted and self.status.interrupted.set_aside)
+
     def phase_of(self, revision: str) -> RolloutPhase | None:
         return self.status.phase if self.status and self.status.revision == revision else None
 
@@ -64,6 +69,8 @@ class RolloutState:
 
     def moved(self, phase: RolloutPhase, reason: Reason, message: str) -> "RolloutState":
         state = self.changed(phase=phase, reason=reason, message=message)
+        if phase == "Promoting":
+            state = state.changed(interrupted=None)
         return replace(state, pod_problem_since=None)
 
 

@@ -91,8 +91,9 @@ def observe(snapshot: PoolSnapshot, pool: Pool, admitted: Admitted) -> Observed:
     if admitted.template:  # Otherwise the pods are of a release that could not be replaced.
         guard = snapshot.guard
         running = guard.stable_revision if isinstance(guard, Candidate) else revision
-        before = past.rollout.status.previous_revision if past.rollout.status else None
-        served = served.only((revision, running, before))
+        status = past.rollout.status
+        before = (x.previous_revision for x in (status, status and status.interrupted) if x)
+        served = served.only((revision, running, *before))
         served = served.after(running, access.steps, current, current_outcomes)
     if candidate := snapshot.candidate:
         tried = [member for member in candidates if member.is_current]
