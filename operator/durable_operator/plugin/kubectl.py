@@ -93,12 +93,12 @@ class Kubectl:
     def items(self, resource: str, *flags: str) -> list[Json]:
         return list(json.loads(self.run("get", "-o", "json", resource, *flags))["items"])
 
-    def follow(self, resource: str, name: str, seconds: float) -> Iterator[Json]:
-        """The object, about once a second for that long."""
+    def follow(self, resource: str, name: str, seconds: float, pause: float = 1) -> Iterator[Json]:
+        """The object, again and again for that long."""
         deadline = time.monotonic() + seconds
         yield self.get(resource, name)
         while time.monotonic() < deadline:
-            time.sleep(1)
+            time.sleep(pause)
             yield self.get(resource, name)
 
     def annotate(self, pool: str, annotation: str, value: str | None) -> None:

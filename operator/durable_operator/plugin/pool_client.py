@@ -134,7 +134,7 @@ def _a_worker(cluster: Kubectl, pool: Json) -> str | None:
 
 def _wait_until_running(cluster: Kubectl, name: str, seconds: float) -> None:
     problem = None
-    for pod in cluster.follow("pods", name, seconds):
+    for pod in cluster.follow("pods", name, seconds, pause=0.2):
         status = pod["status"]
         containers = status.get("containerStatuses", ())
         if containers and all(each.get("ready") for each in containers):  # a mesh's proxy too
