@@ -228,7 +228,7 @@ async def test_scheduling_and_the_image_come_from_the_pods_own_times(world, work
     await settle(4)
     put_pod = world.put_pod
     world.put_pod = lambda *given, **status: put_pod(*given, **status | {"conditions": [scheduled]})
-    worker.start(0)
+    worker.start(0, can_pull=True)
     await settle(40)
 
     assert "7s 4s 300ms 5s 1.2s 18s" in top()
