@@ -4,11 +4,36 @@ import json
 
 import pytest
 
+from tests import rollouts
+from tests.e2e.pools.test_releases import asleep, followed, rollout_of
 from tests.support import chart
 from tests.support.kube import kubectl, run
 from tests.support.waiting import until
 
 OPERATOR = "deployment/durable-operator", f"--namespace={chart.NAMESPACE}"
+
+
+@pytest.mark.long
+@pytest.mark.timeout(400)
+def test_probation_survives_a_new_leader(team, kube):
+    team.add_pool()
+    team.says("Idle")
+    bus = team.bus()
+    rollouts.release(team, "throws")
+    assert followed(team).returncode == 0
+    for n in range(3):
+        bus.dispatch("work", {"n": n})
+    until(lambda: rollout_of(team)["probation"]["failures"] == 3, 60)
+    asleep(team)
+
+    leader = until(lambda: chart.leader(kube))
+    kube.delete("pods", chart.NAMESPACE, leader)
+    until(lambda: chart.leader(kube) not in (None, "", leader), 60, every=0.5)
+    for n in range(2):
+        bus.dispatch("work", {"n": n})
+
+    assert "failed 5 of its first 5 calls" in team.says("RolledBack", timeout=90)
+    until(lambda: "FAULT" not in json.dumps(team.deployment()["spec"]))
 
 
 def test_with_no_leader_a_tenant_is_told_that_the_status_is_stale(team, kube, admin, tmp_path):

@@ -7,7 +7,6 @@ from itertools import count
 import pytest
 
 from tests import rollouts
-from tests.support import chart
 from tests.support.kube import apply, condition, kubectl, manifest
 from tests.support.waiting import until
 
@@ -69,28 +68,6 @@ def test_a_sleeping_pools_release_is_complete_at_once_and_goes_back_if_its_steps
     assert "kubectl durable rollout logs pool" in said
     assert "KeyError: 'title'" in team.plugin("rollout", "logs", "pool").stdout
     assert "title" not in json.dumps([team.pool()["status"], team.events()])
-
-
-@pytest.mark.long
-def test_probation_survives_a_new_leader(team, kube):
-    team.add_pool()
-    team.says("Idle")
-    bus = team.bus()
-    rollouts.release(team, "throws")
-    assert followed(team).returncode == 0
-    for n in range(3):
-        bus.dispatch("work", {"n": n})
-    until(lambda: rollout_of(team)["probation"]["failures"] == 3, 60)
-    asleep(team)
-
-    leader = until(lambda: chart.leader(kube))
-    kube.delete("pods", chart.NAMESPACE, leader)
-    until(lambda: chart.leader(kube) not in (None, "", leader), 60, every=0.5)
-    for n in range(2):
-        bus.dispatch("work", {"n": n})
-
-    assert "failed 5 of its first 5 calls" in team.says("RolledBack", timeout=90)
-    until(lambda: "FAULT" not in json.dumps(team.deployment()["spec"]))
 
 
 @pytest.mark.long
