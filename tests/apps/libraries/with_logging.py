@@ -19,9 +19,8 @@ class Printing(logging.Handler):
         if os.environ["HANDLER"] == "prints":
             print("own", record.getMessage())
         else:  # as a handler does that sends its records from a task
-            threading.Thread(
-                target=copy_context().run, args=(print, "own", record.getMessage())
-            ).start()
+            line = f"own {record.getMessage()}\n"  # in one write, or the threads' lines would mix
+            threading.Thread(target=copy_context().run, args=(sys.stdout.write, line)).start()
 
 
 if os.getenv("HANDLER"):
