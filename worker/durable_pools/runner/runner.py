@@ -93,8 +93,9 @@ class Runner:
                     execution.task = asyncio.Task(run, loop=self._loop, context=variables)
             case Cancel(ticket) if ticket in self._running:
                 self._running[ticket].cancel()
-            case AskStarted(tickets):  # answered after each of their tasks has had its first turn
-                self._loop.call_soon(self.shared.report, Started(tickets))
+            case AskStarted(tickets):
+                # A step's function is called in the loop's next turn, and a batch's in the second.
+                self._loop.call_soon(self._loop.call_soon, self.shared.report, Started(tickets))
             case Drain():
                 self.shared.draining = True
             case Close():
