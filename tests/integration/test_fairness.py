@@ -22,7 +22,7 @@ def test_a_small_customer_goes_next_though_every_slot_was_busy(launch, bus, serv
         bus.push("echo", task(f"B{number}", "small"))
     launch("echo", app="tests.apps.fair:worker")
     until(lambda: server.client.zcard(f"{bus.queue('echo')}last-rounds") == 2)
-    assert journal.starts() == 1
+    assert until(journal.starts) == 1
 
     journal.open()
 
