@@ -36,6 +36,13 @@ def codes(bus, *runs):
     return [bus.result(run).get("error", {}).get("code") for run in runs]
 
 
+def is_listening(site, **address):
+    """A worker's first claim does not wait long for this. It tries its other channels beforehand,
+    so only a listener on its own shows that it has them all.
+    """
+    return site.server.client.pubsub_numsub(site.layout_at(**address).control_channel)[0][1]
+
+
 @in_memory_too
 async def test_a_record_is_kept_only_for_a_queue_with_jobs_and_any_id_stays_whole(store, bus):
     backlog = store.presence().backlog
@@ -154,7 +161,7 @@ def test_a_cancellation_is_heard_on_each_channel_that_an_engine_may_use(
     launch("hold", concurrency=2, **address, **site.settings())
     staging = bus.under("durable-staging")
     run, other = staging.dispatch("hold", group=group), staging.dispatch("hold", group=group)
-    until(lambda: journal.starts() == 2)
+    until(lambda: journal.starts() == 2 and is_listening(site, **address))
 
     assert server.client.publish(channel, json.dumps({"kind": "cancel", "runId": run})) == 1
 
@@ -169,7 +176,7 @@ def test_another_engines_run_with_the_same_id_ends_nothing(launch, site, bus, jo
     launch("hold", namespace="staging", **site.settings())
     staging = bus.under("durable-staging")
     last = [staging.dispatch("hold", group="hold@staging") for _ in range(3)][-1]
-    until(journal.starts)
+    until(lambda: journal.starts() and is_listening(site, namespace="staging"))
 
     bus.announce("run.failed", "run-1", namespace="default")
     bus.announce("run.failed", last, namespace="staging")
