@@ -263,15 +263,15 @@ def test_a_way_in_that_can_never_work_stops_the_worker(server, start_worker, set
 async def test_a_call_outlasts_its_timeout_for_as_long_as_bytes_move(server):
     value = b"x" * 12 * 2**20
     with Proxy(server.port) as proxy:
-        proxy.bytes_a_second = 8 * 2**20
-        async with RedisConnection(Endpoint.parse(f"redis://127.0.0.1:{proxy.port}"), 0.7) as slow:
+        proxy.bytes_a_second = 4 * 2**20  # so each call takes at least 3 s
+        async with RedisConnection(Endpoint.parse(f"redis://127.0.0.1:{proxy.port}"), 2) as slow:
             await slow.call("SET", "key", value)
             assert await slow.call("GET", "key") == value
 
             reading = asyncio.create_task(slow.call("GET", "key"))
             await asyncio.sleep(0.3)
             proxy.go_silent()
-            with pytest.raises(BrokerError, match=r"gave no answer in 0\.7s"):
+            with pytest.raises(BrokerError, match="gave no answer in 2s"):
                 await reading
 
 
