@@ -88,9 +88,9 @@ def test_run_step_and_a_worker_agree_about_nest_asyncio(launch, bus, loop, statu
 def test_all_that_a_step_says_is_logged_with_its_run_even_after_dict_config(launch, bus):
     worker = launch("talk", app=app("logging"))
     bus.result(run := bus.dispatch("talk"))
-    lines = {
-        x["message"]: x for x in map(json.loads, worker.log.splitlines()) if x.get("runId") == run
-    }
+    until(lambda: '"step failed"' in worker.log)  # the supervisor writes its lines at a tick
+    of_run = [x for x in map(json.loads, worker.log.splitlines()) if x.get("runId") == run]
+    lines = {x["message"]: x for x in of_run if x["logger"] != "durable_pools.steps"}
     assert [*lines] == ["printed 1", "told", "logged", "the step failed: it broke", "unended"]
     assert (lines["told"]["data"], lines["logged"]["order"]) == ({"n": 1}, 7)
     assert lines["logged"]["level"] == "info"
