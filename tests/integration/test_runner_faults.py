@@ -18,15 +18,15 @@ def is_gone(process):
 @pytest.mark.parametrize("step", ["block", "gil"])
 @on_one_store
 def test_a_step_that_blocks_past_its_lease_runs_once(launch, bus, journal, step):
-    worker = launch(step)
-    run = bus.dispatch(step, 3 * LEASE)
-    until(journal.starts)
-    launch(step).ready()
+    workers = [launch(step).ready() for _ in range(2)]
+    run, stamps = bus.dispatch(step, 3 * LEASE), set()
 
-    stamps = set()
-    while not bus.results():
-        assert worker.is_ready
+    def has_ended():
+        assert all(worker.is_ready for worker in workers)
         stamps.update(h["ts"] for h in bus.heartbeats() if h["status"]["inFlight"])
+        return bus.results()
+
+    until(has_ended)
 
     assert bus.result(run)["status"] == "completed"
     assert journal.starts() == 1
