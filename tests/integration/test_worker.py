@@ -113,13 +113,21 @@ def test_a_delayed_job_runs_once_it_is_due(launch, bus):
 
 @on_one_store
 def test_steps_are_spread_over_processes(launch, bus, journal):
-    launch("hold", concurrency=4, processes=2).ready()
-    until(lambda: len(journal.entries("enter")) == 2)
-    bus.result(bus.dispatch("hold", "."))  # by now both have reported ready
-    for _ in range(4):
-        bus.dispatch("hold")
-    until(lambda: journal.starts() == 5)
-    assert len({entry["pid"] for entry in journal.entries("start")}) == 2
+    def pid_of(run):
+        return until(lambda: journal.entries("start", run))[0]["pid"]
+
+    def pid_of_a_quick_step():
+        bus.result(run := bus.dispatch("hold", "."))
+        return pid_of(run)
+
+    launch("hold", concurrency=4, processes=2)
+    first = pid_of(bus.dispatch("hold"))
+    until(lambda: pid_of_a_quick_step() != first)  # the only sign that both have reported ready
+
+    runs = [bus.dispatch("hold") for _ in range(3)]
+
+    pids = [first, *map(pid_of, runs)]
+    assert [pids.count(pid) for pid in set(pids)] == [2, 2]
 
 
 @on_one_store
@@ -251,8 +259,8 @@ def test_the_engines_trace_is_continued(launch, bus):
 
 @on_one_store
 def test_an_adaptive_limit_climbs_under_load(launch, bus):
-    for _ in range(400):
-        bus.dispatch("sleep", 0.1)
+    # Enough to last through the slower climb that follows a cut, which one pause can cause.
+    bus.flood("sleep", [bus.task("sleep", 0.1, f"run-{n}") for n in range(4000)])
     launch("sleep", concurrency="adaptive", adaptive_max=16)
 
     def at_the_top():
@@ -269,6 +277,7 @@ def test_with_no_room_in_memory_one_step_runs_and_the_rest_stay_queued(launch, b
     launch("hold", concurrency="adaptive", adaptive_min=4, adaptive_ram_ceiling_pct=0.001)
 
     until(lambda: [h for h in bus.heartbeats() if h["status"].get("heldBy") == "ram_ceiling"])
+    until(journal.starts)
     assert (bus.active("hold"), bus.waiting("hold")) == (1, 3)
     journal.open()
     until(lambda: len(bus.results()) == 4)
