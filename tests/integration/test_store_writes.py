@@ -7,6 +7,7 @@ import pytest
 
 from durable_operator.model.objects import Key
 from durable_operator.pools.observation import DeadWorkers, Direction
+from durable_operator.stores.redis import node_users
 from durable_operator.stores.wanted_users import WantedUsers
 from durable_pools.queues.readings import Query
 from durable_pools.wire.directives import Directives
@@ -146,7 +147,10 @@ async def test_a_requeue_that_keeps_failing_is_reported_while_it_is_wanted(store
         await soon(lambda: bus.waiting("a") == 1 and operator.write_problem(POOL) is None)
 
 
-async def test_users_that_cannot_be_saved_are_the_brokers_warning_until_they_are(tmp_path):
+async def test_users_that_cannot_be_saved_are_the_brokers_warning_until_they_are(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(node_users, "_SAVE_PAUSE_FACTOR", 0)  # or one slow try delays the next
     (folder := tmp_path / "users").mkdir()
     (users := folder / "users.acl").touch()
     wanted = WantedUsers()
