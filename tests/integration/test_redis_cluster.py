@@ -45,8 +45,9 @@ async def test_the_operator_and_a_pool_work_at_the_slots_node_and_not_at_another
 
             url = f"redis://pool:x@127.0.0.1:{owner.port}"
             options = {"control_prefix": "{d}"} if access.address.control_prefix else {}
-            launch("paced", app="tests.apps.flow:worker", redis_url=url, prefix="{d}", **options)
+            options |= {"redis_url": url, "prefix": "{d}"}
             with owner.client.monitor() as monitor:
+                launch("paced", app="tests.apps.flow:worker", **options)
                 async with asyncio.timeout(30):
                     assert (await results.get()).status == "completed"
                 owner.client.echo("end")
