@@ -160,9 +160,9 @@ def test_worker_keys_are_written_once_the_engine_has_made_their_table(launch, bu
 
     stale = [("durable-worker-heartbeat:echo:dead",), ("another-worker-heartbeat:echo:dead",)]
     database("INSERT INTO later VALUES (%s, '1', 1), (%s, '1', 1)", *stale[0], *stale[1])
-    database(f"ALTER TABLE later RENAME TO {WORKER_KEYS}")
-    database(
-        "SELECT pg_terminate_backend(pid) FROM unnest(%s::int[]) pid", database.worker_connections()
+    database(  # in one transaction, so that the keys are written by a connection that will last
+        f"ALTER TABLE later RENAME TO {WORKER_KEYS}; SELECT pg_terminate_backend(pid) "
+        f"FROM unnest(ARRAY{database.worker_connections()}::int[]) pid"
     )
     assert until(lambda: bus.descriptor("echo", "py-1"))["steps"] == ["echo"]
     assert bus.heartbeats("echo")[0]["status"]["concurrency"]["limit"] == 1
@@ -171,7 +171,8 @@ def test_worker_keys_are_written_once_the_engine_has_made_their_table(launch, bu
     assert worker.exit_code() == 0
     assert database(f"SELECT key FROM {WORKER_KEYS}") == stale[1:]
     left = database("SELECT id FROM {jobs} WHERE status = 'completed'")
-    assert left in ([], [("durable:durable-pools:beating:echo",)])  # that one has expired
+    # These expire in seconds. The second is written only if the app takes 2 s to start.
+    assert set(left) <= {("durable:durable-pools:beating:echo",), ("durable:starting:echo:py-1",)}
 
 
 def test_a_worker_whose_queues_are_in_redis_writes_worker_keys_too(launch, bus, server, database):
