@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from unittest.mock import Mock
@@ -160,10 +161,13 @@ async def test_a_dead_pods_jobs_are_requeued_at_once(store, bus, database):
 async def test_a_long_backlog_is_counted_less_often(bus, database):
     bus.flood("a", ["{}"] * 40_000)
     async with running(database) as operator:
+        asked, seen = time.time(), None
         operator.watch(POOL, Watch(database=0, queries=(Query(bus.queue("a")),)))
-        first = await soon(lambda: operator.observation(POOL))
-        await soon(lambda: operator.observation(POOL) is not first)
-        assert operator.observation(POOL).at - first.at > 1.5
+        for _ in range(3):
+            await soon(lambda before=seen: operator.observation(POOL) not in (None, before))
+            seen = operator.observation(POOL)
+        # A reading is dated by its end, so a slow one would shorten the gap to the next.
+        assert seen.at - asked > 4  # a short backlog's third reading comes within 3 s
 
 
 async def test_directives_expire_only_once_no_pool_wants_them(database):
