@@ -105,6 +105,8 @@ async def test_poison_jobs_that_one_sweep_has_no_room_for_are_left_for_the_next(
 async def test_with_one_connection_left_leases_are_renewed_and_an_idle_worker_gives_it_up(
     store, database
 ):
+    # The limit is for the whole server, on which an earlier test's connections may still be ending.
+    until(lambda: not database("SELECT pid FROM pg_stat_activity WHERE usename = 'worker'"))
     database("ALTER ROLE worker CONNECTION LIMIT 1")
     try:
         store.bus.dispatch("a")
