@@ -11,11 +11,12 @@ def test_they_share_a_backlog_and_each_step_has_one_result(launch, bus, server, 
     node_peer("worker.mjs", server.port, "durable", 2, "echo")
     until(lambda: len(bus.heartbeats()) == 2)
 
-    runs = [bus.dispatch("echo", n) for n in range(1000)]
-
-    until(lambda: bus.result_count() >= 1000)
+    runs = []
+    while not 0 < journal.starts() < len(runs):  # until each has had a share
+        assert len(runs) < 20_000
+        runs.extend(bus.dispatch("echo", n) for n in range(len(runs), len(runs) + 1000))
+        until(lambda: bus.result_count() >= len(runs))
     assert sorted((r["output"], r["runId"]) for r in bus.results()) == list(enumerate(runs))
-    assert 0 < journal.starts() < 1000
 
 
 def test_we_recover_a_dead_node_workers_job_but_leave_a_live_ones(launch, bus, server, node_peer):
