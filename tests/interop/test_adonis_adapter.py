@@ -27,6 +27,12 @@ def adapter(bus):
         yield adapter
 
 
+def take_beat(adapter, step_id):
+    """An earlier step that took over a second has left more than one."""
+    while (beaten := adapter.take("durable-a:heartbeats")["stepId"]) != step_id:
+        assert beaten == "demo-echo@a:0"
+
+
 @on_redis
 def test_both_spellings_of_a_namespaces_queue_are_served_under_a_key_prefix(launch, server):
     launch("demo:echo", namespace="a", key_prefix="boringnode::queue::")
@@ -35,7 +41,7 @@ def test_both_spellings_of_a_namespaces_queue_are_served_under_a_key_prefix(laun
             adapter.dispatch(f"durable-a:tasks:{group}", "demo:echo", {"é": []}, group)
             result = adapter.take("durable-a:results")
             assert (result["stepId"], result["output"]) == (f"{group}:0", {"é": []})
-            assert adapter.take("durable-a:heartbeats")["stepId"] == f"{group}:0"
+            take_beat(adapter, f"{group}:0")
 
 
 def test_a_node_sweep_spares_our_live_claim_and_recovers_our_dead_one(launch, adapter, journal):
@@ -78,7 +84,7 @@ def test_a_rivals_dead_claim_and_its_retry_are_both_taken_up(launch, adapter):
 
 @on_redis
 def test_they_share_a_backlog_and_each_step_has_one_result(launch, bus, server, journal, node_peer):
-    launch("echo", concurrency=2, poll_interval_ms=200, idle_backoff_max=1)
+    launch("echo", concurrency=2, poll_interval_ms=200, idle_backoff_max=1).ready()
     node_peer("adonis-worker.mjs", server.port, "durable", 2, "echo")
     runs = []
     while not 0 < journal.starts() < bus.result_count() - 10:

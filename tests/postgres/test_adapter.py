@@ -21,7 +21,7 @@ def test_what_postgresql_refuses_as_json_goes_both_ways_under_a_namespace(launch
         value = {"nul": "a\0b", "\0": ["é😀", "\\u0000"]}
         adapter.dispatch(f"durable-a:tasks:{group}", "demo:echo", value, group)
         assert adapter.take("durable-a:results")["output"] == value
-        assert adapter.take("durable-a:heartbeats")["stepId"] == f"{group}:0"
+        test_adonis_adapter.take_beat(adapter, f"{group}:0")
     adapter.dispatch("durable-a:tasks:code-points", "code-points", "\ud83d", "half")
     assert adapter.take("durable-a:results")["output"] == [0xD83D]
 
