@@ -99,13 +99,19 @@ async def test_a_permit_that_was_never_used_costs_the_rate_nothing(store):
     assert len((await store.ask(queue, limit, returned=permits(jobs))).jobs) == 4
 
 
+async def test_an_observer_sees_a_charge_with_its_start(store):
+    limit, queue = Limit("tokens", rate="100/h"), store.queue()
+    jobs = (await store.ask(queue, limit, count=1)).jobs
+    await store.ask(queue, limit, started=permits(jobs), charges={"tokens": 249})
+    reading = await store.read(limit)
+    assert (reading.used, reading.cost) == (250, 250)
+
+
 async def test_a_charge_beyond_the_allowance_is_paid_for_in_later_periods(store):
     limit, queue = Limit("tokens", rate="100/s"), store.queue()
     jobs = (await store.ask(queue, limit, count=1)).jobs
     began = time.monotonic()
     await store.ask(queue, limit, started=permits(jobs), charges={"tokens": 249})
-    reading = await store.read(limit)
-    assert (reading.used, reading.cost) == (250, 250)
 
     await asyncio.sleep(2.2)  # nobody asks meanwhile
     reply, _ = await store.first_granted(queue, limit, count=60)
@@ -131,21 +137,30 @@ async def test_a_huge_debt_is_no_work_for_the_store(store):
 
 
 async def test_a_pause_holds_every_queue_of_the_limit_and_no_other(store):
+    limit, queue = Limit("api"), store.queue()
+    assert (await store.ask(queue, limit, pauses={"api": 3600})).jobs == []
+    assert (await store.read(limit)).paused_ms > 0
+    assert (await store.ask(queue, limit, name=store.b)).jobs == []
+    assert (await store.ask(queue, Limit("other"), name=store.b)).jobs
+
+
+async def test_a_pause_ends_after_its_time(store):
     limit, queue, began = Limit("api"), store.queue(), time.monotonic()
     assert (await store.ask(queue, limit, pauses={"api": 1.5})).jobs == []
-    assert (await store.read(limit)).paused_ms > 0
-    assert (await store.ask(queue, Limit("other"), name=store.b)).jobs
     await store.first_granted(store.queue("py-2"), limit, name=store.b)
     assert time.monotonic() - began >= 1.5
 
 
 async def test_permits_last_as_long_as_the_lease_and_are_renewed_with_it(store):
     limit, holder, other = Limit("api", concurrency=1), store.queue(lease=1), store.queue("py-2")
-    jobs = (await store.ask(holder, limit)).jobs
+    reply = await store.ask(holder, limit)
+    jobs = reply.jobs
     for _ in range(8):
         await asyncio.sleep(0.2)
         await holder.renew(jobs)
-        assert (await store.ask(other, limit)).jobs == []
+        # However late this call is, it judges the permit at a time within the renewed lease.
+        reply = await store.ask(other, limit, horizon_ms=reply.now_ms + 900)
+        assert reply.jobs == []
     assert len((await store.first_granted(other, limit))[0].jobs) == 1
 
 
