@@ -105,7 +105,7 @@ async def large(values, ctx):
     return values
 
 
-@worker.step(timeout=0.2, limits=[Limit("two", concurrency=2)])
+@worker.step(timeout=1, limits=[Limit("two", concurrency=2)])
 def deaf(ctx):
     """It ends only with its process."""
     note("start", ctx.run_id, others=sum(map(is_alive, journal_of("start"))))
@@ -120,4 +120,4 @@ async def in_turn(asks_to_wait, ctx):
     if asks_to_wait and not journal_of("waited"):
         note("waited")
         raise RetryAfter(1)
-    await asyncio.sleep(0.02)
+    await asyncio.sleep(0.1)

@@ -1,8 +1,9 @@
 """Limits and RetryAfter, in real workers."""
 
 import signal
+import time
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import pytest
 
@@ -29,7 +30,7 @@ def most_at_once(journal):
 
 
 def test_two_workers_keep_to_one_concurrency(launch, bus, journal):
-    for worker in [launch("few"), launch("few")]:
+    for worker in [launch("few", lease_duration="30s") for _ in range(2)]:
         worker.ready()
     for _ in range(60):
         bus.dispatch("few")
@@ -57,10 +58,12 @@ def test_waiting_for_a_permit_holds_up_no_other_step_and_is_no_busy_loop(
     until(lambda: journal.starts() == 3)
     assert bus.result(bus.dispatch("free", 1))["output"] == 1
 
+    began = time.monotonic()
     server.client.config_resetstat()
     throughout(2, lambda: journal.starts() == 3)
 
-    assert server.client.info("commandstats")["cmdstat_evalsha"]["calls"] < 40
+    calls = server.client.info("commandstats")["cmdstat_evalsha"]["calls"]
+    assert calls / (time.monotonic() - began) < 20
 
 
 def test_a_killed_workers_permits_come_back(launch, bus, journal):
@@ -104,11 +107,14 @@ def test_retry_after_publishes_nothing_and_frees_the_slot(launch, bus, journal):
     until(lambda: any(each["status"].get("deferred") for each in bus.heartbeats("refused")))
     assert bus.result(bus.dispatch("refused", 0))["status"] == "completed"
     journal.open()
+    so_far = journal.starts(run)  # it asks to wait each time, until the gate is open
 
     result = bus.result(run)
 
-    first, second = times(journal, run=run)
-    assert (result["status"], result["output"], second - first >= 3) == ("completed", 1, True)
+    starts = times(journal, run=run)
+    assert (result["status"], result["output"]) == ("completed", 1)
+    assert 2 <= len(starts) <= so_far + 1
+    assert min(later - earlier for earlier, later in pairwise(starts)) >= 3
 
 
 def test_retry_after_pauses_the_steps_limits_in_every_worker(launch, bus, journal):
