@@ -9,7 +9,8 @@ from tests.support.workers import LEASE
 
 
 def test_each_lost_job_is_answered_or_queued_again(launch, site, bus, journal):
-    worker = launch("hold,hold-then-fail", concurrency=2, drain_timeout="0s")
+    # Once a lease has run out, a job that has gone may have been finished by another worker.
+    worker = launch("hold,hold-then-fail", concurrency=2, drain_timeout="0s", lease_duration="6s")
     succeeds, fails = bus.dispatch("hold"), bus.dispatch("hold-then-fail")
     unfinished = bus.dispatch("hold", "later")
     until(lambda: journal.starts() == 3)

@@ -352,9 +352,9 @@ async def test_large_payloads_on_a_slow_link_cost_no_lease(store):
     large, proxy = "x" * 12 * 2**20, store.proxy()
     store.bus.dispatch("a", "bystander")
     store.bus.dispatch("a", large)
-    queue, rival = store.queue(port=proxy.port, lease=1.5), store.queue("py-2")
+    queue, rival = store.queue(port=proxy.port, lease=3), store.queue("py-2")
     held = await claim(queue)
-    proxy.bytes_a_second = 5 * 2**20
+    proxy.bytes_a_second = 3 * 2**20
     async with asyncio.TaskGroup() as tasks:
         loops = [tasks.create_task(loop()) for loop in (keep_renewing, keep_sweeping)]
         held += await claim(queue)
