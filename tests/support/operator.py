@@ -82,4 +82,6 @@ class OperatorProcess:
         return self.start()
 
     def __exit__(self, *_):
+        ended_early = self.process.poll()
         self.stop()
+        print(f"Operator {self.port}, exit code before its stop: {ended_early}\n{self.log[-6000:]}")
