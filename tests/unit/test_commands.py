@@ -13,13 +13,13 @@ from typer.testing import CliRunner
 from durable_operator.api.base import API_VERSION
 from durable_operator.api.crds import POOL
 from durable_operator.api.pool import PoolSpec
-from durable_pools import Limit, Worker, cli
-from durable_pools.cli import pool_file
+from durable_pools import Limit, Worker
+from durable_pools.cli import pool_file, verbs
 from durable_pools.step_input import read_input
 
 
 def command(*arguments):
-    return CliRunner().invoke(cli.app, list(map(str, arguments)), catch_exceptions=False)
+    return CliRunner().invoke(verbs.app, list(map(str, arguments)), catch_exceptions=False)
 
 
 def test_init_overwrites_nothing_and_writes_no_half_of_a_project(tmp_path):

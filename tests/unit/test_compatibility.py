@@ -18,7 +18,8 @@ from durable_operator.api.generate import generated_files
 from durable_operator.metrics import OperatorMetrics
 from durable_operator.plugin import cli as plugin_cli
 from durable_operator.reasons import Reason
-from durable_pools import cli, client, testing
+from durable_pools import client, testing
+from durable_pools.cli import verbs
 from durable_pools.supervisor.metrics import Metrics as WorkerMetrics
 from tests.cluster.tools import ROOT
 from tests.support.objects import admit, broker
@@ -71,7 +72,7 @@ def commands(verb, command):
 
 def interfaces():
     lines = list(python_api())
-    for app in (cli.app, operator_cli.app, plugin_cli.app):
+    for app in (verbs.app, operator_cli.app, plugin_cli.app):
         for verb, command in commands("", typer.main.get_command(app)):
             own = (each for each in command.params if "completion" not in each.name)
             lines += (f"{verb} {' '.join(each.opts)} {each.envvar or ''}".strip() for each in own)

@@ -8,8 +8,8 @@ from typer.main import get_command
 from typer.testing import CliRunner
 
 from durable_operator.api.pool import WORKER_SETTINGS
-from durable_pools import cli
-from durable_pools.cli.options import parse
+from durable_pools.cli import verbs
+from durable_pools.cli.arguments import parse
 from durable_pools.declarations import Choice, Duration, Number, PoolField
 from durable_pools.errors import StartupError
 from durable_pools.settings import SETTINGS, Settings
@@ -64,14 +64,14 @@ def test_a_value_that_its_declaration_does_not_allow_is_refused_by_name(given, m
     "verb", ["init", "run", "send", "health", "failures", "replay", "manifest", "types"]
 )
 def test_help_has_every_flag_whole_at_any_width(verb, columns):
-    shown = CliRunner().invoke(cli.app, [verb, "--help"], terminal_width=columns).output
-    flags = {each.opts[0] for each in get_command(cli.app).commands[verb].params}
+    shown = CliRunner().invoke(verbs.app, [verb, "--help"], terminal_width=columns).output
+    flags = {each.opts[0] for each in get_command(verbs.app).commands[verb].params}
     listed = set(re.findall(r"^  (--[a-z-]+)", shown, re.MULTILINE))
     assert {flag for flag in flags if flag.startswith("--")} - listed == set()
 
 
 def test_the_help_of_run_begins_with_what_most_people_need():
-    lines = CliRunner().invoke(cli.app, ["run", "--help"], terminal_width=78).output.splitlines()
+    lines = CliRunner().invoke(verbs.app, ["run", "--help"], terminal_width=78).output.splitlines()
     first_screen = "\n".join(lines[:30])
     needed = "--reload", "--redis-url", "--concurrency", "DURABLE_REDIS_URL"
     assert [each for each in needed if each not in first_screen] == []

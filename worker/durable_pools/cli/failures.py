@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from durable_pools.cli.options import one_line_errors, parse, with_flags
+from durable_pools.cli.arguments import one_line_errors, parse
+from durable_pools.cli.options import with_flags
 from durable_pools.errors import StartupError
 from durable_pools.settings import LOCATION, SETTINGS, Settings
 

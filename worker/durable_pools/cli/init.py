@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from durable_pools.cli.options import checked_image, one_line_errors
+from durable_pools.cli.arguments import checked_image, one_line_errors
 from durable_pools.errors import StartupError
 from durable_pools.version import __version__
 

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from durable_pools.cli.options import APP, checked_image, one_line_errors, require_app
+from durable_pools.cli.arguments import checked_image, one_line_errors, require_app
+from durable_pools.cli.options import APP
 from durable_pools.declarations import Names
 from durable_pools.settings import Settings
 from durable_pools.wire.names import DEFAULT_PREFIX

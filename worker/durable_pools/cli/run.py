@@ -1,14 +1,15 @@
 """`durable-pools run`."""
 
 import gc
+import os
 import sys
+from argparse import ArgumentError, ArgumentParser
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import fields, replace
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-
-from durable_pools.cli.options import APP, one_line_errors, parse, require_app, with_flags
+from durable_pools.cli.arguments import one_line_errors, parse, require_app
 from durable_pools.concurrency import Adaptive, ConcurrencyOption
 from durable_pools.declarations import Setting, Text
 from durable_pools.errors import StartupError
@@ -50,19 +51,27 @@ def _flags() -> Iterator[Setting]:
             yield from _ADAPTIVE
 
 
-@with_flags(*_flags())
-def run(
-    app: APP = "",
-    reload: Annotated[
-        bool,
-        typer.Option("--reload", help="Start again when a Python file under this folder changes."),
-    ] = False,
-    **flags: str | None,
-) -> None:
-    """Serve an app's steps until SIGTERM or Ctrl-C, then finish those that are running.
+FLAGS = list(_flags())
 
-    On your own machine, this is usually enough: durable-pools run steps:worker --reload
+
+def plain_arguments(words: list[str]) -> dict[str, Any] | None:
+    """What Typer would pass to `serve`. None leaves the words to it, for its help or its errors.
+
+    A pod starts this way, because loading Typer would add a third to the worker's own start.
     """
+    parser = ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser.add_argument("app", nargs="?", default=os.getenv("DURABLE_APP", ""))
+    for each in FLAGS:
+        default = os.getenv(each.variable) or None
+        parser.add_argument(f"--{each.flag}", dest=each.name, default=default)
+    try:
+        given, unknown = parser.parse_known_args(words)
+    except ArgumentError:
+        return None
+    return None if unknown or given.app.startswith("-") else vars(given)
+
+
+def serve(app: str, reload: bool = False, **flags: str | None) -> None:
     with one_line_errors():
         require_app(app)
         if reload:
@@ -72,7 +81,7 @@ def run(
             with reloading():
                 _serve(app, settings)
         elif not _serve(app, _settings(flags)):
-            raise typer.Exit(1)
+            sys.exit(1)
 
 
 def _serve(app: str, settings: Settings) -> bool:
@@ -80,15 +89,31 @@ def _serve(app: str, settings: Settings) -> bool:
     with spawner(app, settings) as start_runner:
         started = [start_runner() for _ in range(settings.processes)]
 
-        gc.disable()  # imports make many objects that last, and no garbage
+        # These are slow to import, so the runners have started first.
         from durable_pools import logs
-        from durable_pools.launch import standalone  # slow to import, so the runners start first
+        from durable_pools.launch import standalone
+        from durable_pools.queues.backend import load_drivers
 
+        with _without_opentelemetry():
+            load_drivers(settings.servers)
         gc.freeze()
         gc.enable()
 
         logs.configure(settings.log_format, settings.log_level)
         return standalone.run(settings, started, start_runner)
+
+
+@contextmanager
+def _without_opentelemetry() -> Iterator[None]:
+    """redis-py would load all of it that is installed, for metrics that nothing here turns on."""
+    if "opentelemetry" in sys.modules:
+        yield
+        return
+    sys.modules["opentelemetry"] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        del sys.modules["opentelemetry"]
 
 
 def _settings(flags: dict[str, str | None]) -> Settings:

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from durable_pools.cli.options import one_line_errors, parse, seconds, with_flags
+from durable_pools.cli.arguments import one_line_errors, parse, seconds
+from durable_pools.cli.options import with_flags
 from durable_pools.errors import StartupError
 from durable_pools.settings import LOCATION, SETTINGS
 

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from durable_pools.cli.options import APP, one_line_errors, require_app
+from durable_pools.cli.arguments import one_line_errors, require_app
+from durable_pools.cli.options import APP
 from durable_pools.errors import StartupError
 
 
