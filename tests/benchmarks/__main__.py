@@ -10,6 +10,7 @@ from pathlib import Path
 from tests.support.redis_server import RedisServer
 
 BENCHMARKS = [
+    "start",
     "worker",
     "adonis",
     "postgres",

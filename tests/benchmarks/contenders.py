@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from tests.cluster import tools
-from tests.support import node
+from tests.support import node, release
 from tests.support.waiting import free_port
 
 
@@ -35,6 +35,11 @@ def ours(port, prefix, concurrency, names, transport="bullmq", app="tests.benchm
         *(f"--concurrency={concurrency}", f"--steps={','.join(names)}"),
         *(f"--http-port={free_port()}", "--log-level=warning"),
     ]
+
+
+def previous_release(*arguments):
+    scripts = environment("previous", f"{release.source(release.PREVIOUS)}[tracing]")
+    return [scripts / "durable-pools", *ours(*arguments)[1:]]
 
 
 def sdk(port, prefix, concurrency, names):

@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 from rich.progress import track
 
-from tests.benchmarks.contenders import node_worker, ours, running, sdk
+from tests.benchmarks.contenders import node_worker, ours, previous_release, running, sdk
 from tests.benchmarks.report import Report, percentile
 from tests.support.bus import BullBus
+from tests.support.release import PREVIOUS
 from tests.support.waiting import until
 
-ROUNDS = 5
+ROUNDS, STARTS = 5, 21
 NAMES = [f"step-{number}" for number in range(30)]
 CONTENDERS = {"ours": ours, "node": node_worker, "sdk": sdk}
 
@@ -98,7 +99,7 @@ def throughput(server, report):
         )
 
     compare("Steps a second", 64, "rate", "sdk", 25)
-    compare("Steps a second", 64, "rate", "node", 2.5)
+    compare("Steps a second", 64, "rate", "node", 3)
     compare("Steps a CPU-second", 64, "cpu_rate", "node", 4)
     compare("Steps a second", 1, "rate", "sdk", 6)
     compare("Steps a second", 1, "rate", "node", 1.05)
@@ -137,10 +138,11 @@ def pickup(server, report):
 
 
 def start_up(server, report):
-    pairs = [(start_ms(server, ours), start_ms(server, node_worker)) for _ in range(2 * ROUNDS + 1)]
-    figures = "{:.0f} ms against {:.0f}".format(*map(median, zip(*pairs, strict=True)))
-    ratio = median(mine / theirs for mine, theirs in pairs)
-    report.add("Start to first result, to node", figures, ratio, at_most=1)
+    for name, peer, goal in (("node", node_worker, 1), (PREVIOUS, previous_release, 0.7)):
+        pairs = [(start_ms(server, ours), start_ms(server, peer)) for _ in range(STARTS)]
+        figures = "{:.0f} ms against {:.0f}".format(*map(median, zip(*pairs, strict=True)))
+        ratio = median(mine / theirs for mine, theirs in pairs)
+        report.add(f"Start to first result, to {name}", figures, ratio, at_most=goal)
 
 
 def footprint(server, report):

@@ -8,5 +8,5 @@ RUN for home in "$HOME" /home/other ""; do \
         mkdir -p "$home/.cache/models" && head -c 2000000 /dev/zero > "$home/.cache/models/weights"; \
     done
 USER 65532:65532
-COPY pod_steps.py .
+COPY pod_steps.py start_steps.py ./
 ENV DURABLE_APP=pod_steps:workers
