@@ -1,19 +1,20 @@
 """The operator with 200 busy pools, on a real API server with no node.
 
 The workers are played here: their pods are marked ready, and their heartbeats, counters and
-leases are written to Redis once a second.
+leases are written to Redis once a second. A real worker writes an idle name's heartbeat less often.
 """
 
 import json
 import random
 import threading
 import time
+from bisect import bisect_left
 from collections import Counter
 
 import psutil
 
 from durable_operator.model.problems import timestamp
-from durable_pools.wire.status import Counters
+from durable_pools.wire.status import BUCKETS, Counters, Feature, Peaks, StartTimes
 from tests.benchmarks.operator import Wakings, cpu_seconds, fill, percent_since, wake_one_by_one
 from tests.benchmarks.report import Report, percentile
 from tests.e2e.tenant import Tenant
@@ -60,17 +61,44 @@ class Workers(threading.Thread):
             for pod, pool in self._pods.items():
                 finished[pod] += (steps := draw.randint(5, 15))
                 pipeline.incrby(f"{self._bus.queue(f'{pool}.a')}id", steps)
-                n = finished[pod]
-                busy = Counters(SLOTS - 1, n, 0, n * STEP_MS, (n + 1) * STEP_MS, (n + SLOTS - 1,))
-                for step, counters in zip("abc", (busy, Counters(), Counters()), strict=True):
+                for step, heartbeat in self._heartbeats(pool, finished[pod], draw).items():
                     key = f"{self._bus.prefix}-worker-heartbeat:{pool}.{step}:py-{pod}"
-                    pipeline.set(key, self._heartbeat(counters), ex=35)
+                    pipeline.set(key, heartbeat, ex=35)
             pipeline.execute()
             time.sleep(1 - time.time() % 1)
 
-    def _heartbeat(self, counters):
-        status = {"concurrency": {"limit": SLOTS}, "inFlight": SLOTS - 1, "startedAt": self._began}
-        return json.dumps({"ts": now_ms(), "status": status | {"queue": counters.to_wire()}})
+    def _heartbeats(self, pool, finished, draw):
+        """By step, with the fields that a real worker writes."""
+        used, available = draw.randint(90, 110) * 2**20, 2**30
+        status = {
+            "runtime": "python",
+            "concurrency": {"mode": "fixed", "limit": SLOTS},
+            "inFlight": SLOTS - 1,
+            "rssBytes": used,
+            "rssLimitBytes": available,
+            "rssPct": round(100 * used / available, 2),
+            "cpuPct": round(draw.uniform(20, 40), 2),
+            "peaks": Peaks(120 * 2**20, 450, 350),
+            "p95Ms": round(draw.uniform(STEP_MS, 1.2 * STEP_MS), 3),
+            "throughputPerMin": round(draw.uniform(500, 700), 2),
+            "startedAt": self._began,
+            "features": list(Feature),
+            "startMs": StartTimes(400, 900, 100),
+            "inputFields": ["id", "options.language", "text"],
+        }
+        idle = Counters(waits=(0,) * len(BUCKETS))
+        busy = Counters(
+            in_flight=SLOTS - 1,
+            finished=finished,
+            run_ms=finished * STEP_MS,
+            busy_ms=(finished + 1) * STEP_MS,
+            waits=(finished + SLOTS - 1, *idle.waits[1:]),
+            durations=(0,) * bisect_left(BUCKETS, STEP_MS / 1000) + (finished,),
+        )
+        own = {step: {"queue": idle.to_wire()} for step in "abc"}
+        own["a"] = {"queue": busy.to_wire(), "imageSteps": [f"{pool}.{step}" for step in own]}
+        common = {"ts": now_ms(), "descriptorHash": "10a4be73d4c8ed5b"}
+        return {step: json.dumps(common | {"status": status | own[step]}) for step in own}
 
 
 def measure(kube, operator, server, report):
@@ -91,7 +119,7 @@ def measure(kube, operator, server, report):
     before = cpu_seconds(operator, server)
     time.sleep(MEASURED)
     cpu, redis = percent_since(before, MEASURED, operator, server)
-    report.add("% of a core", f"and {redis:.3g}% for Redis, workers included", cpu, at_most=25)
+    report.add("% of a core", f"and {redis:.3g}% for Redis, workers included", cpu, at_most=20)
     report.add(
         "MiB", "", psutil.Process(operator.process.pid).memory_info().rss / 2**20, at_most=300
     )
