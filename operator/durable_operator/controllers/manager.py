@@ -102,8 +102,7 @@ class Manager:
         self._scheduler.reconcile([Key("", broker)])
 
     def pools_changed(self, pools: Collection[Key]) -> None:
-        self._scheduler.reconcile(filter(self.pools.is_asleep, pools), urgently=True)
-        self._scheduler.reconcile(pools)
+        self.pools.reconcile_soon(pools)
 
     def _controller_of(self, key: Key) -> PoolController | BrokerController:
         return self.pools if key.namespace else self._brokers

@@ -1,6 +1,6 @@
 """Reconciles one pool: its admission, its logins, its size, its children and its status."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -68,8 +68,11 @@ class PoolController:
         if pool := self._live(key):
             self.admissions.take_over(key, self._serving(pool))
 
-    def is_asleep(self, key: Key) -> bool:
-        return key in self.plans and not self.plans[key].replicas
+    def reconcile_soon(self, keys: Collection[Key]) -> None:
+        """Those that are asleep go first, since they may have to be woken."""
+        asleep = (key for key in keys if key in self.plans and not self.plans[key].replicas)
+        self.scheduler.reconcile(asleep, urgently=True)
+        self.scheduler.reconcile(keys)
 
     def reconcile(self, key: Key) -> None:
         try:
@@ -153,9 +156,7 @@ class PoolController:
         if pool := self._live(key):
             self._work_ends[key] = self._work_ends_at(pool)
         if self._work_ends.get(key) != before:
-            others = self.cache.pools_waking_with(key)
-            self.scheduler.reconcile(filter(self.is_asleep, others), urgently=True)
-            self.scheduler.reconcile(others)
+            self.reconcile_soon(self.cache.pools_waking_with(key))
 
     def _work_ends_at(self, pool: Pool | Unreadable) -> float:
         past = self.plans.get(pool.meta.key)
