@@ -31,6 +31,22 @@ class _Backoffs:
         return chain((0.5, 1, 1), repeat(2))
 
 
+class _NoDiffBase(kopf.DiffBaseStorage):
+    """Kopf's own copies each object deeply at every event, to find what has changed in it.
+
+    Only its handlers of changes use that, and the operator has none.
+    """
+
+    def build(self, **_: Any) -> kopf.BodyEssence:
+        return {}
+
+    def fetch(self, **_: Any) -> None:
+        return None
+
+    def store(self, **_: Any) -> None:
+        pass
+
+
 class _ConnectionInfo(kopf.ConnectionInfo):
     """Accepts the certificates that the operator's own client does: see credentials.py."""
 
@@ -55,6 +71,7 @@ class Watches:
         settings = kopf.OperatorSettings()
         settings.posting.enabled = False
         settings.scanning.disabled = True
+        settings.persistence.diffbase_storage = _NoDiffBase()
         settings.queueing.idle_timeout = 0.5
         settings.networking.connect_timeout = 5
         settings.networking.request_timeout = 30
