@@ -24,10 +24,15 @@ log = logging.getLogger(__name__)
 
 
 _COUNTS_INTERVAL_SECONDS = 2  # between status writes that change only numbers
+# A busy pool's numbers change all the time, and a write costs the operator more than a reconcile.
+# So objects take turns at such writes, at this rate, unless that would make one wait too long.
+_COUNTS_WRITES_PER_SECOND = 20
+_MAX_TURN_WAIT_SECONDS = 10
 _SAME_EVENT_SECONDS = 10  # within which an Event is not repeated
 
 _MAX_PENDING_EVENTS = 25  # of one object that wait to be written. Any more are only logged.
 _WRITTEN_AT_ONCE = ("observedGeneration", "conditions", "replicas", "credentials")
+_WRITTEN_OUT_OF_TURN = ("readyReplicas", "rollout")
 _MAX_MESSAGE_CHARS = 1000  # of a condition or an Event
 # Each of these Events is for one decision, so two that are alike are not duplicates.
 _NEVER_DUPLICATES = (Reason.SCALED_UP, Reason.SCALED_DOWN)
@@ -43,6 +48,7 @@ class _Reported:
     written_at: float = -math.inf
     sent: Json | None = None
     stored: Json | None = None
+    turn_at: float | None = None  # its turn to write a change of numbers, if it has taken one
     events: deque[Json] = field(default_factory=deque)
     added_at: dict[KubernetesEvent, float] = field(default_factory=dict)
 
@@ -75,6 +81,7 @@ class StatusReporter:
         self._writer = writer
         self._clock = clock
         self._records: dict[Key, _Reported] = {}
+        self._next_turn_at = -math.inf
 
     def report(self, meta: Meta, status: Json, events: Iterable[KubernetesEvent]) -> None:
         status = _with_safe_messages(status)
@@ -104,16 +111,30 @@ class StatusReporter:
     def _submit_status(self, record: _Reported) -> None:
         if (live := self._outdated_status(record)) is None:
             return
-        is_urgent = any(record.status.get(part) != live.get(part) for part in _WRITTEN_AT_ONCE)
-        is_urgent |= _rollout_progress(record.status) != _rollout_progress(live)
         self._writer.submit(
             f"the status of {self._kind} {record.meta.key}",
             Urgency.STATUS,
             partial(self._write_status, record),
-            0 if is_urgent else record.written_at + _COUNTS_INTERVAL_SECONDS - self._clock(),
+            self._delay(record, live),
         )
 
+    def _delay(self, record: _Reported, live: Json) -> float:
+        """The seconds until the record's status should replace the `live` one."""
+        status = record.status
+        is_urgent = any(status.get(part) != live.get(part) for part in _WRITTEN_AT_ONCE)
+        if is_urgent or _rollout_progress(status) != _rollout_progress(live):
+            return 0
+        now = self._clock()
+        earliest = record.written_at + _COUNTS_INTERVAL_SECONDS
+        if any(status.get(part) != live.get(part) for part in _WRITTEN_OUT_OF_TURN):
+            return earliest - now
+        if record.turn_at is None:
+            record.turn_at = min(max(self._next_turn_at, now), now + _MAX_TURN_WAIT_SECONDS)
+            self._next_turn_at = record.turn_at + 1 / _COUNTS_WRITES_PER_SECOND
+        return max(earliest, record.turn_at) - now
+
     async def _write_status(self, record: _Reported) -> None:
+        record.turn_at = None
         if self._outdated_status(record) is None:
             return
         meta = record.meta
