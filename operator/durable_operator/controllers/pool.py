@@ -27,7 +27,7 @@ from durable_operator.pools.rollout.candidate import Candidate
 from durable_operator.pools.rollout.state import RolloutState
 from durable_operator.pools.served import Served
 from durable_operator.pools.snapshot import PoolSnapshot, PoolState
-from durable_operator.pools.stages.observe import first_watch
+from durable_operator.pools.stages.observe import first_watch, has_been_read
 from durable_operator.pools.wake_with import work_ends_at
 from durable_operator.reasons import Reason
 from durable_operator.stores.store import Store
@@ -61,6 +61,7 @@ class PoolController:
     plans: dict[Key, PoolPlan] = field(default_factory=dict)  # the newest of each pool
     _stores: dict[Key, Store] = field(default_factory=dict)  # that is reading for each pool
     _work_ends: dict[Key, float] = field(default_factory=dict)  # as other pools were last told
+    _verified: dict[Key, tuple[str, Access | None]] = field(default_factory=dict)  # see `_serving`
 
     def take_over(self, key: Key) -> None:
         """Called, oldest first, for every pool and every pod's pool before any is reconciled."""
@@ -86,6 +87,7 @@ class PoolController:
             self._forget(key)
         if pool is None:
             self.admissions.forget(key)
+            self._verified.pop(key, None)
             self._watch_with(key, None)
             self._update_logins(key, None, None)
             self._depend(key, None, None)
@@ -130,11 +132,10 @@ class PoolController:
         store = self.directory.stores[access.broker] if access else None
         self._watch_with(key, store)
         snapshot = self._snapshot(pool, result, store)
-        if access and store and not (store.health and store.health.problem):
-            needed = first_watch(snapshot, access)
-            if not needed.is_answered_by(snapshot.observation):
-                store.watch(key, needed)
-                return  # It is reconciled again when its queues have been read.
+        can_be_read = store and not (store.health and store.health.problem)
+        if access and store and can_be_read and not has_been_read(snapshot, access):
+            store.watch(key, first_watch(snapshot, access))
+            return  # It is reconciled again when its queues have been read.
 
         planned = self.plans[key] = plan(snapshot)
         if store:
@@ -168,7 +169,7 @@ class PoolController:
             return None
         past = self.plans.get(pool.meta.key)
         rollout = past.state.rollout if past else RolloutState.from_status(pool.status)
-        if rollout.has_promoted(release.revision(pool.spec)):
+        if rollout.has_promoted(pool.revision):
             return None
         if releases := self.children.releases(pool.meta):
             served = past.state.served if past else Served.from_status(pool.status)
@@ -229,7 +230,11 @@ class PoolController:
 
     def _serving(self, pool: Pool | Unreadable) -> Access | None:
         """The access of the pool's Deployment, which lags behind a spec that cannot be applied."""
-        access = self.installation.verify(self.children.signed_access(pool.meta), pool.meta.key)
+        key = pool.meta.key
+        signed = self.children.signed_access(pool.meta)
+        if key not in self._verified or self._verified[key][0] != signed:
+            self._verified[key] = signed, self.installation.verify(signed, key)
+        access = self._verified[key][1]
         return access if access and access.pool_uid == pool.meta.uid else None
 
     def _update_logins(

@@ -9,7 +9,7 @@ import secrets
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from durable_operator.api.base import API_VERSION
@@ -57,9 +57,12 @@ def _rollout_progress(status: Json) -> list[object]:
     return [status.get("rollout", {}).get(part) for part in ("phase", "reason", "requested")]
 
 
+_safe_message = lru_cache(maxsize=256)(safe_excerpt)  # most pools have the same few, all the time
+
+
 def _with_safe_messages(status: Json) -> Json:
     def safe(part: Json, max_chars: int | None = None) -> Json:
-        return part | {"message": safe_excerpt(part["message"], max_chars)}
+        return part | {"message": _safe_message(part["message"], max_chars)}
 
     status = status | {"conditions": [safe(c, _MAX_MESSAGE_CHARS) for c in status["conditions"]]}
     if "warnings" in status:

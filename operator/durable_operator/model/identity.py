@@ -6,7 +6,9 @@ exactly, and an old pod's password is known without being stored.
 
 import hmac
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
+from functools import cached_property
 from typing import Any
 
 from durable_operator.model.objects import Json, Key
@@ -26,7 +28,7 @@ _ALWAYS_SIGNED = frozenset(
 )
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Access:
     """What the pods of one release need of the store.
 
@@ -46,7 +48,7 @@ class Access:
     generation: int  # of the password
     starts_runs: bool = False
 
-    @property
+    @cached_property
     def layout(self) -> Layout:
         return layout_of(self.address)
 
@@ -58,6 +60,18 @@ class Access:
     @property
     def names(self) -> tuple[str, ...]:
         return (*self.steps, *self.workflows)
+
+    @cached_property
+    def groups_by_name(self) -> Mapping[str, tuple[str, ...]]:
+        """Names such as a:b and a-b have the same groups. Only the first of those is kept."""
+        first = {self.layout.groups(name): name for name in reversed(self.names)}
+        return {name: groups for groups, name in reversed(first.items())}
+
+    @cached_property
+    def queues_by_name(self) -> Mapping[str, tuple[str, ...]]:
+        """The task queue of each group in `groups_by_name`."""
+        queue_of = self.layout.task_queue
+        return {name: tuple(map(queue_of, each)) for name, each in self.groups_by_name.items()}
 
     def task_queues(self) -> dict[str, str]:
         """Each queue that it serves, with the step or workflow that is queued there."""

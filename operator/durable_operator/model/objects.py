@@ -4,14 +4,16 @@ Tenants can make Pods and Secrets that carry our label. Nothing large is kept of
 tenant cannot fill the operator's memory.
 """
 
-import json
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from hashlib import sha256
 from sys import intern
 from typing import Any, NamedTuple, Self
+
+import msgspec
 
 from durable_operator.api.base import GROUP, MANAGED_LABEL, POOL_LABEL, ROTATE_ANNOTATION
 from durable_operator.api.broker import BrokerSpec
@@ -20,6 +22,7 @@ from durable_operator.api.rollout import CANDIDATE_LABEL, REQUEST_ANNOTATION, ST
 from durable_operator.model.diagnosis import last_termination, problem_of_pod
 from durable_operator.model.parsing import check_key_part, parse
 from durable_operator.model.problems import Problem, find_condition
+from durable_operator.model.revisions import release_text, revision_of_text
 
 Json = dict[str, Any]
 
@@ -135,7 +138,7 @@ class Node:
         return cls(meta=Meta.of(body, ()), is_down=ready.get("status") in ("False", "Unknown"))
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Pool:
     meta: Meta
     spec: PoolSpec
@@ -166,6 +169,11 @@ class Pool:
             start_until=start_until or 0,
             is_restored=_RESTORE_LABEL in body["metadata"].get("labels", ()),
         )
+
+    @cached_property
+    def revision(self) -> str:
+        """Of the release in its spec."""
+        return revision_of_text(release_text(self.spec))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -207,7 +215,7 @@ class Secret:
 
 def digest_of(secret: Json) -> bytes:
     """Equal for two Secrets that hold the same data."""
-    return sha256(json.dumps(secret.get("data", {}), sort_keys=True).encode()).digest()
+    return sha256(msgspec.json.encode(secret.get("data", {}), order="sorted")).digest()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

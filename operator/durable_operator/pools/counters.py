@@ -8,7 +8,7 @@ from statistics import fmean
 
 from durable_operator.model.identity import Access
 from durable_operator.pools.fleet import Member
-from durable_operator.pools.observation import Observation, groups_by_name
+from durable_operator.pools.observation import Observation
 from durable_operator.scaling.signals import PodSignals, PodState, QueueSignals
 from durable_pools.queues.readings import QueueReading
 from durable_pools.wire.names import pod_instance
@@ -89,7 +89,6 @@ def count(
     before: Totals, access: Access, fleet: Sequence[Member], observation: Observation, target: float
 ) -> tuple[Totals, tuple[QueueSignals, ...]]:
     """The new totals, and the signals of each step name."""
-    layout = access.layout
     # A pod that is given to suspects is counted apart, so like a draining one it offers no slots.
     states = {
         pod_instance(member.pod.name): PodState.DRAINING if _is_isolating(member) else member.state
@@ -102,7 +101,7 @@ def count(
     added = {}
     signals = []
     new_waits = []
-    for name, groups in groups_by_name(access).items():
+    for name, queues in access.queues_by_name.items():
         finished = run_ms = busy_ms = in_flight = ages_ms = deferred = 0
         waits = []
         spans_ms = []
@@ -124,7 +123,7 @@ def count(
                 [max(a - b, 0) for a, b in zip_longest(totals.waits, past.waits, fillvalue=0)]
             )
 
-        readings = [observation.queues[layout.task_queue(group)] for group in groups]
+        readings = [observation.queues[queue] for queue in queues]
         added[name], arrived = _arrivals(readings, before.added.get(name), finished)
         new_waits += waits
         gauges = _gauges(name, readings, states, observation.at)

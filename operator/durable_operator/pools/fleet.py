@@ -10,7 +10,6 @@ from durable_operator.model.objects import TEMPLATE_ANNOTATION, Pod
 from durable_operator.model.problems import Problem
 from durable_operator.pools.observation import (
     Observation,
-    groups_by_name,
     heartbeat_key,
     starting_key,
 )
@@ -95,7 +94,7 @@ def members(pods: Iterable[Pod], context: FleetContext) -> list[Member]:
     for reading in context.observation.queues.values() if context.observation else ():
         for holder, count in reading.holders.items():
             leases[holder.instance] += count
-    groups = groups_by_name(context.access) if context.access else {}
+    groups = context.access.groups_by_name if context.access else {}
     return [
         _member(pod, context, groups, leases[pod_instance(pod.name)])
         for pod in sorted(pods, key=lambda each: each.meta.seniority)

@@ -129,13 +129,6 @@ class Direction:
     directives: Directives
 
 
-def groups_by_name(access: Access) -> dict[str, tuple[str, ...]]:
-    """Names such as a:b and a-b have the same groups. Only the first of those is kept."""
-    layout = access.layout
-    first = {layout.groups(name): name for name in reversed(access.names)}
-    return {name: groups for groups, name in reversed(first.items())}
-
-
 def heartbeat_key(layout: Layout, groups: tuple[str, ...], pod: Pod) -> str:
     return layout.heartbeat_key(groups[0], pod_instance(pod.name))
 
@@ -150,8 +143,8 @@ def watch(
 ) -> Watch:
     """A delayed job counts if it is due within `lead_time`. `peer_stall` is peerStallThreshold."""
     layout = access.layout
-    groups = groups_by_name(access).values()
-    queues = [layout.task_queue(group) for each in groups for group in each]
+    groups = access.groups_by_name.values()
+    queues = [queue for each in access.queues_by_name.values() for queue in each]
     if not resting:
         queues.append(layout.queue(Kind.RESULT))
     running = [pod for pod in pods if pod.running_since is not None]

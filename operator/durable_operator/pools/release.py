@@ -10,7 +10,6 @@ the leader remembers its release, so that one edit can both switch to Guarded an
 import hmac
 import json
 from dataclasses import dataclass
-from hashlib import sha256
 
 from durable_operator.api.pool import PoolSpec
 from durable_operator.api.rollout import RESTART_ANNOTATION
@@ -22,10 +21,9 @@ from durable_operator.model.objects import (
     Pool,
 )
 from durable_operator.model.parsing import parse
+from durable_operator.model.revisions import NOT_IN_RELEASE, release_text, revision_of_text
 from durable_operator.pools.merge import merge
 
-# A change to one of these takes effect at once, on whichever release is running.
-_NOT_IN_RELEASE = frozenset({"scaling", "suspend", "rollout", "limits"})
 MAX_RELEASE_BYTES = 2**17  # half of what Kubernetes allows for all of an object's annotations
 _MAX_BOTH_BYTES = 3 * 2**16  # for a release and the one before it
 
@@ -58,16 +56,16 @@ class ReleaseHistory:
 
 
 def revision(spec: PoolSpec) -> str:
-    return _digest(_text(spec))
+    return revision_of_text(release_text(spec))
 
 
 def revision_of(signed: str) -> str:
-    return _digest(signed[32:])
+    return revision_of_text(signed[32:])
 
 
 def sign(pool: Pool, installation: Installation) -> str:
     """Empty for a release that is too large to keep."""
-    text = _text(pool.spec)
+    text = release_text(pool.spec)
     return (
         _signature(text, pool.meta.uid, installation) + text
         if len(text) <= MAX_RELEASE_BYTES
@@ -79,7 +77,7 @@ def spec_with(signed: str, pool: Pool, installation: Installation) -> PoolSpec |
     """The pool's spec with that release in the place of its own, if we signed it for this pool."""
     if (text := _verified(signed, pool.meta.uid, installation)) is None:
         return None
-    outside = {name: value for name, value in pool.spec if name in _NOT_IN_RELEASE}
+    outside = {name: value for name, value in pool.spec if name in NOT_IN_RELEASE}
     return parse(PoolSpec, json.loads(text), "spec").model_copy(update=outside)
 
 
@@ -104,16 +102,6 @@ def _verified(signed: str, uid: str, installation: Installation) -> str | None:
     text = signed[32:]
     expected = _signature(text, uid, installation)
     return text if hmac.compare_digest(signature.encode(), expected.encode()) else None
-
-
-def _text(spec: PoolSpec) -> str:
-    """Defaults are left out, so that a new field does not change every pool's revision."""
-    fields = spec.model_dump(by_alias=True, exclude=set(_NOT_IN_RELEASE), exclude_defaults=True)
-    return json.dumps(fields, separators=(",", ":"))
-
-
-def _digest(text: str) -> str:
-    return sha256(text.encode()).hexdigest()[:10]
 
 
 def _signature(text: str, uid: str, installation: Installation) -> str:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from durable_operator.model.identity import Access
 from durable_operator.model.objects import Key
@@ -16,7 +17,8 @@ class QueueName:
     queue: str
 
 
-def queues_of(access: Access | None) -> dict[QueueName, str]:
+@lru_cache(maxsize=4096)
+def queues_of(access: Access | None) -> Mapping[QueueName, str]:
     """Each queue that no other pool may serve, with the step or workflow that is queued there."""
     if access is None:
         return {}
@@ -49,6 +51,9 @@ class QueueReservations:
         Either way the pool keeps the queues that its Deployment is still `serving`, unless another
         pool has one of them. It gives up any others.
         """
+        is_settled = self._held.get(pool) == wanted.keys() and self.holds(pool, serving)
+        if is_settled and self._wanted.get(pool) == wanted:
+            return None  # as at almost every reconcile
         self._want(pool, wanted)
         if self._conflicts(pool) and (cycle := self._cycle_of(pool)):
             self._exchange(cycle)

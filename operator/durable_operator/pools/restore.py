@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from durable_operator.model.objects import Deployment, Pool
 from durable_operator.model.problems import Problem
-from durable_operator.pools import release
 from durable_operator.reasons import Reason
 
 _WAIT_SECONDS = 60
@@ -32,7 +31,7 @@ class Hold:
 def hold(pool: Pool, found: Deployment | None, now: float) -> Hold | None:
     """`found` is the Deployment with the pool's name, which may not be provably the pool's own."""
     if found:
-        is_rolled_back = found.rolled_back == release.revision(pool.spec)
+        is_rolled_back = found.rolled_back == pool.revision
         return Hold(problem=_ROLLED_BACK) if is_rolled_back else None
     # A restore skips an object that exists, so making the Deployment now would lose its release.
     seconds = pool.meta.created + _WAIT_SECONDS - now

@@ -22,7 +22,7 @@ from durable_operator.pools.failures import Failures
 from durable_operator.pools.fleet import Member
 from durable_operator.pools.flow import FlowControl
 from durable_operator.pools.image_steps import image_steps
-from durable_operator.pools.observation import Observation, groups_by_name
+from durable_operator.pools.observation import Observation
 from durable_operator.pools.rollout.status import is_under_way, rollout_conditions, rollout_events
 from durable_operator.pools.served import Served
 from durable_operator.reasons import Reason
@@ -235,7 +235,7 @@ def _queues(findings: Findings) -> tuple[list[QueueStatus], float]:
         return [], 0
     queues = []
     oldest = 0.0
-    for name, groups in groups_by_name(access).items():
+    for name, groups in access.groups_by_name.items():
         for group in groups:
             counts: Json = {"batch_size": findings.flow.batch_sizes.get(name)}
             if findings.observation:

@@ -1,12 +1,14 @@
 """Durations as Kubernetes writes them: 500ms, 30s, 1h30m."""
 
 import re
+from functools import lru_cache
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _PART = r"([0-9]{1,6}(?:\.[0-9]{1,3})?)(ms|s|m|h)"
 PATTERN = f"^(?:{_PART}){{1,4}}$"
 
 
+@lru_cache(maxsize=256)  # each plan of a pool reads several from its spec
 def parse_duration(text: str) -> float:
     """The duration in seconds."""
     if not re.fullmatch(PATTERN, text):

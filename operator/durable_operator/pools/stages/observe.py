@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from durable_operator.model.identity import Access
 from durable_operator.model.objects import Pool
 from durable_operator.model.problems import Problem
-from durable_operator.pools import counters, outcomes, readiness, release, suspects
+from durable_operator.pools import counters, outcomes, readiness, suspects
 from durable_operator.pools.admission import Admitted
 from durable_operator.pools.backlog import backlog_watch
 from durable_operator.pools.counters import Totals
@@ -60,7 +60,7 @@ def observe(snapshot: PoolSnapshot, pool: Pool, admitted: Admitted) -> Observed:
     access = admitted.access
     past = snapshot.state
     unreadable = readiness.unreadable_queue(snapshot.observation)
-    is_complete = first_watch(snapshot, access).is_answered_by(snapshot.observation)
+    is_complete = has_been_read(snapshot, access)
     observation = snapshot.observation if is_complete and not unreadable else None
     fleet, candidates = _fleets(snapshot, pool, admitted, observation)
     all_pods = [*fleet, *candidates]
@@ -88,7 +88,7 @@ def observe(snapshot: PoolSnapshot, pool: Pool, admitted: Admitted) -> Observed:
         current_outcomes = outcomes.since(past.totals, current)
     candidate_outcomes = outcomes.since(past.totals, candidates)
 
-    revision = release.revision(pool.spec)
+    revision = pool.revision
     served = past.served
     profiler = past.profiler
     if admitted.template:  # Otherwise the pods are of a release that could not be replaced.
@@ -134,6 +134,16 @@ def observe(snapshot: PoolSnapshot, pool: Pool, admitted: Admitted) -> Observed:
 def first_watch(snapshot: PoolSnapshot, access: Access) -> Watch:
     """What must have been read from the store before the pool can be planned."""
     return watch_of(snapshot, access, snapshot.state, resting=True)
+
+
+def has_been_read(snapshot: PoolSnapshot, access: Access) -> bool:
+    """Whether the snapshot's observation has each of the queues in `first_watch`."""
+    if snapshot.observation is None:
+        return False
+    queues = [*access.queues_by_name.values()]
+    if (candidate := snapshot.candidate) and candidate.served:
+        queues += candidate.served.queues_by_name.values()
+    return all(queue in snapshot.observation.queues for each in queues for queue in each)
 
 
 def watch_of(snapshot: PoolSnapshot, access: Access, state: PoolState, resting: bool) -> Watch:
