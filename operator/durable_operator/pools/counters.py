@@ -119,18 +119,25 @@ def count(
             is_leaving = states[pod_instance(member.pod.name)] is PodState.DRAINING
             deferred += 0 if is_leaving else heartbeat.deferred
             ages_ms += max(totals.busy_ms - totals.run_ms, 0)
-            waits.append(
-                [max(a - b, 0) for a, b in zip_longest(totals.waits, past.waits, fillvalue=0)]
-            )
+            if totals.waits != past.waits:
+                pairs = zip_longest(totals.waits, past.waits, fillvalue=0)
+                waits.append([a - b if a > b else 0 for a, b in pairs])
 
         readings = [observation.queues[queue] for queue in queues]
         added[name], arrived = _arrivals(readings, before.added.get(name), finished)
         new_waits += waits
-        gauges = _gauges(name, readings, states, observation.at)
+        foreign, draining = _held_elsewhere(readings, states)
+        orphaned = sum(reading.orphaned for reading in readings)
+        active = sum(reading.active for reading in readings) - orphaned - foreign - draining
         signals.append(
-            replace(
-                gauges,
-                active=max(gauges.active - deferred, 0),
+            QueueSignals(
+                name=name,
+                waiting=sum(reading.waiting for reading in readings) + orphaned,
+                upcoming=sum(reading.upcoming for reading in readings),
+                oldest=max(0, *map(observation.oldest_wait, queues)),
+                active=max(active - deferred, 0),
+                foreign=foreign,
+                paused=any(reading.paused for reading in readings),
                 deferred=deferred,
                 age=ages_ms / in_flight / 1000 if in_flight else 0,
                 arrived=arrived,
@@ -143,11 +150,14 @@ def count(
             )
         )
 
-    after = replace(before, added=added, counters=counters)
+    histogram = before.waits
+    changed_at = before.waits_at
     if any(map(any, new_waits)):
         decay = math.exp((before.waits_at - observation.at) / _WAIT_WINDOW_SECONDS)
         buckets = zip_longest([n * decay for n in before.waits], *new_waits, fillvalue=0)
-        after = replace(after, waits=tuple(map(sum, buckets)), waits_at=observation.at)
+        histogram = tuple(map(sum, buckets))
+        changed_at = observation.at
+    after = replace(before, added=added, counters=counters, waits=histogram, waits_at=changed_at)
     return after, tuple(signals)
 
 
@@ -171,14 +181,14 @@ def _longer_than(target: float, waits: Sequence[int]) -> float:
     return sum(
         count if low >= target else count * (1 - (target - low) / (high - low))
         for count, low, high in zip(waits, (0, *BUCKETS), BUCKETS, strict=False)
-        if high > target
+        if count and high > target
     )
 
 
-def _gauges(
-    name: str, readings: Sequence[QueueReading], states: Mapping[str, PodState], now: float
-) -> QueueSignals:
-    """The signals that come from one reading alone."""
+def _held_elsewhere(
+    readings: Sequence[QueueReading], states: Mapping[str, PodState]
+) -> tuple[int, int]:
+    """The jobs that are held by other workers than the pool's, and by its draining pods."""
     foreign = draining = 0
     for reading in readings:
         for holder, held in reading.holders.items():
@@ -186,14 +196,4 @@ def _gauges(
                 foreign += held
             elif states[holder.instance] is PodState.DRAINING:
                 draining += held
-    orphaned = sum(reading.orphaned for reading in readings)
-    queued = [reading.oldest_ms / 1000 for reading in readings if reading.oldest_ms]
-    return QueueSignals(
-        name=name,
-        waiting=sum(reading.waiting for reading in readings) + orphaned,
-        upcoming=sum(reading.upcoming for reading in readings),
-        oldest=max(now - min(queued, default=now), 0),
-        active=sum(reading.active for reading in readings) - orphaned - foreign - draining,
-        foreign=foreign,
-        paused=any(reading.paused for reading in readings),
-    )
+    return foreign, draining

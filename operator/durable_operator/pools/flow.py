@@ -76,6 +76,8 @@ class FlowControl:
     def applied_to(
         self, queue: QueueSignals, access: Access, observation: Observation
     ) -> QueueSignals:
+        if not (self.limits or self.batch_sizes):
+            return queue
         layout = access.layout
         ceilings: list[Ceiling] = []
         for limit in self.limits:

@@ -68,4 +68,6 @@ def _counted(record: ServedStep, new: Outcomes) -> ServedStep:
     calls = record.calls + new.ended
     kept = min(calls, _RECENT_CALLS)
     failures = round((record.failures + new.failures) * kept / calls, 2)
+    if (kept, failures) == (record.calls, record.failures):
+        return record
     return record.model_copy(update={"calls": kept, "failures": failures})

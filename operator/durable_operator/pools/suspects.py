@@ -18,6 +18,8 @@ def out_of_memory(
 ) -> dict[Holder, int]:
     """How many jobs each dead worker held, if the kubelet says that it ran out of memory."""
     killed = {pod_instance(pod.name) for pod in pods if pod.ran_out_of_memory}
+    if not killed:
+        return {}
     held = Counter[Holder]()
     for reading in observation.queues.values():
         held.update(

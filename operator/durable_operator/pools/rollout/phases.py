@@ -169,6 +169,8 @@ def _obey_request(state: RolloutState, pool: Pool) -> RolloutState:
 def _promote(state: RolloutState, situation: Situation) -> RolloutState:
     status = state.status
     assert status is not None
+    if status.phase == "Complete":
+        return state
     gone = (PodState.DRAINING, PodState.LOST)
     staying = [member for member in situation.stable_fleet if member.state not in gone]
     is_done = (
