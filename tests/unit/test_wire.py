@@ -115,6 +115,11 @@ def test_other_workers_heartbeats_are_understood():
     assert read_heartbeat(b'{"ts": 1, "status": "draining"}').draining
 
 
+@pytest.mark.parametrize("odd", [b"NaN", b"1e999", rb'"\ud800"'])
+def test_a_heartbeat_is_read_though_a_field_of_it_is_not_strict_json(odd):
+    assert read_heartbeat(b'{"ts": 1, "cpuPct": %b}' % odd).at_ms == 1000
+
+
 def test_counters_survive_the_wire():
     counters = Counters(1, 2, 3, 4, 5, (6, 7))
     assert Counters.from_wire(json.loads(json.dumps(counters.to_wire()))) == counters

@@ -8,6 +8,8 @@ from enum import StrEnum
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+import msgspec
+
 from durable_pools.wire.batches import MAX_BATCH_SIZE
 from durable_pools.wire.input_fields import MAX_FIELDS_CHARS, size_of
 from durable_pools.wire.limits import MAX_LIMITS, Limit
@@ -27,6 +29,7 @@ MAX_ERROR_TYPE_LENGTH = 120
 MAX_DROPPED_FIELDS = 8
 MAX_HEARTBEAT_BYTES = 2**16  # a larger one is not read
 SEALED_ERROR_TYPE = "SealedTask"  # among a queue's `errors`. `kubectl durable doctor` looks for it.
+_MAX_COUNT = 2**53
 _MAX_TEXT = 500
 _MAX_FEATURES = 32
 _MAX_NAMES_BYTES = 2**13
@@ -161,9 +164,16 @@ class Heartbeat:
 def read_heartbeat(data: bytes) -> Heartbeat:
     """A worker is alive whenever its key exists, so an odd value is just one that says nothing."""
     try:
-        return _read(json.loads(data))
+        return _read(_decoded(data))
     except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
         return Heartbeat()
+
+
+def _decoded(data: bytes) -> Any:
+    try:
+        return msgspec.json.decode(data)
+    except ValueError:  # such as a NaN, which another worker may write and the slower parser reads
+        return json.loads(data)
 
 
 def _read(value: Any) -> Heartbeat:
@@ -247,4 +257,6 @@ def _count_if_known(value: Any) -> int | None:
 
 
 def _count(value: Any) -> int:
-    return min(max(int(value), 0), 2**53)
+    if type(value) is int and 0 <= value <= _MAX_COUNT:  # far quicker than the line below
+        return value
+    return min(max(int(value), 0), _MAX_COUNT)
