@@ -152,6 +152,10 @@ class Admissions:
         if binding is None:
             return None
         inputs = (meta.uid, meta.generation, pool.credentials.generation, binding)
-        if meta.key not in self._asked or self._asked[meta.key][0] != inputs:
-            self._asked[meta.key] = inputs, admit(pool, binding, self._installation)
+        inputs_before, before = self._asked.get(meta.key, (None, None))
+        if inputs != inputs_before:
+            asked = admit(pool, binding, self._installation)
+            # An edit of spec.scaling gives equal manifests. Keeping the ones that were written lets
+            # each reconcile see that by their identity, without comparing every field.
+            self._asked[meta.key] = inputs, before if before and before == asked else asked
         return self._asked[meta.key][1]
