@@ -51,7 +51,7 @@ class QueueReservations:
         Either way the pool keeps the queues that its Deployment is still `serving`, unless another
         pool has one of them. It gives up any others.
         """
-        is_settled = self._held.get(pool) == wanted.keys() and self.holds(pool, serving)
+        is_settled = wanted.keys() == self._held.get(pool, set()) and self.holds(pool, serving)
         if is_settled and self._wanted.get(pool) == wanted:
             return None  # as at almost every reconcile
         self._want(pool, wanted)
