@@ -125,6 +125,14 @@ def measure(kube, operator, server, report):
     )
     delays = wake_one_by_one(Wakings(kube, tenant.name), bus, range(ASLEEP))
     report.add("p95 seconds to wake another pool", "", percentile(delays, 0.95), at_most=0.3)
+
+    for number in range(ASLEEP, ASLEEP + BUSY):
+        bus.dispatch(f"p{number}.a")
+    time.sleep(15)  # for each pool's conditions to settle
+    before = cpu_seconds(operator, server)
+    time.sleep(MEASURED)
+    cpu, _ = percent_since(before, MEASURED, operator, server)
+    report.add("% of a core while a job waits in every pool", "", cpu, at_most=20)
     workers.is_done = True
     workers.join()
 

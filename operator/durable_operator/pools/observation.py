@@ -41,6 +41,7 @@ class Watch:
     starting_keys: tuple[str, ...] = ()
     placeholders: tuple[Placeholder, ...] = ()
     resting: bool = False  # the pool has no pods and no jobs, so only a new job is of interest
+    is_steady: bool = False  # its pods all work, and no release is being judged
     descriptor_key: str | None = None  # of a working pod, for the placeholders to copy
     limits: tuple[LimitQuery, ...] = ()
     backlog: BacklogWatch | None = None

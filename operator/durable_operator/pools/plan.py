@@ -26,7 +26,7 @@ from durable_operator.pools.stages.size import Sized, size
 from durable_operator.pools.status import Findings, describe
 from durable_operator.pools.versions import describing
 from durable_operator.pools.waiting import queues_to_beat_for
-from durable_operator.scaling.signals import Signals
+from durable_operator.scaling.signals import PodState, Signals
 from durable_pools.wire.directives import Directives
 from durable_pools.wire.durations import parse_duration
 from durable_pools.wire.messages import Kind
@@ -179,9 +179,18 @@ def _next_watch(
         queues = observed.observation.queues
         resting = not any(each.depth for queue, each in queues.items() if queue != results)
     watch = watch_of(snapshot, access, state, resting)
+    if _is_steady(observed, rolled_out):
+        watch = replace(watch, is_steady=True)
     if queues_waiting := queues_to_beat_for(access, observed, sized):
         watch = replace(watch, beats_for=queues_waiting)
     return with_descriptor_of([each.pod for each in describing(observed.fleet)], watch, access)
+
+
+def _is_steady(observed: Observed, rolled_out: RolledOut) -> bool:
+    rollout = rolled_out.rollout
+    states = [member.state for member in observed.all_pods]
+    all_work = 0 < rolled_out.replicas == len(states) == states.count(PodState.WORKING)
+    return all_work and not (rollout.deployment or rollout.on_probation)
 
 
 def _direction(snapshot: PoolSnapshot, access: Access, directives: Directives) -> Direction:

@@ -225,7 +225,11 @@ def _learn(
     if tuner.replay:
         inputs = ReplayInputs(policy=policy, startup=moment.startup, work=work)
         arrived = {q.name: q.arrived for q in free if q.arrived and q.name in work}
-        return tuner.after(inputs, arrived, memory.active_at, moment.now)
+        # A pool at zero is not planned until a job comes, so its new jobs came in the last second.
+        # Those of a pool that was at work came at any time since its last plan.
+        was_at_work = bool(arrived) and memory.active_at == memory.at
+        since = moment.now - (max(moment.elapsed, 1) if was_at_work else 1)
+        return tuner.after(inputs, arrived, since, memory.active_at, moment.now)
     # The replay needs a service time, so it cannot start until a step has finished. Nor does it
     # start during a backlog: no rule caused that, but each would be charged for it.
     if not work or need.is_overdue:

@@ -10,6 +10,7 @@ _SERVICE_WINDOW_STEPS = 100
 _LOAD_WINDOW_STARTUPS = 10
 _MIN_LOAD_WINDOW_SECONDS = 120
 _FOREIGN_WINDOW_SECONDS = 15
+_GAP_SECONDS = 3  # a pool with pods is planned every second or two
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -32,7 +33,8 @@ class LoadAverages:
         new_busy_time = queue.busy_time * (weight / elapsed if elapsed else 1)
         foreign_decay = math.exp(-elapsed / _FOREIGN_WINDOW_SECONDS)
         # After a gap between readings, the running steps may have only just started.
-        is_silent = queue.active and not queue.finished and (self.silent_for or elapsed < 2)
+        has_watched = self.silent_for or elapsed < _GAP_SECONDS
+        is_silent = queue.active and not queue.finished and has_watched
         return LoadAverages(
             finished=self.finished * decay_by_steps + queue.finished,
             run_time=self.run_time * decay_by_steps + queue.run_time,

@@ -34,7 +34,12 @@ class Tuner:
         return safe_rule(target, startup) if self.followed is None else RULES[self.followed]
 
     def after(
-        self, inputs: ReplayInputs, arrived: Mapping[str, float], active_at: float, now: float
+        self,
+        inputs: ReplayInputs,
+        arrived: Mapping[str, float],
+        arrived_since: float,
+        active_at: float,
+        now: float,
     ) -> "Tuner":
         """`active_at` is when the pool last had work, before any in `arrived`."""
         if self.replay is None:
@@ -54,13 +59,12 @@ class Tuner:
             scores = scores.after(charges, count, seconds)
             pending = {}
 
-        # A pool at zero is not planned until a job comes. So after a gap, the new jobs arrived in
-        # the last second, and the time before that is replayed as empty. Each stride is a fraction
-        # of the quiet time so far, so that a gap of a week takes only a few dozen.
-        while replay.at + tick <= now - 1:
+        # The time before the new jobs is replayed as empty. Each stride is a fraction of the quiet
+        # time so far, so that a gap of a week takes only a few dozen.
+        while replay.at + tick <= arrived_since:
             quiet_so_far = 0 if pending else replay.at - replay.arrived_at
             stride = max(tick, quiet_so_far / (16 if replay.has_waiting else 3))
-            advance(min(replay.at + stride, now - 1))
+            advance(min(replay.at + stride, arrived_since))
         if arrived:
             pending = {name: pending.get(name, 0) + arrived.get(name, 0) for name in inputs.work}
         if now - replay.at > tick - 0.2:  # a reading may come slightly early

@@ -3,6 +3,9 @@
 A pool that is awake is read every round, which is once a second. A resting pool, which has no pods
 and no work, is only asked whether it has a job. That is done for a whole group of pools at once, so
 a thousand resting pools cost little.
+
+A plan costs much more than a reading. So when many pools are awake, one that is steady and keeps up
+with its jobs is planned only every other round. A job that waits is still seen in the next round.
 """
 
 import asyncio
@@ -26,6 +29,7 @@ _RESTING_ROUNDS = 5
 # What one pool's readings may cost each second, which is some tens of milliseconds. A queue, an
 # active job and a KiB of heartbeats each cost 1. A pool that costs more is read less often.
 _COST_PER_SECOND = 10_000
+_MANY_AWAKE = 50
 _LIMIT_COST = 10
 _MAX_ACTIVE_READ = 1000  # an Observer looks at no more of a queue's active jobs than this
 _RETRY_SECONDS = 10  # before a pool with an unreadable queue is read again
@@ -172,6 +176,8 @@ class Readings:
             and (before.queues, before.limits) == (queues, limits)
         ):
             return False
+        if before and self._may_skip(pool, current, before, queues):
+            return False
         beats = {key: values[key] for key in watch.heartbeat_keys if values.get(key)}
         texts = {key: value for key, value in beats.items() if isinstance(value, bytes)}
         self.latest[pool] = Observation(
@@ -194,6 +200,17 @@ class Readings:
         if pool not in self._awake:
             self._place(pool, current, is_awake=True)
         return True
+
+    def _may_skip(
+        self, pool: Key, watch: Watch, before: Observation, queues: Mapping[str, QueueReading]
+    ) -> bool:
+        is_its_turn = (hash(pool) + self._rounds) % 2 == 0
+        if is_its_turn or not watch.is_steady or len(self._awake) <= _MANY_AWAKE:
+            return False
+        readings = (*before.queues.values(), *queues.values())
+        return watch.is_answered_by(before) and not any(
+            each.waiting or each.upcoming or each.orphaned or each.error for each in readings
+        )
 
 
 async def _fetch(observer: Observer, watches: Collection[Watch]) -> _Fetched:
