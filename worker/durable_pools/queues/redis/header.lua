@@ -64,9 +64,11 @@ local function with_remark(note, remark)
   return #longer <= {{jobs.MAX_NOTE_BYTES}} and longer or note
 end
 
--- The jobs that this call has claimed, as one flat list of the fields of Python's Job.
+-- The jobs that this call has claimed, as one flat list of the fields of Python's Job. Each value in
+-- a reply costs time at both ends, so the fields that few jobs need are a list in the last place,
+-- which is nil for any other job.
 local jobs, claimed, claimed_bytes = {}, 0, 0
-local JOB_FIELDS = 10
+local JOB_FIELDS = 7
 local MAX_CLAIM_BYTES = {{jobs.MAX_CLAIM_BYTES}}
 
 -- The token of the job that this call claims after `count` others.
@@ -74,16 +76,13 @@ local function lease_after(count) return format("%s%d", LEASE_PREFIX, count) end
 
 local function hand_over(queue, id, lease, receipt, data, enqueued, stalls, doomed, note)
   local size, n = #data, claimed * JOB_FIELDS
-  if size > MAX_BYTES then data = string.sub(data, 1, CUT_TO_BYTES) end
+  local is_cut = size > MAX_BYTES
   jobs[n + 1] = queue
   jobs[n + 2] = id
   jobs[n + 3] = lease
   jobs[n + 4] = receipt
-  jobs[n + 5] = data
-  jobs[n + 6] = size
-  jobs[n + 7] = enqueued
-  jobs[n + 8] = stalls
-  jobs[n + 9] = doomed or false
-  jobs[n + 10] = note or ""
+  jobs[n + 5] = is_cut and string.sub(data, 1, CUT_TO_BYTES) or data
+  jobs[n + 6] = enqueued
+  jobs[n + 7] = (is_cut or stalls ~= 0 or doomed or note) and {size, stalls, doomed or false, note or ""} or false
   claimed, claimed_bytes = claimed + 1, claimed_bytes + size
 end

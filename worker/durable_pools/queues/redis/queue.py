@@ -42,7 +42,7 @@ from durable_pools.wire.payloads import dumps
 T = TypeVar("T")
 
 _OUTCOMES = {outcome.encode(): outcome for outcome in LeaseOutcome}
-_JOB_FIELDS = 10  # of each job in a reply: see `hand_over` in header.lua
+_JOB_FIELDS = 7  # of each job in a reply: see `hand_over` in header.lua
 # A script passes a whole batch of jobs to one command, whose arguments must fit on Lua's stack.
 _MAX_BATCH = 500
 _SLOW_REPLY_SECONDS = 0.1  # after this, a renewal also covers the claims of an unanswered exchange
@@ -308,13 +308,13 @@ def _in_batches(items: list[T]) -> Iterator[list[T]]:
 
 def _jobs(fields: list[Any]) -> list[Job]:
     jobs = []
-    for at in range(0, len(fields), _JOB_FIELDS):
-        end = at + _JOB_FIELDS
-        queue, job_id, lease, receipt, data, size, enqueued, stalls, doomed, note = fields[at:end]
-        doomed = doomed.decode(errors="replace") if doomed else None
-        jobs.append(
-            Job(queue.decode(), job_id, lease, receipt, data, size, enqueued, stalls, doomed, note)
-        )
+    rows = zip(*[iter(fields)] * _JOB_FIELDS, strict=True)
+    for queue, job_id, lease, receipt, data, enqueued, rare in rows:
+        job = Job(queue.decode(), job_id, lease, receipt, data, len(data), enqueued, 0, None)
+        if rare:
+            job.size, job.stalls, doomed, job.note = rare
+            job.doomed = doomed.decode(errors="replace") if doomed else None
+        jobs.append(job)
     return jobs
 
 
