@@ -1,5 +1,9 @@
 """What is claimed, and where it starts."""
 
+import math
+
+import pytest
+
 from durable_pools.queues.jobs import LeaseOutcome, PeekRequest
 from durable_pools.supervisor.memory import MemoryGate
 from durable_pools.supervisor.records import Phase
@@ -48,6 +52,33 @@ def test_nothing_is_claimed_with_no_runner_to_run_it_or_during_a_drain():
     pod.add_runner()
     assert pod.wants()
     pod.table.drain(pod.now)
+    assert pod.wants() == {}
+
+
+def claim_without_starting(pod, *runs, **options):
+    pod.table.claim([pod.job(run, **options) for run in runs], pod.now, pod.store_ms)
+
+
+@pytest.mark.parametrize(("steps_left", "more"), [(math.inf, 2), (3, 1), (2, 0), (1, 0)])
+def test_as_much_is_claimed_just_before_jobs_start_as_just_after(steps_left, more):
+    pod = Pod(concurrency=4)
+    pod.runners[0].steps_left = steps_left
+    claim_without_starting(pod, "1", "2")
+    before = pod.wants("a")
+    pod.schedule()
+    assert before == pod.wants("a") == ({"a": more} if more else {})
+
+
+def test_nothing_is_claimed_while_a_job_waits_for_the_store():
+    pod = Pod()
+    claim_without_starting(pod, "1")
+    pod.table.leases.unstored[next(iter(pod.table.states.waiting)).job] = None
+    assert pod.wants() == {}
+
+
+def test_nothing_is_claimed_before_a_job_with_permits_has_started():
+    pod = Pod()
+    claim_without_starting(pod, "1", queue="limited")
     assert pod.wants() == {}
 
 

@@ -63,6 +63,11 @@ class Leases:
             if not (self.checkpoints.known and self.checkpoints.delays(settlement)):
                 self._unsent.append(settlement)
 
+    @property
+    def has_unsent(self) -> bool:
+        """Whether a settlement is ready for the next call."""
+        return bool(self._unsent)
+
     def unsettled(self) -> list[str]:
         """The queue of each job whose step has ended, but whose settlement is not on its way."""
         delayed = filter(None, self.checkpoints.unwritten.values())

@@ -58,8 +58,12 @@ def what_to_claim(
     now: float,
 ) -> Claims:
     """`ready` queues may have a job, and are served in order. `backlogged` ones do have one."""
-    steps_left = sum([runner.steps_left for runner in _open(runners)])
-    if steps_left <= 0 or _has_earlier_work(table, now):
+    steps_left = _steps_left(runners)
+    if table.states.waiting and all_can_start(table, runners):
+        steps_left -= len(table.states.waiting)
+    elif _has_job_without_runner(table):
+        return NO_CLAIMS
+    if steps_left <= 0 or _has_stopped_claiming(table, now):
         return NO_CLAIMS
     due: dict[str, list[Entry]] = {}
     if table.states.deferred:
@@ -120,15 +124,29 @@ def what_to_claim(
     return Claims(requests, max_jobs) if requests else NO_CLAIMS
 
 
-def _has_earlier_work(table: JobTable, now: float) -> bool:
-    """Whether to claim nothing, because jobs that were claimed earlier still need the pod."""
+def all_can_start(table: JobTable, runners: Sequence[RunnerState]) -> bool:
+    """Whether every waiting job is an ordinary one, which a runner is ready to take.
+
+    Such jobs do not stop claims, so the worker can call the store before it starts them.
+    """
+    waiting = table.states.waiting
+    for entry in waiting:
+        if entry.isolation or entry.name.batching or entry.job.permits:
+            return False
+    return not table.leases.unstored and len(waiting) <= _steps_left(runners)
+
+
+def _has_job_without_runner(table: JobTable) -> bool:
+    """Two kinds of waiting job do not count: the suspect of a crash, which waits for an empty
+    runner while the others can work, and a member of a batch that is still filling.
+    """
+    waiting = table.states.waiting
+    return bool(waiting) and not all(each.isolation or each.name.batching for each in waiting)
+
+
+def _has_stopped_claiming(table: JobTable, now: float) -> bool:
     if table.draining or isolation.is_taken(table.states):
         return True
-    # Two kinds of waiting job do not stop claims: the suspect of a crash, which waits for an empty
-    # runner while the others can work, and a member of a batch that is still filling.
-    for entry in table.states.waiting:
-        if not (entry.isolation or entry.name.batching):
-            return True
     return now < table.handed_back_at + _LEAVE_TO_OTHERS_SECONDS and bool(table.states.in_flight)
 
 
@@ -278,7 +296,11 @@ def _in_batches(entries: Iterable[Entry]) -> Iterator[tuple[int, list[Entry]]]:
 
 def _filling(table: JobTable, ready: Iterable[str], now: float) -> set[ServedName]:
     """The names whose batches may get more members from the next claim."""
-    if table.states.set_aside or _has_earlier_work(table, now):
+    if (
+        table.states.set_aside
+        or _has_job_without_runner(table)
+        or _has_stopped_claiming(table, now)
+    ):
         return set()
     gathering = (queue for queue in ready if table.names[queue].gathering)
     return {table.names[queue] for queue in gathering if _allowed(table, queue, now) >= 1}
@@ -343,6 +365,10 @@ def _open(runners: Sequence[RunnerState]) -> list[RunnerState]:
     """The runners that can be given a job."""
     serving = Phase.SERVING
     return [r for r in runners if r.phase is serving and r.steps_left > 0 and not r.isolation]
+
+
+def _steps_left(runners: Sequence[RunnerState]) -> float:
+    return sum([runner.steps_left for runner in _open(runners)])
 
 
 def should_retire(

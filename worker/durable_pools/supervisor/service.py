@@ -212,7 +212,12 @@ class Service:
         now = time.monotonic()
         entries = self.table.claim(jobs, now, store_ms)
         self._end_those_of_ended_runs(entries, now)
-        self.schedule(now)
+        if self.table.leases.has_unsent and scheduler.all_can_start(self.table, self._pool.runners):
+            # The lease loop is about to call the store again. These start once it has, so that
+            # the store does not stand idle while they are handed to a runner.
+            asyncio.get_running_loop().call_soon(self._schedule_now)
+        else:
+            self.schedule(now)
         self.load.claimed(entries)
         if self._routes.layout.queues_beats:
             for beat in self._heartbeats.pickup_beats(entries):
