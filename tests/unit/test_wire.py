@@ -13,7 +13,7 @@ from durable_pools.wire.control import Ending, RunNews, run_news
 from durable_pools.wire.descriptor import descriptor_hash
 from durable_pools.wire.durations import format_duration, parse_duration
 from durable_pools.wire.messages import Head, read_head
-from durable_pools.wire.payloads import PayloadBounds, PayloadError, decode
+from durable_pools.wire.payloads import PayloadBounds, PayloadError, decode, dumps, dumps_ids
 from durable_pools.wire.status import Counters, Heartbeat, read_heartbeat
 from tests.support.captures import capture
 
@@ -70,6 +70,13 @@ def test_a_tasks_ids_are_read_even_when_its_input_is_cut_short():
     data = json.dumps(capture("task")["data"]).encode()
     head = Head("r-ok", "demo:echo", 0, "r-ok:0", group="demo-echo")
     assert read_head(data, PayloadBounds()) == read_head(data[:-60], PayloadBounds()) == head
+
+
+@pytest.mark.parametrize("text", ["r1", "".join(map(chr, range(256))), "€😀\u2028", "a\ud83d"])
+@pytest.mark.parametrize("seq", [0, -1, 2**70])
+def test_ids_are_written_like_any_other_message(text, seq):
+    ids = Head(text, "step", seq, f"{text}:0").ids()
+    assert dumps_ids(ids) == dumps(ids)
 
 
 def test_a_turn_has_no_step_id():

@@ -15,7 +15,7 @@ from durable_pools.values.writing import encode
 from durable_pools.wire.failures import MAX_TRACEBACK_CHARACTERS
 from durable_pools.wire.limits import retry_after_exceeded
 from durable_pools.wire.messages import Json, Kind, cancellation
-from durable_pools.wire.payloads import PayloadBounds, PayloadError, dumps
+from durable_pools.wire.payloads import PayloadBounds, PayloadError, dumps, dumps_ids
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +25,7 @@ _ENDLESS_HAND_OVER = (
     "the step raised HandOver with nothing new saved, in a pod that is not draining, so it would "
     "never end: call ctx.save first, or raise RetryAfter to wait"
 )
+_COMPLETED = b'%b,"status":"completed","output":%b}'
 _MAX_NAMED_FIELDS = 2  # in the type of an error
 
 
@@ -41,7 +42,7 @@ class Replies:
             if head.step_id is None:
                 return self._decided(execution, value)
             # There is no output if middleware has swallowed the step's exception.
-            payload = b'%b,"status":"completed","output":%b}' % (dumps(base)[:-1], value or b"null")
+            payload = _COMPLETED % (dumps_ids(base)[:-1], value or b"null")
             self._bounds.check(payload)
         except PayloadError as problem:
             log.warning("the output of %s is too large, too deep, or has no exact JSON", head.name)

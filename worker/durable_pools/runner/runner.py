@@ -139,7 +139,8 @@ class Runner:
             base: Json = {"taskId": task.get("taskId"), "runId": head.run_id, "commands": []}
             handler = self._app.workflows.get(head.name)
         else:
-            base = {**head.ids(), "startedAt": started_ms}
+            base = head.ids()
+            base["startedAt"] = started_ms
             handler = self._app.steps.get(head.name)
         if "sealed" in task:
             return self._replies.failed(execution, base, sealed_failure(), SEALED_ERROR_TYPE)

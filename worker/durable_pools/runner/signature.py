@@ -39,6 +39,8 @@ class Signature:
             )
 
     def call(self, value: Any, context: Any) -> Any:
+        if self.input and self._context is None:
+            return self._function(value)
         positional, keywords = self._arguments(value, context)
         return self._function(*positional, **keywords)
 

@@ -67,6 +67,7 @@ class JobTable(SuspectHandling):
         self._store_clock_offset_ms = store_ms - now * 1000
         self.gathers_suspects_from = None
         bounds = self._rules.bounds
+        max_bytes = bounds.max_job_bytes
         ready = []
         deferred = []
         for job, ticket in zip(jobs, self._tickets, strict=False):
@@ -78,7 +79,7 @@ class JobTable(SuspectHandling):
                 continue
             if self.draining or (self.rollout.is_active and self.rollout.declines(entry, now)):
                 self._hand_back([entry], now)
-            elif job.size > bounds.max_job_bytes:
+            elif job.size > max_bytes:
                 self._reject(entry, f"the task {bounds.too_large(job.size)}", now)
             elif (entry.note is not NO_NOTE or self._outliving) and self._must_wait(entry, now):
                 deferred.append(entry)

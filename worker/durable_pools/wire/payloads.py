@@ -101,6 +101,17 @@ def dumps(value: object) -> bytes:
         return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
 
 
+_encode_ids = msgspec.json.Encoder().encode
+
+
+def dumps_ids(ids: dict[str, Any]) -> bytes:
+    """The same as `dumps` and several times as fast, for values that are text or whole numbers."""
+    try:
+        return _encode_ids(ids)
+    except UnicodeEncodeError:
+        return dumps(ids)
+
+
 def decode(data: bytes, bounds: PayloadBounds) -> Any:
     bounds.check(data)
     try:
