@@ -59,10 +59,11 @@ def what_to_claim(
 ) -> Claims:
     """`ready` queues may have a job, and are served in order. `backlogged` ones do have one."""
     steps_left = _steps_left(runners)
-    if table.states.waiting and all_can_start(table, runners):
-        steps_left -= len(table.states.waiting)
-    elif _has_job_without_runner(table):
-        return NO_CLAIMS
+    if table.states.waiting:
+        if all_can_start(table, runners):
+            steps_left -= len(table.states.waiting)
+        elif _has_job_without_runner(table):
+            return NO_CLAIMS
     if steps_left <= 0 or _has_stopped_claiming(table, now):
         return NO_CLAIMS
     due: dict[str, list[Entry]] = {}
@@ -137,11 +138,12 @@ def all_can_start(table: JobTable, runners: Sequence[RunnerState]) -> bool:
 
 
 def _has_job_without_runner(table: JobTable) -> bool:
-    """Two kinds of waiting job do not count: the suspect of a crash, which waits for an empty
-    runner while the others can work, and a member of a batch that is still filling.
+    """Whether a job that was claimed earlier still needs a runner.
+
+    Two kinds of waiting job do not count: the suspect of a crash, which waits for an empty runner
+    while the others can work, and a member of a batch that is still filling.
     """
-    waiting = table.states.waiting
-    return bool(waiting) and not all(each.isolation or each.name.batching for each in waiting)
+    return not all(each.isolation or each.name.batching for each in table.states.waiting)
 
 
 def _has_stopped_claiming(table: JobTable, now: float) -> bool:
