@@ -103,7 +103,8 @@ def test_a_trace_pairs_arrivals_with_durations_in_the_order_of_their_starts():
 def test_only_the_newest_traffic_is_kept():
     traffic, pool = Traffic(), Key("shop", "pool")
     for second in range(10_500):
-        traffic.record(pool, [QueueSignals(name="a", arrived=1), QueueSignals(name="idle")], second)
+        queues = [QueueSignals(name="a", arrived=1), QueueSignals(name="idle")]
+        traffic.record(pool, queues, 1, second)
     assert [each.at for each in traffic.of(pool)] == list(range(500, 10_500))
 
 

@@ -143,7 +143,8 @@ class PoolController:
             store.direct(key, planned.direction)
             store.requeue(key, planned.dead)
         if planned.signals and planned.signals.queues:
-            self.traffic.record(key, planned.signals.queues, snapshot.now)
+            seconds = snapshot.state.scaling.seconds_of_arrivals(snapshot.now)
+            self.traffic.record(key, planned.signals.queues, seconds, snapshot.now)
         self.writes.submit(planned, result.wanted)
         self.candidates.submit(planned)
         self.reporter.report(pool.meta, planned.status, planned.events)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from durable_operator.model.objects import Key
 from durable_operator.scaling.signals import QueueSignals
 
-_MAX_READINGS = 10_000  # for each pool. One is kept for each name and second that had traffic.
-_READING = struct.Struct("<dHfff")
+_MAX_READINGS = 10_000  # for each pool. One is kept for each name and plan that had traffic.
+_READING = struct.Struct("<dHffff")
 
 
 class Reading(NamedTuple):
@@ -19,6 +19,7 @@ class Reading(NamedTuple):
     arrived: float
     finished: float
     run_time: float  # of those that finished
+    seconds: float = 1  # before `at`, in which they arrived
 
 
 class Traffic:
@@ -26,12 +27,13 @@ class Traffic:
         # The numbers of its step names, and its packed readings, for each pool.
         self._pools: dict[Key, tuple[dict[str, int], bytearray]] = {}
 
-    def record(self, pool: Key, queues: Iterable[QueueSignals], now: float) -> None:
+    def record(self, pool: Key, queues: Iterable[QueueSignals], seconds: float, now: float) -> None:
         for queue in queues:
             if queue.arrived or queue.finished:
                 names, log = self._pools.setdefault(pool, ({}, bytearray()))
                 number = names.setdefault(queue.name, len(names))
-                log += _READING.pack(now, number, queue.arrived, queue.finished, queue.run_time)
+                counts = queue.arrived, queue.finished, queue.run_time
+                log += _READING.pack(now, number, *counts, seconds)
                 del log[: -_MAX_READINGS * _READING.size]
                 if len(names) == _MAX_READINGS:  # so that endless edits cannot fill the memory
                     self.forget(pool)

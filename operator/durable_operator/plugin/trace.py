@@ -63,7 +63,7 @@ def trace(
 def steps_of(readings: Sequence[Reading]) -> Iterator[TraceStep]:
     """One row for each step that arrived, with the first at 0.
 
-    A reading has only counts. Its arrivals are spread evenly over the second before it, and each
+    A reading has only counts. Its arrivals are spread evenly over its `seconds`, and each
     step that it saw finish is given their average run time. Jobs start in order, so the nth step to
     start is paired with the nth arrival.
     """
@@ -82,8 +82,8 @@ def steps_of(readings: Sequence[Reading]) -> Iterator[TraceStep]:
     # their relative places: the arrival at 40% of the total gets the duration at 40%.
     places = (np.arange(max(total - _MAX_STEPS, 0), total) + 0.5) / total
     took = durations[np.searchsorted(counts.cumsum(), places * counts.sum())]
-    times, arrived = np.array([(each.at, each.arrived) for each in readings]).T
-    spans = np.minimum(np.diff(times, prepend=-np.inf), 1)
+    times, seconds, arrived = np.array([(x.at, x.seconds, x.arrived) for x in readings]).T
+    spans = np.minimum(np.diff(times, prepend=-np.inf), seconds)
     index = np.searchsorted(arrived.cumsum(), places * total)
     came = times[index] - spans[index] * (arrived.cumsum()[index] - places * total) / arrived[index]
     yield from map(TraceStep, (came - came[0]).tolist(), took.tolist())

@@ -43,6 +43,14 @@ class Memory:
         """How long before a delayed job is due its pod should be asked for."""
         return (self.supply.startup.average or 10) + 2
 
+    def seconds_of_arrivals(self, now: float) -> float:
+        """The time before `now` in which any new jobs came.
+
+        For a pool that was at work, that is since its last plan. One at zero is not planned until
+        a job comes, so its jobs came in the last second.
+        """
+        return max(now - self.active_at, 1) if self.active_at == self.at else 1
+
     def without_startup(self) -> "Memory":
         """Forgets the start-up time, and the scores of the rules, which were replayed with it."""
         return replace(self, supply=replace(self.supply, startup=Startup()), tuner=Tuner())
@@ -225,10 +233,7 @@ def _learn(
     if tuner.replay:
         inputs = ReplayInputs(policy=policy, startup=moment.startup, work=work)
         arrived = {q.name: q.arrived for q in free if q.arrived and q.name in work}
-        # A pool at zero is not planned until a job comes, so its new jobs came in the last second.
-        # Those of a pool that was at work came at any time since its last plan.
-        was_at_work = bool(arrived) and memory.active_at == memory.at
-        since = moment.now - (max(moment.elapsed, 1) if was_at_work else 1)
+        since = moment.now - (memory.seconds_of_arrivals(moment.now) if arrived else 1)
         return tuner.after(inputs, arrived, since, memory.active_at, moment.now)
     # The replay needs a service time, so it cannot start until a step has finished. Nor does it
     # start during a backlog: no rule caused that, but each would be charged for it.

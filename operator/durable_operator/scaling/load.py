@@ -10,7 +10,7 @@ _SERVICE_WINDOW_STEPS = 100
 _LOAD_WINDOW_STARTUPS = 10
 _MIN_LOAD_WINDOW_SECONDS = 120
 _FOREIGN_WINDOW_SECONDS = 15
-_GAP_SECONDS = 3  # a pool with pods is planned every second or two
+_GAP_SECONDS = 4  # a pool with pods is planned every second, or among many every third
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

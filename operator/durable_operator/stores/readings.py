@@ -5,7 +5,7 @@ and no work, is only asked whether it has a job. That is done for a whole group 
 a thousand resting pools cost little.
 
 A plan costs much more than a reading. So when many pools are awake, one that is steady and keeps up
-with its jobs is planned only every other round. A job that waits is still seen in the next round.
+with its jobs is planned only every third round. A job that waits is still seen in the next round.
 """
 
 import asyncio
@@ -26,10 +26,11 @@ from durable_pools.wire.status import read_heartbeat
 _GROUPS_PER_DATABASE = 30  # of resting pools
 # A resting pool is still read once in this many rounds, to see any paused or active jobs.
 _RESTING_ROUNDS = 5
+_MANY_AWAKE = 50
+_STEADY_ROUNDS = 3
 # What one pool's readings may cost each second, which is some tens of milliseconds. A queue, an
 # active job and a KiB of heartbeats each cost 1. A pool that costs more is read less often.
 _COST_PER_SECOND = 10_000
-_MANY_AWAKE = 50
 _LIMIT_COST = 10
 _MAX_ACTIVE_READ = 1000  # an Observer looks at no more of a queue's active jobs than this
 _RETRY_SECONDS = 10  # before a pool with an unreadable queue is read again
@@ -204,7 +205,7 @@ class Readings:
     def _may_skip(
         self, pool: Key, watch: Watch, before: Observation, queues: Mapping[str, QueueReading]
     ) -> bool:
-        is_its_turn = (hash(pool) + self._rounds) % 2 == 0
+        is_its_turn = (hash(pool) + self._rounds) % _STEADY_ROUNDS == 0
         if is_its_turn or not watch.is_steady or len(self._awake) <= _MANY_AWAKE:
             return False
         readings = (*before.queues.values(), *queues.values())

@@ -1,10 +1,12 @@
-"""Among many pools that are awake, one that keeps up is planned every other second."""
+"""Among many pools that are awake, one that keeps up is planned every third second."""
 
 from collections import Counter
 
 import pytest
 
+from durable_operator.controllers.traffic import Reading
 from durable_operator.model.objects import Key
+from durable_operator.plugin.trace import steps_of
 from durable_operator.pools.observation import Watch
 from durable_operator.scaling.decide import Memory, decide
 from durable_operator.scaling.signals import Policy, QueueSignals, Signals
@@ -47,7 +49,7 @@ class Broker:
 
 
 @pytest.mark.parametrize(
-    ("pools", "is_steady", "plans"), [(51, True, 3), (50, True, 6), (51, False, 6)]
+    ("pools", "is_steady", "plans"), [(51, True, 2), (50, True, 6), (51, False, 6)]
 )
 async def test_only_a_steady_pool_among_many_is_planned_less_often(pools, is_steady, plans):
     broker = Broker(pools, is_steady)
@@ -108,15 +110,20 @@ def planned_every(seconds, lasting, memory, per_second):
     return memory
 
 
-@pytest.mark.parametrize("seconds", [1, 2])
+@pytest.mark.parametrize("seconds", [1, 3])
 def test_the_replay_sees_even_traffic_as_even(seconds):
-    """All of two seconds' jobs in one second would be more than the pod can do."""
+    """All of three seconds' jobs in one second would be more than the pod can do."""
     memory = planned_every(seconds, 60, Memory(), per_second=30)
     assert not memory.tuner.replay.queues["a"].waiting.min()
 
 
-@pytest.mark.parametrize("seconds", [1, 2])
+@pytest.mark.parametrize("seconds", [1, 3])
 def test_steps_that_have_stopped_finishing_are_noticed(seconds):
     memory = planned_every(seconds, 60, Memory(), per_second=30)
-    memory = planned_every(seconds, 10, memory, per_second=0)
+    memory = planned_every(seconds, 12, memory, per_second=0)
     assert not memory.steps["a"].load.is_service_reliable
+
+
+def test_a_trace_of_even_traffic_is_even():
+    readings = [Reading(at, "a", 6, 6, 0.6, seconds=3) for at in (3, 6, 9)]
+    assert [came for came, _ in steps_of(readings)] == pytest.approx([n / 2 for n in range(18)])
